@@ -1,0 +1,135 @@
+"""Builds the stand-ins unless they are in the cache, and prints their folder."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from locations import BuildError, find_toolkit, user_cache
+
+HERE = Path(__file__).absolute().parent
+TOOLKIT_FILES = (
+    "bin/nvcc",
+    "include/crt/host_defines.h",
+    "include/cublas_api.h",
+    "include/cuda.h",
+    "lib/libcublas.so.13",
+    "lib/libnvrtc.so.13",
+)
+CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED = 801, 15
+
+
+def fingerprint(toolkit: Path, compiler: Path) -> str:
+    """Covers all that the build depends on, including the CPU, for which it is tuned."""
+    digest = hashlib.sha256()
+    sources = [HERE / "build.py", HERE / "exports.py"]
+    sources += [path for part in ("device", "host", "kernels") for path in HERE.glob(f"{part}/*.*")]
+    for source in sorted(sources):
+        digest.update(source.read_bytes())
+    tools = [compiler, Path(sys.executable), *(toolkit / name for name in TOOLKIT_FILES)]
+    digest.update(repr([(tool.resolve(), tool.stat().st_size) for tool in tools]).encode())
+    with open("/proc/cpuinfo") as cpu:
+        digest.update(next((line for line in cpu if line.startswith("flags")), "").encode())
+    return digest.hexdigest()[:16]
+
+
+def compile_in(folder: Path, source: str, *arguments: str | Path) -> None:
+    log = folder / "build.log"
+    result = subprocess.run(["g++", *arguments], input=source, capture_output=True, text=True)
+    with log.open("a") as file:
+        file.write(result.stderr)
+    if result.returncode != 0:
+        raise BuildError(f"g++ failed; see {log}")
+
+
+def script_command(folder: Path, script: str) -> list[str]:
+    return [str(Path(sys.executable).resolve()), "-E", "-S", str(folder / "kernels" / script)]
+
+
+def write_launcher(path: Path, command: list[str]) -> None:
+    path.write_text(f'#!/bin/sh\nunset LD_PRELOAD\nexec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)
+
+
+def build(folder: Path, toolkit: Path) -> None:
+    import exports  # Needed only here, and a cached run should start quickly.
+
+    for part in ("bin", "generated", "lib", "modules", "cubins/caffe_facade", "cubins/pycuda"):
+        (folder / part).mkdir(parents=True)
+    shutil.copytree(HERE / "kernels", folder / "kernels")
+    write_launcher(
+        folder / "bin/nvcc", [*script_command(folder, "nvcc.py"), str(toolkit / "bin/nvcc")]
+    )
+    write_launcher(folder / "build_module", script_command(folder, "build_module.py"))
+
+    sources = sorted(HERE.glob("host/*.cpp"))
+    definition = re.compile(r"^(?:CUresult|cublasStatus_t|nvrtcResult) (\w+)\(", re.MULTILINE)
+    written = {name for source in sources for name in definition.findall(source.read_text())}
+    nvrtc = toolkit / "lib/libnvrtc.so.13"
+    (folder / "generated/driver_tables.inc").write_text(exports.driver_tables(toolkit, written))
+    (folder / "generated/paths.inc").write_text(
+        exports.path_constants(
+            kDeviceProgram=folder / "gpusim-device",
+            kModuleBuilder=folder / "build_module",
+            kModuleFolder=folder / "modules",
+            kRealNvrtc=nvrtc,
+            kRealNvrtcBuiltins=max(toolkit.glob("lib/libnvrtc-builtins.so.13.*")),
+        )
+    )
+
+    cxx = ["-std=c++20", "-O2", "-march=native", "-Wall", "-isystem", toolkit / "include"]
+    device = [HERE / "device/main.cpp", "-pthread", "-ldl", "-o", folder / "gpusim-device"]
+    compile_in(folder, "", *cxx, *device)
+
+    def link(name: str, source: str, *arguments: str | Path) -> None:
+        output = ["-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / "lib" / name]
+        compile_in(folder, source, *output, *arguments)
+
+    # All that is written by hand is one library, and one translation unit for a quick build.
+    unit = "".join(f'#include "{source}"\n' for source in sources)
+    core = ["-I", folder / "generated", "-fno-semantic-interposition", "-Wl,-Bsymbolic,-z,defs"]
+    link("libgpusim.so", unit, *cxx, *core, "-x", "c++", "-", "-pthread", "-ldl")
+
+    # Each library with a real name holds the other exports, and finds those through its link.
+    driver = exports.driver_symbols(toolkit) - written
+    cublas = exports.exported_by(toolkit / "lib/libcublas.so.13", "cublas") - written
+    fronts = {
+        "libcuda.so.1": exports.failing_stubs(driver, CUDA_ERROR_NOT_SUPPORTED),
+        "libcublas.so.13": exports.failing_stubs(cublas, CUBLAS_STATUS_NOT_SUPPORTED),
+        "libcublasLt.so.13": "",
+        "libnvrtc.so.13": exports.nvrtc_forwarders(exports.exported_by(nvrtc, "nvrtc") - written),
+    }
+    for name, source in fronts.items():
+        link(name, source, "-x", "c", "-", "-L", folder / "lib", "-Wl,--no-as-needed", "-lgpusim")
+
+
+def built_folder() -> Path:
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        raise BuildError("it needs Linux on x86-64")
+    compiler = shutil.which("g++")
+    if not compiler:
+        raise BuildError("g++ is not on PATH")
+    toolkit = find_toolkit(*TOOLKIT_FILES)
+    folder = user_cache() / "gpusim" / fingerprint(toolkit, Path(compiler))
+    ready = folder / "ready"
+    if not ready.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not ready.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # What an interrupted build left.
+                build(folder, toolkit)
+                ready.touch()
+    return folder
+
+
+if __name__ == "__main__":
+    try:
+        print(built_folder())
+    except (BuildError, OSError) as error:
+        sys.exit(f"gpusim: cannot be built: {error}")

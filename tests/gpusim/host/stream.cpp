@@ -1,0 +1,118 @@
+#include "stream.hpp"
+
+#include "context.hpp"
+
+namespace gpusim {
+namespace {
+
+// A real queue is finite too. This bounds the memory of a loop that never waits.
+constexpr size_t kMaxQueued = 4096;
+
+auto& streams = immortal<Registry<CUstream, Stream>>();
+
+// The legacy stream waits for every blocking stream of its context, and they wait for it.
+void add_implicit_waits(Stream& stream, std::vector<Marker>& after) {
+  const Context& context = *stream.context;
+  if (&stream == context.legacy_stream.get()) {
+    for (const auto& other : context.streams) {
+      if (other->blocking && !other->end().reached()) after.push_back(other->end());
+    }
+  } else if (stream.blocking) {
+    after.push_back(context.legacy_stream->end());
+  }
+}
+
+// A wait for the legacy stream covers the blocking streams too.
+std::vector<Marker> awaited_with(Stream& stream) {
+  std::vector<Marker> others;
+  if (&stream == stream.context->legacy_stream.get()) add_implicit_waits(stream, others);
+  return others;
+}
+
+}  // namespace
+
+bool Marker::reached() const { return stream->finished_ >= position; }
+
+void Marker::reach() const {
+  while (!reached()) stream->run_next();
+}
+
+void Marker::synchronise() const {
+  ++counters.syncs;
+  reach();
+  stream->context->require_healthy();
+}
+
+void Marker::poll() const {
+  if (!reached() && stream->polled_ < position) {
+    stream->polled_ = position;
+    throw Refusal{CUDA_ERROR_NOT_READY};
+  }
+  reach();
+  stream->context->require_healthy();
+}
+
+Marker Stream::enqueue(Work work, std::vector<Marker> after) {
+  add_implicit_waits(*this, after);
+  queue_.push_back({std::move(work), std::move(after)});
+  if (settings.eager || queue_.size() > kMaxQueued) run_next();
+  return end();
+}
+
+void Stream::run_next() {
+  const Queued& next = queue_.front();
+  for (const Marker& marker : next.after) marker.reach();
+  try {
+    if (context->status == CUDA_SUCCESS) next.work.run();
+  } catch (const Fault& fault) {
+    context->fail(next.work.name, fault);
+  }
+  queue_.pop_front();
+  ++finished_;
+}
+
+std::shared_ptr<Stream> find_stream(CUstream handle) {
+  if (!handle || handle == CU_STREAM_LEGACY) return current_context().legacy_stream;
+  if (handle == CU_STREAM_PER_THREAD) refuse_unmodelled("the per-thread default stream");
+  const auto stream = streams.at(handle);
+  stream->context->require_healthy();
+  return stream;
+}
+
+}  // namespace gpusim
+
+using namespace gpusim;
+
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
+  return driver_call([&] {
+    Context& context = current_context();
+    require(handle && flags <= CU_STREAM_NON_BLOCKING);
+    std::erase_if(context.streams, [](auto& old) { return old->destroyed && old->end().reached(); });
+    context.streams.push_back(
+        std::make_shared<Stream>(context.shared_from_this(), flags != CU_STREAM_NON_BLOCKING));
+    *handle = streams.add(context.streams.back());
+  });
+}
+
+CUresult cuStreamDestroy_v2(CUstream handle) {
+  return driver_call([&] {
+    streams.at(handle)->destroyed = true;  // Its work still runs.
+    streams.remove(handle);
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  return driver_call([&] {
+    const auto stream = find_stream(handle);
+    for (const Marker& marker : awaited_with(*stream)) marker.reach();
+    stream->end().synchronise();
+  });
+}
+
+CUresult cuStreamQuery(CUstream handle) {
+  return driver_call([&] {
+    const auto stream = find_stream(handle);
+    for (const Marker& marker : awaited_with(*stream)) marker.poll();
+    stream->end().poll();
+  });
+}
