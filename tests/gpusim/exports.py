@@ -69,7 +69,8 @@ def nvrtc_forwarders(symbols: set[str]) -> str:
     """No NVRTC function takes more than six arguments, and each is an integer or a pointer."""
     parameters = "long a, long b, long c, long d, long e, long f"
     return f"long (*gpusim_real_nvrtc(const char*))({parameters});\n" + "".join(
-        f'long {symbol}({parameters}) {{ return gpusim_real_nvrtc("{symbol}")(a, b, c, d, e, f); }}\n'
+        f"long {symbol}({parameters})"
+        f' {{ return gpusim_real_nvrtc("{symbol}")(a, b, c, d, e, f); }}\n'
         for symbol in sorted(symbols)
     )
 

@@ -59,9 +59,10 @@ def build_wheel(destination: Path) -> None:
     with tempfile.TemporaryDirectory(dir=destination) as scratch:
         folder = Path(scratch)
         source = fetch_source(folder)
-        # The link step only has to record the driver's name, so an empty library will do.
-        empty = ["-shared", "-x", "c++", "/dev/null", "-Wl,-soname,libcuda.so.1"]
-        run("making a library to link against", ["g++", *empty, "-o", folder / "libcuda.so"])
+        # The link step only has to record the driver's name, for which one symbol is enough.
+        (folder / "driver.cpp").write_text('extern "C" int cuInit(unsigned) { return 1; }')
+        stub = ["-shared", folder / "driver.cpp", "-Wl,-soname,libcuda.so.1"]
+        run("making a library to link against", ["g++", *stub, "-o", folder / "libcuda.so"])
         (folder / "cudaProfiler.h").write_text(PROFILER_HEADER)
         settings = {
             "CUDA_INC_DIR": [str(toolkit / "include"), str(folder)],
@@ -69,7 +70,7 @@ def build_wheel(destination: Path) -> None:
             "CUDA_ENABLE_CURAND": False,
             "CUDADRV_LIB_DIR": [str(folder)],
             "CXXFLAGS": ["-O1", "-g0", "-w"],
-            "LDFLAGS": ["-s", "-Wl,--no-as-needed", "-lcuda"],
+            "LDFLAGS": ["-s"],
         }
         lines = [f"{name} = {value!r}\n" for name, value in settings.items()]
         (source / "siteconf.py").write_text("".join(lines))

@@ -21,7 +21,7 @@ extern "C" __global__ void idle() {}
 
 extern "C" __global__ void broadcast(float* out, int source, int barrier) {
   __shared__ float value;
-  if (threadIdx.x == source) value = 1;
+  if (threadIdx.x == source) value = blockDim.x;
   if (barrier) __syncthreads();
   out[blockIdx.x * blockDim.x + threadIdx.x] = value;
 }
@@ -43,7 +43,7 @@ extern "C" __global__ void stranded_shuffle(float* out) {
 def test_missing_barrier_reads_nan_whichever_thread_writes(source):
     module, out = load(KERNELS), allocate(128)
     launch(module, "broadcast", out, np.int32(source), np.int32(1), grid=(2,), block=(64,))
-    assert (download(out, 128) == 1).all()
+    assert (download(out, 128) == 64).all()
     launch(module, "broadcast", out, np.int32(source), np.int32(0), grid=(2,), block=(64,))
     assert np.isnan(download(out, 128)).any()
 

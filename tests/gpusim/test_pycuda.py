@@ -57,7 +57,9 @@ def test_source_module_finds_its_header_and_elementwise_kernel_runs(run_pycuda, 
         context.push()
         source = '''
             #include <loop.hpp>
-            __global__ void cube(int n, float* x) {{ EACH(i, n) x[i] = min(pow(x[i], 3), FLT_MAX); }}
+            __global__ void cube(int n, float* x) {{
+                EACH(i, n) x[i] = min(pow(x[i], 3), FLT_MAX);
+            }}
         '''
         module = compiler.SourceModule(source, include_dirs=[{str(tmp_path)!r}], cache_dir=False)
         x = gpuarray.to_gpu(np.float32([1, 2, 3]))

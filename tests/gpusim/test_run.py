@@ -87,7 +87,8 @@ def test_nvrtc_initialises_cuda_unless_its_cache_is_off(run_python):
     result = run_python("""
         from tests.gpusim import counters
         for options in ([b"--no-cache"], []):
-            nvrtc.CompileProgram(nvrtc.CreateProgram(b"", b"k.cu", 0, [], []), len(options), options)
+            program = nvrtc.CreateProgram(b"", b"k.cu", 0, [], [])
+            nvrtc.CompileProgram(program, len(options), options)
             print(counters().inits)
     """)
     assert result.stdout == "0\n1\n", result.stderr

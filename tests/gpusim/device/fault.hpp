@@ -24,12 +24,9 @@ inline void die_of_signal(int number, siginfo_t* info, void*) {
   switch (number) {
     case SIGILL:  // Raised by the alignment checks that are compiled into a module.
       die(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address");
-    case SIGFPE:
-      die(CUDA_ERROR_LAUNCH_FAILED, "integer division by zero");
-    case SIGABRT:
-      die(CUDA_ERROR_ASSERT, "assertion failed");
-    default:
-      die(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal address", info->si_addr);
+    case SIGFPE: die(CUDA_ERROR_LAUNCH_FAILED, "integer division by zero");
+    case SIGABRT: die(CUDA_ERROR_ASSERT, "assertion failed");
+    default: die(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal address", info->si_addr);
   }
 }
 
@@ -37,7 +34,7 @@ inline void catch_faults() {
   static char handler_stack[1 << 16];
   const stack_t stack{handler_stack, 0, sizeof handler_stack};
   sigaltstack(&stack, nullptr);
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_sigaction = die_of_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) sigaction(number, &action, nullptr);

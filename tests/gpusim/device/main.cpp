@@ -83,7 +83,8 @@ void launch(const Request& request) {
     }
   }
   std::fflush(stdout);
-  if (std::count(canary, canary + kSharedCanaryBytes / 4, kSharedCanary) != kSharedCanaryBytes / 4) {
+  if (std::count(canary, canary + kSharedCanaryBytes / 4, kSharedCanary) !=
+      kSharedCanaryBytes / 4) {
     die(CUDA_ERROR_ILLEGAL_ADDRESS, "write past the end of dynamic shared memory");
   }
 }
@@ -95,15 +96,9 @@ Reply serve(const Request& request) {
       map_pages(request.address, request.bytes, PROT_READ | PROT_WRITE,
                 MAP_SHARED | MAP_FIXED_NOREPLACE, kArenaFd);
       break;
-    case Command::kUnmap:
-      munmap(reinterpret_cast<void*>(request.address), request.bytes);
-      break;
-    case Command::kLoadKernel:
-      reply.kernel = load_kernel(request.payload, request.kernel);
-      break;
-    case Command::kLaunch:
-      launch(request);
-      break;
+    case Command::kUnmap: munmap(reinterpret_cast<void*>(request.address), request.bytes); break;
+    case Command::kLoadKernel: reply.kernel = load_kernel(request.payload, request.kernel); break;
+    case Command::kLaunch: launch(request); break;
   }
   return reply;
 }
@@ -120,10 +115,8 @@ void* exit_with_host(void*) {
 
 int main() {
   using namespace gpusim;
-  // Signals sent to the whole job are the host's to handle; it may still want a snapshot.
-  for (int number : {SIGINT, SIGHUP, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGPIPE}) {
-    signal(number, SIG_IGN);
-  }
+  // A signal sent to a whole job is the host's to handle, and printf must never stop a kernel.
+  for (int number : {SIGINT, SIGHUP, SIGTERM, SIGPIPE, SIGTTOU}) signal(number, SIG_IGN);
   catch_faults();
   pthread_t watcher;
   pthread_create(&watcher, nullptr, exit_with_host, nullptr);

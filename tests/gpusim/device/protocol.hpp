@@ -1,6 +1,8 @@
 // What the host libraries and a device process say to each other, one reply to each request.
 #pragma once
 
+#include <cwchar>
+
 #include "../kernels/interface.hpp"
 
 namespace gpusim {
@@ -37,7 +39,8 @@ struct Reply {
 };
 
 inline void fill_words(void* start, unsigned long bytes, unsigned word) {
-  for (unsigned long i = 0; i < bytes / 4; ++i) static_cast<unsigned*>(start)[i] = word;
+  static_assert(sizeof(wchar_t) == sizeof word);
+  std::wmemset(static_cast<wchar_t*>(start), word, bytes / sizeof word);
 }
 
 }  // namespace gpusim

@@ -81,9 +81,8 @@ cublasStatus_t cublasScopy_v2(cublasHandle_t handle, int n, const float* x, int 
 
 cublasStatus_t cublasSdot_v2(cublasHandle_t handle, int n, const float* x, int incx, const float* y,
                              int incy, float* result) {
-  return reduce(handle, "cublasSdot", result, [=](const BlasState& s) {
-    return dot({s, x, n, incx}, {s, y, n, incy}, n);
-  });
+  return reduce(handle, "cublasSdot", result,
+                [=](const BlasState& s) { return dot({s, x, n, incx}, {s, y, n, incy}, n); });
 }
 
 cublasStatus_t cublasSnrm2_v2(cublasHandle_t handle, int n, const float* x, int incx,

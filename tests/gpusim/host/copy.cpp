@@ -132,7 +132,8 @@ CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
-  return driver_call([&] { copy(either_side(to), either_side(from), {bytes}, 0, Call::kBlocking); });
+  return driver_call(
+      [&] { copy(either_side(to), either_side(from), {bytes}, 0, Call::kBlocking); });
 }
 
 CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D* description) {
@@ -144,11 +145,13 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D* description) {
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  return driver_call([&] { copy(device_side(to), host_side(from), {bytes}, stream, Call::kAsync); });
+  return driver_call(
+      [&] { copy(device_side(to), host_side(from), {bytes}, stream, Call::kAsync); });
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return driver_call([&] { copy(host_side(to), device_side(from), {bytes}, stream, Call::kAsync); });
+  return driver_call(
+      [&] { copy(host_side(to), device_side(from), {bytes}, stream, Call::kAsync); });
 }
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {

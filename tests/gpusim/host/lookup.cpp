@@ -24,7 +24,7 @@ struct ErrorText {
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #include "driver_tables.inc"
 
-CUresult find_error_text(CUresult status, const char* ErrorText::*field, const char** result) {
+CUresult find_error_text(CUresult status, const char* ErrorText::* field, const char** result) {
   *result = nullptr;
   for (const ErrorText& text : kErrorTexts) {
     if (text.status == status) *result = text.*field;

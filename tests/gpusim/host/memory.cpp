@@ -163,7 +163,8 @@ std::string describe_address(CUdeviceptr address) {
     const Allocation& allocation = std::prev(near)->second;
     if (address < allocation.address + allocation.bytes + kGapBytes / 2) {
       const long offset = address - allocation.address;
-      return hex(address) + " (byte " + std::to_string(offset) + " of " + describe(allocation) + ")";
+      return hex(address) + " (byte " + std::to_string(offset) + " of " + describe(allocation) +
+             ")";
     }
   }
   return hex(address) + " (freed, or far out of bounds)";

@@ -31,8 +31,8 @@ pid_t spawn(std::vector<const char*> command, const std::vector<int>& descriptor
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   command.push_back(nullptr);
   pid_t pid;
-  const int error = posix_spawn(&pid, command[0], &actions, &attributes,
-                                const_cast<char**>(command.data()), env);
+  const int error =
+      posix_spawn(&pid, command[0], &actions, &attributes, const_cast<char**>(command.data()), env);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   for (int copy : copies) close(copy);

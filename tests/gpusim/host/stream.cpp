@@ -87,7 +87,8 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return driver_call([&] {
     Context& context = current_context();
     require(handle && flags <= CU_STREAM_NON_BLOCKING);
-    std::erase_if(context.streams, [](auto& old) { return old->destroyed && old->end().reached(); });
+    std::erase_if(context.streams,
+                  [](auto& old) { return old->destroyed && old->end().reached(); });
     context.streams.push_back(
         std::make_shared<Stream>(context.shared_from_this(), flags != CU_STREAM_NON_BLOCKING));
     *handle = streams.add(context.streams.back());

@@ -65,7 +65,8 @@ struct Slot {
 
 template <auto kernel, class... Slots, class... Parameters>
 inline void unpack_and_run(void (*)(Parameters...), unsigned first_turn) {
-  static_assert(((sizeof(Parameters) == Slots::bytes) && ...), "g++ lays a parameter out otherwise");
+  static_assert(((sizeof(Parameters) == Slots::bytes) && ...),
+                "g++ lays a parameter out otherwise");
   run_threads<kernel>(first_turn, read_argument<Parameters>(block->arguments + Slots::offset)...);
 }
 
@@ -189,7 +190,7 @@ GPUSIM_ATOMIC(atomicSub, old - value)
 GPUSIM_ATOMIC(atomicExch, value)
 GPUSIM_ATOMIC(atomicMin, value < old ? value : old)
 GPUSIM_ATOMIC(atomicMax, value > old ? value : old)
-GPUSIM_ATOMIC(atomicAnd, old & value)
+GPUSIM_ATOMIC(atomicAnd, old& value)
 GPUSIM_ATOMIC(atomicOr, old | value)
 GPUSIM_ATOMIC(atomicXor, old ^ value)
 GPUSIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)

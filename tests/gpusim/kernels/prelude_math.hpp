@@ -1,20 +1,46 @@
 // CUDA's math functions and intrinsics, on the host's libm.
 #pragma once
 
-#define GPUSIM_UNARY(name)                       \
-  extern "C" double name(double) noexcept;       \
-  extern "C" float name##f(float) noexcept;      \
-  inline float name(float x) { return name##f(x); } \
-  template <class T>                             \
-  inline auto name(T x) -> decltype(double(x % 2)) { return name(double(x)); }
-GPUSIM_UNARY(acos) GPUSIM_UNARY(acosh) GPUSIM_UNARY(asin) GPUSIM_UNARY(asinh)
-GPUSIM_UNARY(atan) GPUSIM_UNARY(atanh) GPUSIM_UNARY(cbrt) GPUSIM_UNARY(ceil)
-GPUSIM_UNARY(cos) GPUSIM_UNARY(cosh) GPUSIM_UNARY(erf) GPUSIM_UNARY(erfc)
-GPUSIM_UNARY(exp) GPUSIM_UNARY(exp10) GPUSIM_UNARY(exp2) GPUSIM_UNARY(expm1)
-GPUSIM_UNARY(fabs) GPUSIM_UNARY(floor) GPUSIM_UNARY(lgamma) GPUSIM_UNARY(log)
-GPUSIM_UNARY(log10) GPUSIM_UNARY(log1p) GPUSIM_UNARY(log2) GPUSIM_UNARY(nearbyint)
-GPUSIM_UNARY(rint) GPUSIM_UNARY(round) GPUSIM_UNARY(sin) GPUSIM_UNARY(sinh)
-GPUSIM_UNARY(sqrt) GPUSIM_UNARY(tan) GPUSIM_UNARY(tanh) GPUSIM_UNARY(tgamma)
+#define GPUSIM_UNARY(name)                           \
+  extern "C" double name(double) noexcept;           \
+  extern "C" float name##f(float) noexcept;          \
+  inline float name(float x) { return name##f(x); }  \
+  template <class T>                                 \
+  inline auto name(T x) -> decltype(double(x % 2)) { \
+    return name(double(x));                          \
+  }
+GPUSIM_UNARY(acos)
+GPUSIM_UNARY(acosh)
+GPUSIM_UNARY(asin)
+GPUSIM_UNARY(asinh)
+GPUSIM_UNARY(atan)
+GPUSIM_UNARY(atanh)
+GPUSIM_UNARY(cbrt)
+GPUSIM_UNARY(ceil)
+GPUSIM_UNARY(cos)
+GPUSIM_UNARY(cosh)
+GPUSIM_UNARY(erf)
+GPUSIM_UNARY(erfc)
+GPUSIM_UNARY(exp)
+GPUSIM_UNARY(exp10)
+GPUSIM_UNARY(exp2)
+GPUSIM_UNARY(expm1)
+GPUSIM_UNARY(fabs)
+GPUSIM_UNARY(floor)
+GPUSIM_UNARY(lgamma)
+GPUSIM_UNARY(log)
+GPUSIM_UNARY(log10)
+GPUSIM_UNARY(log1p)
+GPUSIM_UNARY(log2)
+GPUSIM_UNARY(nearbyint)
+GPUSIM_UNARY(rint)
+GPUSIM_UNARY(round)
+GPUSIM_UNARY(sin)
+GPUSIM_UNARY(sinh)
+GPUSIM_UNARY(sqrt)
+GPUSIM_UNARY(tan)
+GPUSIM_UNARY(tanh)
+GPUSIM_UNARY(tgamma)
 GPUSIM_UNARY(trunc)
 
 #define GPUSIM_BINARY(name)                                     \
@@ -22,9 +48,17 @@ GPUSIM_UNARY(trunc)
   extern "C" float name##f(float, float) noexcept;              \
   inline float name(float x, float y) { return name##f(x, y); } \
   template <class X, class Y>                                   \
-  inline auto name(X x, Y y) -> decltype(double(x + y)) { return name(double(x), double(y)); }
-GPUSIM_BINARY(atan2) GPUSIM_BINARY(copysign) GPUSIM_BINARY(fdim) GPUSIM_BINARY(fmod)
-GPUSIM_BINARY(hypot) GPUSIM_BINARY(nextafter) GPUSIM_BINARY(pow) GPUSIM_BINARY(remainder)
+  inline auto name(X x, Y y) -> decltype(double(x + y)) {       \
+    return name(double(x), double(y));                          \
+  }
+GPUSIM_BINARY(atan2)
+GPUSIM_BINARY(copysign)
+GPUSIM_BINARY(fdim)
+GPUSIM_BINARY(fmod)
+GPUSIM_BINARY(hypot)
+GPUSIM_BINARY(nextafter)
+GPUSIM_BINARY(pow)
+GPUSIM_BINARY(remainder)
 
 extern "C" {
 double fma(double, double, double) noexcept;
@@ -55,9 +89,13 @@ inline auto max(X x, Y y) -> decltype(x + y) {
   return a > b || b != b ? a : b;
 }
 template <class X, class Y>
-inline auto fmin(X x, Y y) { return min(x, y); }
+inline auto fmin(X x, Y y) {
+  return min(x, y);
+}
 template <class X, class Y>
-inline auto fmax(X x, Y y) { return max(x, y); }
+inline auto fmax(X x, Y y) {
+  return max(x, y);
+}
 inline float fminf(float x, float y) { return min(x, y); }
 inline float fmaxf(float x, float y) { return max(x, y); }
 
