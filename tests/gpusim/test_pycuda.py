@@ -18,7 +18,7 @@ def run_pycuda(run_python):
 
     def run(script):
         result = run_python(script)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout.splitlines()
 
     return run
@@ -34,14 +34,20 @@ def test_gpuarray_copies_slices_and_computes(run_pycuda):
         x[4:].set(np.float32([-1, -2]))
         print((x + y).get().tolist())
         print(x.reshape(2, 3)[:, 1:].get().tolist())
-    """) == ["[9.0, 10.0, 4.0, 6.0, 3.0, 3.0]", "[[1.0, 2.0], [-1.0, -2.0]]"]
+        cube = gpuarray.to_gpu(np.arange(18).reshape(2, 3, 3))
+        print(cube[:, 1:, :2].get().ravel().tolist())
+    """) == [
+        "[9.0, 10.0, 4.0, 6.0, 3.0, 3.0]",
+        "[[1.0, 2.0], [-1.0, -2.0]]",
+        "[3, 4, 6, 7, 12, 13, 15, 16]",
+    ]
 
 
 def test_sum_which_counts_on_lock_step_is_right(run_pycuda):
     assert run_pycuda("""
         import pycuda.autoprimaryctx
         from pycuda import gpuarray
-        print(gpuarray.sum(gpuarray.to_gpu(np.arange(5000, dtype=np.float32))).get())
+        print(gpuarray.sum(gpuarray.to_gpu(np.arange(5000, dtype=np.float32))).get().item())
     """) == [str(float(sum(range(5000))))]
 
 

@@ -97,6 +97,18 @@ void copy_2d(const CUDA_MEMCPY2D* c, CUstream stream, Call call) {
        {c->WidthInBytes, c->Height}, stream, call);
 }
 
+void copy_3d(const CUDA_MEMCPY3D* c, CUstream stream, Call call) {
+  require(c && (c->Depth <= 1 || std::min(c->srcHeight, c->dstHeight) >= c->Height));
+  for (size_t z = 0; z < c->Depth; ++z) {
+    const size_t to_y = (c->dstZ + z) * c->dstHeight + c->dstY;
+    const size_t from_y = (c->srcZ + z) * c->srcHeight + c->srcY;
+    copy(
+        side_of_2d(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstXInBytes, to_y, c->dstPitch),
+        side_of_2d(c->srcMemoryType, c->srcHost, c->srcDevice, c->srcXInBytes, from_y, c->srcPitch),
+        {c->WidthInBytes, c->Height}, stream, call);
+  }
+}
+
 // Even the forms without "Async" do not wait.
 template <class T>
 CUresult fill(CUdeviceptr address, T value, size_t count, CUstream stream_handle) {
@@ -144,6 +156,10 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D* description) {
   return cuMemcpy2D_v2(description);
 }
 
+CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D* description) {
+  return driver_call([&] { copy_3d(description, 0, Call::kBlocking); });
+}
+
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return driver_call(
       [&] { copy(device_side(to), host_side(from), {bytes}, stream, Call::kAsync); });
@@ -166,6 +182,10 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 
 CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* description, CUstream stream) {
   return driver_call([&] { copy_2d(description, stream, Call::kAsync); });
+}
+
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D* description, CUstream stream) {
+  return driver_call([&] { copy_3d(description, stream, Call::kAsync); });
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t count) {

@@ -1,13 +1,13 @@
 // CUDA's math functions and intrinsics, on the host's libm.
 #pragma once
 
-#define GPUSIM_UNARY(name)                           \
-  extern "C" double name(double) noexcept;           \
-  extern "C" float name##f(float) noexcept;          \
-  inline float name(float x) { return name##f(x); }  \
-  template <class T>                                 \
-  inline auto name(T x) -> decltype(double(x % 2)) { \
-    return name(double(x));                          \
+#define GPUSIM_UNARY(name)                                         \
+  extern "C" double name(double) noexcept;                         \
+  extern "C" float name##f(float) noexcept;                        \
+  constexpr float name(float x) { return __builtin_##name##f(x); } \
+  template <class T>                                               \
+  inline auto name(T x) -> decltype(double(x % 2)) {               \
+    return name(double(x));                                        \
   }
 GPUSIM_UNARY(acos)
 GPUSIM_UNARY(acosh)
@@ -75,6 +75,7 @@ long lrintf(float) noexcept;
 long lroundf(float) noexcept;
 }
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
+inline void sincos(float x, float* sine, float* cosine) { sincosf(x, sine, cosine); }
 inline float pow(float x, int y) { return powf(x, y); }
 
 // These return the operand that is not NaN, and convert mixed operands as `+` does.
