@@ -124,3 +124,13 @@ def test_unimplemented_call_prints_its_name_and_fails(context, capfd):
     with pytest.raises(CudaError, match="NOT_SUPPORTED"):
         cu.MemAllocManaged(4, 1)
     assert capfd.readouterr().err == "gpusim: cuMemAllocManaged is not implemented\n"
+
+
+def test_runtime_api_gives_its_version_quietly_but_cannot_allocate(run_python):
+    result = run_python("""
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+        runtime = ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path)
+        print(runtime.cudaRuntimeGetVersion(ctypes.byref(ctypes.c_int())) == 0)
+        print(runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(4)) == 0)
+    """)
+    assert (result.stdout, result.stderr) == ("True\nFalse\n", "")
