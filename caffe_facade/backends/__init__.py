@@ -1,0 +1,1 @@
+"""The ops protocol and its two implementations. Nothing here knows of protobuf or layers."""

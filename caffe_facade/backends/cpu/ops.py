@@ -1,0 +1,161 @@
+"""The ops protocol on the CPU."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from caffe_facade.backends.cpu import blas, loops
+from caffe_facade.backends.cpu.convolution import ConvolutionPlan
+from caffe_facade.backends.cpu.kernels import classification, pooling, random
+from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.backends.cpu.program import ProgramBuilder, Workspace
+from caffe_facade.backends.formula import Formula
+from caffe_facade.backends.geometry import Convolution, Pooling
+from caffe_facade.backends.loops import ceil_div, plan_loop
+from caffe_facade.backends.protocol import Array, FaultSite, Operand, Ops, Program, Resolver, Row
+
+_POOLED_PIXELS = 1024  # Of LANES planes at a time.
+_SCATTERED_ELEMENTS = 16384
+_EXPONENTIALS = 2048
+
+
+class CpuEngine:
+    def __init__(self) -> None:
+        self._shared, self._per_thread = Workspace(), Workspace()
+
+    def record(self, resolve: Resolver) -> Ops:
+        return CpuOps(resolve, ProgramBuilder(self._shared, self._per_thread))
+
+
+class CpuOps:
+    def __init__(self, resolve: Resolver, program: ProgramBuilder) -> None:
+        self._resolve, self._program = resolve, program
+        self._uses_blas = False
+
+    def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:
+        loops.launch_map(self._program, plan_loop(self._resolve, formula, inputs, out))
+
+    def map_each(self, formula: Formula, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self.map(formula, *row.inputs, out=row.outputs)
+
+    def reduce(
+        self,
+        formula: Formula,
+        *inputs: Operand,
+        out: Array | Sequence[Array],
+        accumulate: bool = False,
+    ) -> None:
+        loop = plan_loop(self._resolve, formula, inputs, out)
+        loops.launch_reduce(self._program, loop, accumulate)
+
+    def gemm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        out: Array,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        accumulate: bool = False,
+    ) -> None:
+        self._uses_blas = True
+        addresses = self._resolve(a), self._resolve(b), self._resolve(out)
+        sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]
+        blas.launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
+
+    def convolve(
+        self, shape: Convolution, x: Array, weights: Array, bias: Array | None, *, out: Array
+    ) -> None:
+        resolve = self._resolve
+        ConvolutionPlan(self._program, shape).forward(
+            resolve(x), resolve(weights), resolve(bias) if bias else None, resolve(out)
+        )
+
+    def convolve_input_grad(
+        self, shape: Convolution, dy: Array, weights: Array, *, out: Array
+    ) -> None:
+        ConvolutionPlan(self._program, shape).input_grad(*self._addresses(dy, weights, out))
+
+    def convolve_weight_grad(self, shape: Convolution, x: Array, dy: Array, *, out: Array) -> None:
+        ConvolutionPlan(self._program, shape).weight_grad(*self._addresses(x, dy, out))
+
+    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
+        self._pool(shape, *self._addresses(x, out, argmax), True)
+
+    def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
+        share = ceil_div(_SCATTERED_ELEMENTS, shape.height * shape.width)
+        self._program.launch(
+            pooling.max_pool_grad.address,
+            ceil_div(shape.planes, share),
+            *(*self._addresses(dy, argmax, out), self._program.table(astuple(shape)), share),
+        )
+
+    def average_pool(self, shape: Pooling, x: Array, *, out: Array) -> None:
+        self._pool(shape, *self._addresses(x, out), 0, False)
+
+    def _pool(self, shape: Pooling, *arguments: int) -> None:
+        band = min(shape.out_height, ceil_div(_POOLED_PIXELS, shape.width * shape.stride_height))
+        rows = min(shape.height, (band - 1) * shape.stride_height + shape.kernel_height)
+        self._program.launch(
+            pooling.pool.address,
+            ceil_div(shape.planes, LANES) * ceil_div(shape.out_height, band),
+            *(*arguments, self._program.table(astuple(shape)), band),
+            scratch=(rows * shape.width + 2 * band * shape.out_width) * LANES,
+        )
+
+    def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None:
+        band = min(shape.height, ceil_div(_POOLED_PIXELS, shape.width))
+        out_rows = ceil_div(band + shape.kernel_height, shape.stride_height)
+        self._program.launch(
+            pooling.average_pool_grad.address,
+            ceil_div(shape.planes, LANES) * ceil_div(shape.height, band),
+            *(*self._addresses(dy, out), self._program.table(astuple(shape)), band),
+            scratch=(band * shape.width + out_rows * shape.out_width) * LANES,
+        )
+
+    def softmax(self, x: Array, *, out: Array) -> None:
+        outer, classes, inner = x.shape
+        if x.size:
+            share = ceil_div(_EXPONENTIALS, classes)
+            self._program.launch(
+                classification.softmax.address,
+                ceil_div(outer * inner, share),
+                *(*self._addresses(x, out), outer * inner, share, classes, inner),
+                scratch=classes,
+            )
+
+    def pick(
+        self,
+        x: Array,
+        labels: Array,
+        ignore: int | None,
+        fault: FaultSite,
+        *,
+        out: Array,
+        classes: Array,
+    ) -> None:
+        self._program.launch(
+            classification.pick.address,
+            1,
+            *(*self._addresses(x, labels, out, classes), *x.shape),
+            *(ignore is not None, ignore or 0, self._resolve(fault.status), fault.code),
+        )
+
+    def uniform(self, state: Array, *, out: Array) -> None:
+        self._program.launch(
+            random.uniform.address,
+            ceil_div(out.size, random.TASK_NUMBERS),
+            *(*self._addresses(state, out), out.size),
+            scratch=random.TASK_NUMBERS,
+        )
+        self._program.launch(random.advance.address, 1, self._resolve(state))
+
+    def finish(self) -> Program:
+        program = self._program.finish()
+        if self._uses_blas:
+            return functools.partial(blas.SINGLE_THREADED_BLAS.run, program)
+        return program
+
+    def _addresses(self, *arrays: Array) -> list[int]:
+        return [self._resolve(array) for array in arrays]

@@ -1,0 +1,82 @@
+"""Compiles CUDA source to cubins with NVRTC, and keeps them on disk.
+
+A cubin for the exact architecture loads on any driver of the same major version, whereas PTX
+from a newer NVRTC would be refused.
+"""
+
+import functools
+from importlib import resources
+from typing import Any
+
+from caffe_facade.backends.cache import cache_folder, digest, store
+from caffe_facade.backends.cuda import driver
+from caffe_facade.errors import DeviceError
+
+
+@functools.cache
+def kernel_source(name: str, **macros: int) -> str:
+    """One of the files in kernels/, after the helpers that all of them use."""
+    defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
+    return defines + with_prelude(_read(name))
+
+
+def with_prelude(source: str) -> str:
+    return _read("prelude") + source
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return (resources.files(__package__) / "kernels" / f"{name}.cu").read_text("utf-8")
+
+
+def cubin(source: str, architecture: int) -> bytes:
+    folder = cache_folder("cuda", "nvrtc-{}.{}".format(*_nvrtc("nvrtcVersion")))
+    path = folder / f"{digest(source)}-sm_{architecture}.cubin"
+    if not path.exists():
+        store(path, compile_source(source, architecture))
+    return path.read_bytes()
+
+
+def compile_source(source: str, architecture: int) -> bytes:
+    (supported,) = _nvrtc("nvrtcGetSupportedArchs")
+    if architecture not in supported:
+        raise driver.no_gpu(
+            f"this one is sm_{architecture}, and the installed NVRTC compiles for "
+            f"sm_{min(supported)} to sm_{max(supported)}."
+        )
+    (program,) = _nvrtc("nvrtcCreateProgram", source.encode(), b"caffe_facade.cu", 0, [], [])
+    try:
+        # NVRTC's own cache would start the driver, and we have one already.
+        options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--no-cache"]
+        (status,) = _api().nvrtcCompileProgram(program, len(options), options)
+        if status:
+            log = _output(program, "nvrtcGetProgramLog").rstrip(b"\0").decode()
+            raise DeviceError(f"NVRTC failed with {status.name} for sm_{architecture}:\n{log}")
+        return _output(program, "nvrtcGetCUBIN")
+    finally:
+        _nvrtc("nvrtcDestroyProgram", program)
+
+
+def _output(program: Any, getter: str) -> bytes:
+    (size,) = _nvrtc(f"{getter}Size", program)
+    content = bytearray(size)
+    _nvrtc(getter, program, content)
+    return bytes(content)
+
+
+@functools.cache
+def _api() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(f"Cannot load NVIDIA's nvrtc library. {driver.INSTALL_HINT}") from error
+    return nvrtc
+
+
+def _nvrtc(name: str, *arguments: Any) -> list[Any]:
+    status, *results = getattr(_api(), name)(*arguments)
+    if status:
+        raise DeviceError(f"{name} failed with {status.name}")
+    return list(results)

@@ -1,0 +1,53 @@
+"""A GPU's primary context, and the one stream on which the runtime works there."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda.driver import call
+from caffe_facade.errors import DeviceError
+
+
+class Context:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.device = call("cuDeviceGet", index)
+        # Never released: PyCUDA, PyTorch and CuPy share it.
+        self._handle = call("cuDevicePrimaryCtxRetain", self.device)
+        with self.entered():
+            # A blocking stream is ordered with the legacy one, which PyCUDA and scikit-cuda use.
+            self.stream = call("cuStreamCreate", 0)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make the context current in this thread, and then restore the caller's."""
+        driver.refuse_forked_child()
+        call("cuCtxPushCurrent", self._handle)
+        try:
+            yield
+        finally:
+            driver.api().cuCtxPopCurrent()  # Unchecked, so that it cannot hide the body's error.
+
+    def make_current(self) -> None:
+        """Leave the context current in this thread, as cudaSetDevice would, for users' calls."""
+        driver.refuse_forked_child()
+        call("cuCtxSetCurrent", self._handle)
+
+    def synchronize(self) -> None:
+        with self.entered():
+            call("cuCtxSynchronize")
+
+    def attribute(self, name: str) -> int:
+        key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, self.device))
+
+    def release_with(self, owner: object, release: Callable[[], object]) -> None:
+        """Call `release` when `owner` is collected and queued work can no longer need it."""
+        weakref.finalize(owner, self._release, release).atexit = False
+
+    def _release(self, release: Callable[[], object]) -> None:
+        # After a device fault or a fork nothing can be freed, and there is no caller to tell.
+        with suppress(DeviceError), self.entered():
+            call("cuStreamSynchronize", self.stream)
+            release()

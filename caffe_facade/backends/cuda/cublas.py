@@ -1,0 +1,137 @@
+"""cuBLAS, by ctypes."""
+
+import ctypes
+import functools
+import weakref
+from ctypes import byref, c_float, c_int, c_longlong, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda.context import Context
+from caffe_facade.backends.cuda.memory import CudaMemory
+from caffe_facade.backends.protocol import FLOAT_BYTES
+from caffe_facade.errors import DeviceError
+
+_P, _I = c_void_p, c_int
+_STACK = (_P, _I, c_longlong)
+# A test compiles this table against NVIDIA's header. Names without _v2 would be the old API.
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "cublasCreate_v2": (_P,),
+    "cublasDestroy_v2": (_P,),
+    "cublasGetProperty": (_I, _P),
+    "cublasSetStream_v2": (_P, _P),
+    "cublasSetWorkspace_v2": (_P, _P, c_size_t),
+    "cublasSetMathMode": (_P, _I),
+    "cublasSaxpy_v2": (_P, _I, _P, _P, _I, _P, _I),
+    "cublasScopy_v2": (_P, _I, _P, _I, _P, _I),
+    "cublasSscal_v2": (_P, _I, _P, _P, _I),
+    "cublasSgemmStridedBatched": (_P, _I, _I, _I, _I, _I, _P, *_STACK, *_STACK, _P, *_STACK, _I),
+    "cublasSgemm_v2": (_P, _I, _I, _I, _I, _I, _P, _P, _I, _P, _I, _P, _P, _I),
+}
+_STATUS_NAMES = {
+    1: "NOT_INITIALIZED",
+    3: "ALLOC_FAILED",
+    7: "INVALID_VALUE",
+    8: "ARCH_MISMATCH",
+    11: "MAPPING_ERROR",
+    13: "EXECUTION_FAILED",
+    14: "INTERNAL_ERROR",
+    15: "NOT_SUPPORTED",
+}
+_DEFAULT_MATH, _TF32_TENSOR_OP_MATH = 0, 3
+_WORKSPACE_BYTES = 32 * 2**20  # NVIDIA's advice for Hopper, which wants the most.
+_math_mode = _DEFAULT_MATH
+_handles: "weakref.WeakSet[Cublas]" = weakref.WeakSet()
+
+
+def load_library(name: str) -> ctypes.CDLL:
+    """One of NVIDIA's libraries, from its wheel or wherever else it is installed."""
+    try:
+        from cuda import pathfinder
+
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, RuntimeError, OSError) as error:
+        raise DeviceError(f"Cannot load NVIDIA's {name} library. {driver.INSTALL_HINT}") from error
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = load_library("cublas")
+    for name, argument_types in SIGNATURES.items():
+        getattr(library, name).argtypes = argument_types
+    return library
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise DeviceError(f"{name} failed with CUBLAS_STATUS_{_STATUS_NAMES.get(status, status)}")
+
+
+def version() -> tuple[int, int]:
+    """Major and minor. Unlike cublasGetVersion's, this answer needs no GPU."""
+    major, minor = c_int(), c_int()
+    _call("cublasGetProperty", 0, byref(major))
+    _call("cublasGetProperty", 1, byref(minor))
+    return major.value, minor.value
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Set the math mode of every handle, present and future."""
+    global _math_mode
+    _math_mode = _TF32_TENSOR_OP_MATH if allowed else _DEFAULT_MATH
+    for handle in list(_handles):
+        with handle.context.entered():
+            _call("cublasSetMathMode", handle.handle, _math_mode)
+
+
+class Matrix(NamedTuple):
+    """A packed row-major matrix, or the first of several that follow one another."""
+
+    address: int
+    transposed: bool = False
+
+
+class Cublas:
+    """A handle on the legacy stream. Its methods expect the context to be current."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        created = c_void_p()
+        with context.entered():
+            _call("cublasCreate_v2", byref(created))
+            self.handle = created.value or 0
+            context.release_with(self, functools.partial(_call, "cublasDestroy_v2", self.handle))
+            _call("cublasSetMathMode", self.handle, _math_mode)
+        _handles.add(self)
+
+    def move_to_runtime_stream(self) -> None:
+        self._workspace = CudaMemory(self.context, _WORKSPACE_BYTES // FLOAT_BYTES)
+        with self.context.entered():
+            # Setting the stream resets the workspace, hence the order.
+            _call("cublasSetStream_v2", self.handle, int(self.context.stream))
+            _call("cublasSetWorkspace_v2", self.handle, self._workspace.address, _WORKSPACE_BYTES)
+
+    def axpy(self, count: int, alpha: float, x: int, y: int) -> None:
+        _call("cublasSaxpy_v2", self.handle, count, byref(c_float(alpha)), x, 1, y, 1)
+
+    def scal(self, count: int, alpha: float, x: int) -> None:
+        _call("cublasSscal_v2", self.handle, count, byref(c_float(alpha)), x, 1)
+
+    def copy(self, count: int, x: int, y: int) -> None:
+        _call("cublasScopy_v2", self.handle, count, x, 1, y, 1)
+
+    def gemm(
+        self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int
+    ) -> None:
+        """out (m, n) = a (m, k) b (k, n), for each of `batch` sets of matrices."""
+        m, n, k = sizes
+        # cuBLAS is column-major, so it is asked for the transposed product: b' a'.
+        head = self.handle, b.transposed, a.transposed, n, m, k, byref(c_float(1))
+        left = b.address, max(1, k if b.transposed else n)
+        right = a.address, max(1, m if a.transposed else k)
+        result = byref(c_float(add)), out, max(1, n)
+        if batch == 1:
+            _call("cublasSgemm_v2", *head, *left, *right, *result)
+        else:
+            stacks = *left, k * n, *right, m * k, *result, m * n
+            _call("cublasSgemmStridedBatched", *head, *stacks, batch)

@@ -1,0 +1,91 @@
+"""One GPU, as the rest of the package sees it."""
+
+import functools
+import threading
+from typing import ClassVar
+
+from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda.context import Context
+from caffe_facade.backends.cuda.cublas import Cublas
+from caffe_facade.backends.cuda.memory import CudaMemory
+from caffe_facade.backends.cuda.ops import CudaEngine
+
+
+class CudaDevice:
+    is_host: ClassVar[bool] = False
+
+    def __init__(self, index: int) -> None:
+        self.context = Context(index)
+
+    def allocate(self, count: int) -> CudaMemory:
+        return CudaMemory(self.context, count)
+
+    def new_engine(self) -> CudaEngine:
+        return CudaEngine(self.context)
+
+    def synchronize(self) -> None:
+        self.context.synchronize()
+
+    @functools.cached_property
+    def user_blas(self) -> Cublas:
+        """The handle that is lent out. Users may change its stream and modes."""
+        return Cublas(self.context)
+
+    @functools.cached_property
+    def bridge_blas(self) -> Cublas:
+        """The handle of the bridge's own arithmetic, which such changes must not reach."""
+        return Cublas(self.context)
+
+    @property
+    def name(self) -> str:
+        padded = driver.call("cuDeviceGetName", 256, self.context.device)
+        return str(padded.partition(b"\0")[0].decode())
+
+    def properties(self) -> dict[str, object]:
+        """What `device_query` reports, under Caffe's headings."""
+        value = self.context.attribute
+
+        def per_axis(name: str) -> str:
+            return ", ".join(str(value(f"{name}_{axis}")) for axis in "XYZ")
+
+        return {
+            "Device id": self.context.index,
+            "Major revision number": value("COMPUTE_CAPABILITY_MAJOR"),
+            "Minor revision number": value("COMPUTE_CAPABILITY_MINOR"),
+            "Name": self.name,
+            "Total global memory": driver.call("cuDeviceTotalMem", self.context.device),
+            "Total shared memory per block": value("MAX_SHARED_MEMORY_PER_BLOCK"),
+            "Total registers per block": value("MAX_REGISTERS_PER_BLOCK"),
+            "Warp size": value("WARP_SIZE"),
+            "Maximum memory pitch": value("MAX_PITCH"),
+            "Maximum threads per block": value("MAX_THREADS_PER_BLOCK"),
+            "Maximum dimension of block": per_axis("MAX_BLOCK_DIM"),
+            "Maximum dimension of grid": per_axis("MAX_GRID_DIM"),
+            "Clock rate": value("CLOCK_RATE"),
+            "Total constant memory": value("TOTAL_CONSTANT_MEMORY"),
+            "Texture alignment": value("TEXTURE_ALIGNMENT"),
+            "Concurrent copy and execution": "Yes" if value("ASYNC_ENGINE_COUNT") else "No",
+            "Number of multiprocessors": value("MULTIPROCESSOR_COUNT"),
+            "Kernel execution timeout": "Yes" if value("KERNEL_EXEC_TIMEOUT") else "No",
+        }
+
+
+_devices: dict[int, CudaDevice] = {}
+_opening = threading.Lock()
+
+
+def require_device(index: int) -> None:
+    """Check that a GPU exists, without the cost in memory of opening it."""
+    count = driver.device_count()
+    if not 0 <= index < count:
+        present = ", ".join(map(str, range(count))) or "none"
+        raise driver.no_gpu(f"there is no GPU {index} (this machine's are: {present}).")
+
+
+def open_device(index: int) -> CudaDevice:
+    if index not in _devices:
+        require_device(index)
+        with _opening:
+            if index not in _devices:
+                _devices[index] = CudaDevice(index)
+    return _devices[index]

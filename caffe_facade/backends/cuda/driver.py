@@ -1,0 +1,68 @@
+"""Calls into the CUDA driver, with its failures turned into exceptions."""
+
+import functools
+import os
+from typing import Any
+
+from caffe_facade.errors import DeviceError
+
+INSTALL_HINT = "Install the package with its [cuda] extra."
+WAY_OUT = "To run on the CPU, call set_mode_cpu(), or give the command `-gpu none`."
+_OLDEST_DRIVER = 13000
+_started_in: int | None = None
+
+
+@functools.cache
+def api() -> Any:
+    """The initialised `cuda.bindings.driver`."""
+    global _started_in
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise no_gpu(f"NVIDIA's Python packages are missing ({error}). {INSTALL_HINT}") from error
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:
+        raise no_gpu("no NVIDIA driver is installed.") from error
+    if status:
+        raise no_gpu(f"the NVIDIA driver answered {status.name}.")
+    _, version = driver.cuDriverGetVersion()
+    if version < _OLDEST_DRIVER:
+        supported = f"{version // 1000}.{version % 1000 // 10}"
+        raise no_gpu(f"the driver supports CUDA {supported}, but 13.0 (driver 580) is needed.")
+    _started_in = os.getpid()
+    return driver
+
+
+def no_gpu(reason: str) -> DeviceError:
+    return DeviceError(f"No GPU can be used: {reason} {WAY_OUT}")
+
+
+def inherited_by_fork() -> bool:
+    return _started_in not in (None, os.getpid())
+
+
+def refuse_forked_child() -> None:
+    if inherited_by_fork():
+        raise DeviceError(
+            "CUDA cannot be used in a process forked from one that had started it. "
+            'Start workers with multiprocessing.get_context("spawn").'
+        )
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Call a driver function and return its result, or a list if it has several."""
+    status, *results = getattr(api(), name)(*arguments)
+    if status:
+        raise failure(name, status)
+    return results[0] if len(results) == 1 else results
+
+
+def failure(action: str, status: Any) -> DeviceError:
+    _, text = api().cuGetErrorString(status)
+    return DeviceError(f"{action} failed with {status.name}: {(text or b'').decode()}")
+
+
+def device_count() -> int:
+    refuse_forked_child()
+    return int(call("cuDeviceGetCount"))

@@ -1,0 +1,127 @@
+"""Elementwise formulas, written once and turned into each back end's source.
+
+A formula is a plain function of `Value`s that returns one or several. Calling it on symbols
+records its arithmetic, so formulas compose by calling each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+
+def _binary(operation: str, swapped: bool = False) -> Callable[[Value, Term], Value]:
+    def method(self: Value, other: Term) -> Value:
+        return Value(operation, (other, self) if swapped else (self, other))
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """One float32 element, or the truth of a comparison."""
+
+    operation: str
+    operands: tuple[Term, ...] = ()
+
+    __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", swapped=True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", swapped=True)
+    __lt__, __gt__ = _binary("less"), _binary("less", swapped=True)
+    __le__, __ge__ = _binary("at_most"), _binary("at_most", swapped=True)
+    __and__, __or__ = _binary("and"), _binary("or")
+
+    def __neg__(self) -> Value:
+        return Value("negate", (self,))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a formula cannot branch on its data; use where()")
+
+
+Term = Value | float
+Formula = Callable[..., Term | tuple[Term, ...]]
+
+
+def where(condition: Value, if_true: Term, if_false: Term) -> Value:
+    return Value("where", (condition, if_true, if_false))
+
+
+def equal(a: Term, b: Term) -> Value:
+    return Value("equal", (a, b))
+
+
+def indicator(condition: Value) -> Value:
+    return where(condition, 1.0, 0.0)
+
+
+def maximum(a: Value, b: Term) -> Value:
+    """Keeps a NaN in `a`, as C++'s std::max does."""
+    return where(a < b, b, a)
+
+
+def minimum(a: Value, b: Term) -> Value:
+    return where(a > b, b, a)
+
+
+def log(x: Value) -> Value:
+    return Value("log", (x,))
+
+
+def sqrt(x: Value) -> Value:
+    return Value("sqrt", (x,))
+
+
+def stored_integer(x: Value) -> Value:
+    """The int32 that an op stored in a float's bits, as a number."""
+    return Value("stored_integer", (x,))
+
+
+def identity(*values: Value) -> tuple[Value, ...]:
+    return values
+
+
+def product(a: Value, b: Value) -> Value:
+    return a * b
+
+
+# Spelled alike in Python and C. A dialect adds the other operations, "constant" and "assign".
+_COMMON_SPELLING = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negate": "-{}",
+    "less": "{} < {}",
+    "at_most": "{} <= {}",
+    "equal": "{} == {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+}
+
+
+def spell(
+    formula: Formula, arguments: Sequence[str], dialect: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """Return statements that compute `formula(*arguments)`, and an expression for each result.
+
+    The statements read all that is needed, so results may then be stored over the arguments.
+    """
+    spelling = {**_COMMON_SPELLING, **dialect}
+    symbols = {Value("argument"): text for text in arguments}
+    statements: list[str] = []
+    names: dict[Value, str] = {}
+
+    def name_of(term: Term) -> str:
+        if not isinstance(term, Value):
+            return spelling["constant"].format(repr(float(term)))
+        if term not in names:
+            text = symbols.get(term) or spelling[term.operation].format(
+                *map(name_of, term.operands)
+            )
+            names[term] = f"v{len(names)}"
+            statements.append(spelling["assign"].format(names[term], text))
+        return names[term]
+
+    results = formula(*symbols)
+    return statements, [name_of(r) for r in (results if isinstance(results, tuple) else [results])]

@@ -1,0 +1,66 @@
+"""The sizes that describe a convolution or a pooling to a back end."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A grouped convolution over any number of spatial axes.
+
+    x is (images, in_channels, *in_size), y is (images, out_channels, *out_size), and the
+    weights are (out_channels, in_channels / groups, *kernel).
+    """
+
+    images: int
+    in_channels: int
+    out_channels: int
+    groups: int
+    in_size: Shape
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    @cached_property
+    def reach(self) -> Shape:
+        """How far the dilated kernel extends along each axis."""
+        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    @cached_property
+    def out_size(self) -> Shape:
+        axes = zip(self.in_size, self.pad, self.reach, self.stride, strict=True)
+        return tuple((size + 2 * pad - reach) // stride + 1 for size, pad, reach, stride in axes)
+
+    @property
+    def group_inputs(self) -> int:
+        return self.in_channels // self.groups
+
+    @property
+    def group_outputs(self) -> int:
+        return self.out_channels // self.groups
+
+    @property
+    def fan_in(self) -> int:
+        """The number of weights behind one output."""
+        return self.group_inputs * prod(self.kernel)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Windows over `planes` separate images. They may overhang the padded image."""
+
+    planes: int
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+    kernel_height: int
+    kernel_width: int
+    stride_height: int
+    stride_width: int
+    pad_height: int
+    pad_width: int

@@ -1,0 +1,179 @@
+"""What a back end provides.
+
+Ops do not run when called. They are recorded into a `Program`, with sizes and addresses fixed,
+which can then be run any number of times.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade.backends.formula import Formula
+from caffe_facade.backends.geometry import Convolution, Pooling, Shape
+
+HostArray = NDArray[np.float32]
+FLOAT_BYTES = 4
+
+
+class Access(enum.Flag):
+    READ = enum.auto()
+    WRITE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Array:
+    """C-ordered float32 elements, and what an op means to do with them."""
+
+    storage: Any  # Opaque to back ends, which ask a `Resolver` for its address.
+    shape: Shape
+    access: Access
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def reshape(self, *shape: int) -> Array:
+        assert prod(shape) == self.size, (shape, self.shape)
+        return Array(self.storage, shape, self.access)
+
+
+Operand = Array | float
+Resolver = Callable[[Array], int]
+Program = Callable[[], None]
+
+
+class Row(NamedTuple):
+    """The arguments of one of the calls that `Ops.map_each` stands for."""
+
+    inputs: Sequence[Operand]
+    outputs: Sequence[Array]
+
+
+class FaultSite(NamedTuple):
+    """Where a kernel reports a bad index.
+
+    `status` holds (code, value, limit). The first fault since `code` was zero fills all three.
+    """
+
+    status: Array
+    code: int
+
+
+class Ops(Protocol):
+    """Records one program. Ops write into memory that the caller owns."""
+
+    def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:
+        """out = formula(*inputs), with NumPy's broadcasting. An output may be an input."""
+
+    def map_each(self, formula: Formula, rows: Sequence[Row]) -> None:
+        """`map` for many rows at once. Arrays have their row's shape, or no axes."""
+
+    def reduce(
+        self,
+        formula: Formula,
+        *inputs: Operand,
+        out: Array | Sequence[Array],
+        accumulate: bool = False,
+    ) -> None:
+        """Sum formula(*inputs) over the axes along which `out` would have to be broadcast."""
+
+    def gemm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        out: Array,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        accumulate: bool = False,
+    ) -> None:
+        """The product of two matrices."""
+
+    def convolve(
+        self, shape: Convolution, x: Array, weights: Array, bias: Array | None, *, out: Array
+    ) -> None: ...
+
+    def convolve_input_grad(
+        self, shape: Convolution, dy: Array, weights: Array, *, out: Array
+    ) -> None: ...
+
+    def convolve_weight_grad(self, shape: Convolution, x: Array, dy: Array, *, out: Array) -> None:
+        """Adds to `out`."""
+
+    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
+        """`argmax` gets int32 bits: the first maximum's position in its plane, or -1 for none."""
+
+    def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None: ...
+
+    def average_pool(self, shape: Pooling, x: Array, *, out: Array) -> None:
+        """Divides by an area that includes the padding, but not the overhang beyond it."""
+
+    def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None: ...
+
+    def softmax(self, x: Array, *, out: Array) -> None:
+        """Along the middle one of three axes. `out` may be `x`."""
+
+    def pick(
+        self,
+        x: Array,
+        labels: Array,
+        ignore: int | None,
+        fault: FaultSite,
+        *,
+        out: Array,
+        classes: Array,
+    ) -> None:
+        """out[i, j] = x[i, labels[i, j], j], and `classes` gets the labels as whole numbers.
+
+        An ignored label gives 0 and class -1. So does one out of range, which is also a fault.
+        """
+
+    def uniform(self, state: Array, *, out: Array) -> None:
+        """Draw from [0, 1) by Philox4x32-10, the same numbers on every back end.
+
+        `state` holds uint32 bits: two words of key, then a 64-bit count of draws, which advances.
+        """
+
+    def finish(self) -> Program: ...
+
+
+class Engine(Protocol):
+    """The workspace and library handles of one net or solver. Its programs run one at a time."""
+
+    def record(self, resolve: Resolver) -> Ops: ...
+
+
+class DeviceMemory(Protocol):
+    """Floats on a GPU, zero at first. Every transfer is ordered with the device's programs."""
+
+    @property
+    def address(self) -> int: ...
+
+    def upload(self, values: HostArray) -> None:
+        """Overwrite the first elements, and wait."""
+
+    def feed(self, values: HostArray) -> None:
+        """As `upload`, for repeated use: goes through pinned memory, and does not wait."""
+
+    def download(self, out: HostArray) -> None: ...
+
+    def fill(self, value: float) -> None: ...
+
+
+class Device(Protocol):
+    is_host: ClassVar[bool]
+
+    def allocate(self, count: int) -> DeviceMemory:
+        """Never asked of the host, which computes on the arrays that Python sees."""
+
+    def new_engine(self) -> Engine: ...
+
+    def synchronize(self) -> None:
+        """Wait for all work that has been started."""

@@ -1,0 +1,46 @@
+"""Everything the package raises about its input or its machine derives from `CaffeError`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class CaffeError(Exception):
+    """Base of the package's errors. The message names the place, the cause and the remedy."""
+
+
+class FileError(CaffeError, OSError):
+    """A file or database cannot be opened, read or written."""
+
+
+class DefinitionError(CaffeError, ValueError):
+    """A net or solver definition is malformed or contradicts itself."""
+
+
+class ShapeError(CaffeError, ValueError):
+    """Arrays do not fit each other, or the layer that they are given to."""
+
+
+class WeightsError(CaffeError, ValueError):
+    """Saved weights or a solver state are malformed, or do not fit the net."""
+
+
+class DataError(CaffeError, ValueError):
+    """A record or a label is malformed or out of range."""
+
+
+class UsageError(CaffeError, ValueError):
+    """A function or command was given an argument that it cannot take."""
+
+
+class DeviceError(CaffeError, RuntimeError):
+    """The GPU is missing, out of memory, or has failed."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` before the message of a package error, so that inner code need not know it."""
+    try:
+        yield
+    except CaffeError as error:
+        error.args = (f"{place}: {error}",)
+        raise
