@@ -1,0 +1,230 @@
+"""Memory on the host and on one GPU that reads as a single array.
+
+A *lease* is a NumPy view that Python holds, and a *loan* is a device address that it holds.
+Either can be written without our knowledge. With only one kind about, that side simply counts
+as the newer one. When a lease is open while the device may change too, the host copy is saved,
+and the elements that come to differ from it are the host's writes.
+"""
+
+import enum
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from caffe_facade.backends.cpu.memory import aligned_zeros
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Access, Device, DeviceMemory, HostArray
+from caffe_facade.errors import DeviceError
+
+
+class _Newest(enum.Enum):
+    HOST = enum.auto()
+    DEVICE = enum.auto()
+    BOTH = enum.auto()
+
+
+_FOR_GOOD = 0  # Stands among the loans for a bare address, whose end we cannot see.
+_leased_and_lent: set["Storage"] = set()
+
+
+def publish_host_writes() -> None:
+    """Let lent device memory see what has been written through views that are still open."""
+    for storage in list(_leased_and_lent):
+        storage.settle()
+
+
+class Storage:
+    """Each side is allocated when first needed, reads as zeros at first, and then stays put."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._host: HostArray | None = None
+        self._host_address = 0
+        self._device: Device | None = None
+        self._memory: DeviceMemory | None = None
+        self._newest = _Newest.BOTH
+        self._saved: HostArray | None = None
+        self._leases: set[int] = set()
+        self._loans: set[int] = set()
+        self._check_writer: Callable[[], None] | None = None
+        self._lock = threading.RLock()  # Leases end in whichever thread drops them.
+
+    def address(self, device: Device) -> int:
+        """Where `device` finds the elements. `acquire` is what makes them current there."""
+        if device.is_host:
+            self._host_array()
+            return self._host_address
+        with self._lock:
+            return self._memory_on(device).address
+
+    def acquire(
+        self, device: Device, access: Access, check_writer: Callable[[], None] | None = None
+    ) -> int:
+        """Get ready for work on `device`, and return the address.
+
+        `check_writer` is called when the host next fetches what that work has written.
+        """
+        if device.is_host:
+            self._open_host()
+            return self._host_address
+        with self._lock:
+            memory = self._memory_on(device)
+            if self._newest is not _Newest.HOST:
+                self._push_host_writes()
+            else:
+                if Access.READ in access:
+                    memory.upload(self._host_array())
+                self._newest = _Newest.BOTH
+                self._saved = self._host_array().copy() if self._leases else None
+            if Access.WRITE in access:
+                self._newest, self._check_writer = _Newest.DEVICE, check_writer
+            return memory.address
+
+    def lease(self, shape: Shape) -> HostArray:
+        """A current, writable view of the first elements."""
+        lease = _Lease(self, shape)
+        self._leases.add(id(lease))
+        self._open_host()
+        return np.asarray(lease)
+
+    def peek(self) -> HostArray:
+        """The current elements, to be read at once. Unlike a lease, this causes no later upload."""
+        with self._lock:
+            self._push_host_writes()
+            if self._memory is None or not (self._loans or self._newest is _Newest.DEVICE):
+                return self._host_array()
+            fetched = np.empty(self.count, np.float32)
+            self._memory.download(fetched)
+            return fetched
+
+    def write(self, device: Device, values: HostArray | float) -> None:
+        """Overwrite the first elements, or set all to one value, without waiting for a GPU."""
+        self.acquire(device, Access.WRITE)
+        if device.is_host:
+            count = values.size if isinstance(values, np.ndarray) else self.count
+            self._host_array()[:count] = np.ravel(values)
+            publish_host_writes()
+        elif isinstance(values, np.ndarray):
+            self._memory_on(device).feed(np.ascontiguousarray(values, np.float32))
+        else:
+            self._memory_on(device).fill(values)
+
+    def lend(self, device: Device) -> "Loan":
+        with self._lock:
+            loan = Loan(self, self._memory_on(device))
+            self._begin_loan(device, id(loan))
+            return loan
+
+    def lend_for_good(self, device: Device) -> int:
+        with self._lock:
+            return self._begin_loan(device, _FOR_GOOD)
+
+    def settle(self) -> None:
+        """Send the host's writes to the device, and stop watching for them if no view is left."""
+        with self._lock:
+            self._push_host_writes()
+            if not self._leases:
+                self._saved = None
+            if not (self._leases and self._loans):
+                _leased_and_lent.discard(self)
+
+    def _begin_loan(self, device: Device, loan: int) -> int:
+        address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
+        self._loans.add(loan)
+        if self._leases:
+            _leased_and_lent.add(self)
+        return address
+
+    def _end_loan(self, loan: int) -> None:
+        with self._lock:
+            if loan in self._loans:
+                self._loans.remove(loan)
+                self._newest = _Newest.DEVICE
+
+    def _end_lease(self, lease: int) -> None:
+        self._leases.discard(lease)
+        if self._saved is not None:
+            # A failed device stays failed, so the next call reports this where it can be caught.
+            with suppress(DeviceError):
+                self.settle()
+
+    def _open_host(self) -> None:
+        """Make the host copy current, for someone who may then write to it."""
+        host = self._host_array()
+        if self._memory is None:
+            self._newest = _Newest.HOST
+            return
+        with self._lock:
+            self._push_host_writes()
+            check_writer, self._check_writer = self._check_writer, None
+            if self._loans or self._newest is _Newest.DEVICE:
+                self._memory.download(host)
+            if self._loans:
+                self._saved = host.copy()
+                _leased_and_lent.add(self)
+            else:
+                self._newest, self._saved = _Newest.HOST, None
+        if check_writer:
+            check_writer()
+
+    def _push_host_writes(self) -> None:
+        saved, memory = self._saved, self._memory
+        if saved is None or memory is None:
+            return
+        host = self._host_array()
+        changed = host.view(np.uint32) != saved.view(np.uint32)  # As bits, or NaN would differ.
+        if not changed.any():
+            return
+        if changed.all() or (self._newest is _Newest.BOTH and not self._loans):
+            memory.upload(host)
+        else:
+            merged = np.empty_like(host)
+            memory.download(merged)
+            np.copyto(merged, host, where=changed)
+            memory.upload(merged)
+        saved[...] = host
+
+    def _host_array(self) -> HostArray:
+        if self._host is None:
+            self._host = aligned_zeros(self.count)
+            self._host_address = self._host.ctypes.data
+        return self._host
+
+    def _memory_on(self, device: Device) -> DeviceMemory:
+        if self._memory is None or self._device is not device:
+            memory = device.allocate(self.count)
+            if self._memory is not None:
+                # Moving to another GPU. Loans keep the old memory, but no longer follow the blob.
+                self._open_host()
+                self._loans.clear()
+                self._newest, self._saved = _Newest.HOST, None
+            self._device, self._memory = device, memory
+        return self._memory
+
+
+class _Lease:
+    """The base object of a view, which NumPy keeps for as long as any array derived from it."""
+
+    def __init__(self, storage: Storage, shape: Shape) -> None:
+        self._storage = storage
+        data = storage._host_array().ctypes.data, False
+        self.__array_interface__ = {"version": 3, "typestr": "=f4", "shape": shape, "data": data}
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():
+            self._storage._end_lease(id(self))
+
+
+class Loan:
+    """Keeps device memory alive, and counts as a possible writer to it, until it is dropped."""
+
+    def __init__(self, storage: Storage, memory: DeviceMemory) -> None:
+        self._storage, self._memory = storage, memory
+        self.address = memory.address
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():
+            self._storage._end_loan(id(self))

@@ -1,0 +1,66 @@
+"""A shape over a storage: a blob's data, its diff, or a layer's private buffer."""
+
+from math import prod
+
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Access, Array, HostArray
+from caffe_facade.blob.storage import Storage
+from caffe_facade.errors import ShapeError
+
+# Caffe's limits. CUDA kernels rely on the first, to index with 32 bits.
+MOST_ELEMENTS = 2**31 - 1
+MOST_AXES = 32
+
+
+class Tensor:
+    def __init__(self, shape: Shape = ()) -> None:
+        self.shape: Shape = (0,)
+        self.storage = Storage(0)
+        self.version = 0  # Counts changes of shape and storage, which make recorded plans stale.
+        self.reshape(shape)
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+    def reshape(self, shape: Shape) -> None:
+        """Storage only grows. The values survive unless it has to."""
+        if shape == self.shape:
+            return
+        _check(shape)
+        self.shape = shape
+        self.version += 1
+        if self.count > self.storage.count:
+            self.storage = Storage(self.count)
+
+    def share(self, other: "Tensor") -> None:
+        """Use the memory of a tensor with as many elements."""
+        assert self.count == other.count
+        if self.storage is not other.storage:
+            self.storage = other.storage
+            self.version += 1
+
+    def host(self) -> HostArray:
+        return self.storage.lease(self.shape)
+
+    def peek(self) -> HostArray:
+        return self.storage.peek()[: self.count].reshape(self.shape)
+
+    def read(self) -> Array:
+        return Array(self, self.shape, Access.READ)
+
+    def overwrite(self) -> Array:
+        """For an op that sets every element, so that the old ones need not be transferred."""
+        return Array(self, self.shape, Access.WRITE)
+
+    def modify(self) -> Array:
+        return Array(self, self.shape, Access.READ | Access.WRITE)
+
+
+def _check(shape: Shape) -> None:
+    if len(shape) > MOST_AXES:
+        raise ShapeError(f"shape {shape} has {len(shape)} axes, and a blob at most {MOST_AXES}.")
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"shape {shape} has a negative size.")
+    if prod(size or 1 for size in shape) > MOST_ELEMENTS:
+        raise ShapeError(f"shape {shape} is too large: a blob holds {MOST_ELEMENTS} elements.")

@@ -1,0 +1,80 @@
+"""What `transform_param` does to images: subtract a mean, crop, mirror and scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.errors import DataError, DefinitionError, located
+from caffe_facade.formats.blobs import read_data
+from caffe_facade.formats.files import read_binary_message
+from caffe_facade.proto.caffe_pb2 import BlobProto, TransformationParameter
+
+Image = NDArray[Any]  # (channels, height, width), of bytes or floats.
+
+
+class Transform:
+    def __init__(self, options: TransformationParameter, training: bool) -> None:
+        self._crop, self._mirror, self._scale = options.crop_size, options.mirror, options.scale
+        self._training = training
+        self._mean_file = options.mean_file if options.HasField("mean_file") else None
+        self._mean: HostArray | None = None
+        if self._mean_file is not None:
+            if options.mean_value:
+                raise DefinitionError("give mean_file or mean_value, not both.")
+            self._mean = _read_mean(self._mean_file)
+        elif options.mean_value:
+            self._mean = np.array(options.mean_value, np.float32).reshape(-1, 1, 1)
+
+    def output_shape(self, image: Shape) -> Shape:
+        """Also checks that the transform can be applied to such an image."""
+        channels, height, width = image
+        if self._crop > min(height, width):
+            raise DataError(f"its shape {image} is too small for crop_size {self._crop}.")
+        if self._mean is not None and self._mean_file is not None:
+            if self._mean.shape != image:
+                raise DataError(
+                    f"its shape is {image}, but {self._mean_file} is {self._mean.shape}."
+                )
+        elif self._mean is not None and len(self._mean) not in (1, channels):
+            raise DataError(f"it has {channels} channels, but mean_value has {len(self._mean)}.")
+        return channels, self._crop or height, self._crop or width
+
+    def apply(
+        self, images: Sequence[Image], shape: Shape, random: np.random.Generator
+    ) -> HostArray:
+        """A batch from images whose `output_shape` is `shape`."""
+        _, height, width = shape
+        batch = np.empty((len(images), *shape), np.float32)
+        choices = random.random((len(images), 3)).tolist()
+        for image, out, (down, across, flip) in zip(images, batch, choices, strict=True):
+            top = self._offset(image.shape[1] - height, down)
+            left = self._offset(image.shape[2] - width, across)
+            window = np.s_[:, top : top + height, left : left + width]
+            # Caffe mirrors at random in the TEST phase too.
+            target = out[:, :, ::-1] if self._mirror and flip < 0.5 else out
+            if self._mean is None:
+                target[...] = image[window]
+            else:
+                mean = self._mean if self._mean_file is None else self._mean[window]
+                np.subtract(image[window], mean, out=target)
+        if self._scale != 1:
+            batch *= self._scale
+        return batch
+
+    def _offset(self, slack: int, chance: float) -> int:
+        return int(chance * (slack + 1)) if self._training else slack // 2
+
+
+def _read_mean(path: str) -> HostArray:
+    saved = read_binary_message(path, BlobProto, "a mean file", DataError)
+    with located(f"mean file {path}"):
+        mean = read_data(saved)
+        if mean.ndim not in (3, 4) or mean.size == 0:
+            raise DataError(f"it has shape {mean.shape}, not (1, channels, height, width).")
+    return mean[0] if mean.ndim == 4 else mean

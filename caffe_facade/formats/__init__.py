@@ -1,0 +1,1 @@
+"""Reading, upgrading and writing Caffe's files."""

@@ -1,0 +1,57 @@
+"""Arrays to and from BlobProto messages."""
+
+from math import prod
+
+import numpy as np
+
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.errors import WeightsError
+from caffe_facade.proto.caffe_pb2 import BlobProto
+
+_LEGACY_AXES = ("num", "channels", "height", "width")
+_LENGTH_DELIMITED = 2
+
+
+def read_data(saved: BlobProto) -> HostArray:
+    shape = _shape(saved)
+    values = np.array(saved.double_data or saved.data, np.float32)
+    if values.size != prod(shape) or min(shape, default=0) < 0:
+        raise WeightsError(f"it has shape {shape}, but holds {values.size} values.")
+    return values.reshape(shape)
+
+
+def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
+    """Old files give every blob four axes, padded on the left: a bias is (1, 1, 1, N)."""
+    shape = _shape(saved)
+    if shape != ((1,) * (4 - len(needed)) + needed if _is_legacy(saved) else needed):
+        raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
+    return read_data(saved).reshape(needed)
+
+
+def write_blob(out: BlobProto, data: HostArray, diff: HostArray | None = None) -> None:
+    out.shape.SetInParent()
+    out.shape.dim.extend(data.shape)
+    _append_packed(out, BlobProto.DATA_FIELD_NUMBER, data)
+    if diff is not None:
+        _append_packed(out, BlobProto.DIFF_FIELD_NUMBER, diff)
+
+
+def _append_packed(out: BlobProto, field: int, values: HostArray) -> None:
+    # `extend` would make a Python float of each value. Their wire form is just their bytes.
+    payload = values.astype("<f4", copy=False).tobytes()
+    header, length = bytearray([field << 3 | _LENGTH_DELIMITED]), len(payload)
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    out.MergeFromString(bytes(header) + bytes([length]) + payload)
+
+
+def _is_legacy(saved: BlobProto) -> bool:
+    return any(saved.HasField(axis) for axis in _LEGACY_AXES)
+
+
+def _shape(saved: BlobProto) -> Shape:
+    if _is_legacy(saved):
+        return tuple(getattr(saved, axis) for axis in _LEGACY_AXES)
+    return tuple(saved.shape.dim)

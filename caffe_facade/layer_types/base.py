@@ -1,0 +1,110 @@
+"""The contract between a net and its layers."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import ClassVar
+
+from caffe_facade import rng
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Device, Ops
+from caffe_facade.blob import Blob
+from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
+from caffe_facade.formats.blobs import read_data_as
+from caffe_facade.layer_types.faults import FaultLog
+from caffe_facade.layer_types.fillers import draw_values
+from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter
+
+Blobs = Sequence[Blob]
+
+
+class Layer:
+    """A layer holds no device and no raw array.
+
+    `forward` and `backward` *record* ops. They run again only when a shape or a binding has
+    changed, each time after `reshape`, so they must not depend on anything else that varies.
+    """
+
+    # The fewest and the most blobs, or None for any number.
+    bottom_counts: ClassVar[tuple[int, int | None]] = (1, 1)
+    top_counts: ClassVar[tuple[int, int | None]] = (1, 1)
+    works_in_place: ClassVar[bool] = False
+    is_loss: ClassVar[bool] = False
+
+    def __init__(self, spec: LayerParameter, faults: FaultLog) -> None:
+        self.spec, self.faults = spec, faults
+        self.blobs: list[Blob] = []
+        self.needs_param_grad: list[bool] = []
+        self._param_shapes: list[Shape] = []
+
+    @property
+    def type(self) -> str:
+        return self.spec.type
+
+    @property
+    def training(self) -> bool:
+        return self.spec.phase == TRAIN
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        """Check the options and create the parameters. Called once."""
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        """Check the bottoms, and shape the tops to suit them."""
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        """Overwrite the tops' data."""
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        """Overwrite the diffs of the `wanted` bottoms, and add to those of the parameters."""
+
+    def can_force_backward(self, bottom: int) -> bool:
+        """Whether the net's `force_backward` applies to a bottom."""
+        return True
+
+    def restart_streams(self) -> None:
+        """Follow a new random seed."""
+
+    def add_param(self, shape: Shape, filler: FillerParameter) -> None:
+        """Create a parameter, from the values in the definition if it has any."""
+        blob, index = Blob(shape), len(self.blobs)
+        if index < len(self.spec.blobs):
+            with located(f"blob {index}"):
+                blob.data[...] = read_data_as(self.spec.blobs[index], shape)
+        else:
+            blob.data[...] = draw_values(filler, shape, rng.Stream().next())
+        self.blobs.append(blob)
+        self._param_shapes.append(shape)
+
+    def check_params(self) -> None:
+        """Kernels trust sizes, and Python may have reshaped a parameter."""
+        shapes = [blob.shape for blob in self.blobs]
+        if list(map(prod, shapes)) != list(map(prod, self._param_shapes)):
+            raise WeightsError(f"its parameters are {shapes}, but it needs {self._param_shapes}.")
+
+
+class Source(Layer):
+    """A layer whose tops the host makes afresh before each forward pass."""
+
+    bottom_counts = (0, 0)
+
+    def produce(self, device: Device, tops: Blobs) -> None:
+        """Write the next batch to the tops, reshaping them if need be."""
+
+
+def canonical_axis(axis: int, shape: Shape) -> int:
+    """Negative axes count from the end."""
+    if not -len(shape) <= axis < len(shape):
+        raise ShapeError(f"axis {axis} does not exist in a bottom of shape {shape}.")
+    return axis % len(shape)
+
+
+def around_axis(axis: int, shape: Shape) -> tuple[int, int, int]:
+    """The number of elements before an axis, along it, and after it."""
+    axis = canonical_axis(axis, shape)
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+
+
+def require_range(name: str, values: Sequence[int], least: int) -> None:
+    # The schema's uint32 admits values that no kernel's int can hold.
+    if not all(least <= value < 2**31 for value in values):
+        found = ", ".join(map(str, values))
+        raise DefinitionError(f"{name} is {found}, but must be at least {least} (and below 2^31).")

@@ -1,0 +1,62 @@
+"""The fully connected layer."""
+
+from collections.abc import Sequence
+from math import prod
+
+from caffe_facade.backends.formula import identity
+from caffe_facade.backends.protocol import Ops
+from caffe_facade.errors import ShapeError
+from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
+from caffe_facade.layer_types.registry import register
+
+
+@register
+class InnerProduct(Layer):
+    """y = x W' + b, with the axes from `axis` on flattened. With `transpose`, W' is stored."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._options = options = self.spec.inner_product_param
+        require_range("num_output", [options.num_output], 1)
+        shape = bottoms[0].shape
+        self._inputs = prod(shape[canonical_axis(options.axis, shape) :])
+        self._weight_shape = (options.num_output, self._inputs)[:: -1 if options.transpose else 1]
+        self.add_param(self._weight_shape, options.weight_filler)
+        if options.bias_term:
+            self.add_param((options.num_output,), options.bias_filler)
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        shape = bottoms[0].shape
+        axis = canonical_axis(self._options.axis, shape)
+        if prod(shape[axis:]) != self._inputs:
+            raise ShapeError(
+                f"its weights take {self._inputs} inputs, but a bottom of shape {shape} gives "
+                f"{prod(shape[axis:])}."
+            )
+        self._x_shape = prod(shape[:axis]), self._inputs
+        self._y_shape = prod(shape[:axis]), self._options.num_output
+        tops[0].reshape(*shape[:axis], self._options.num_output)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        x = bottoms[0].values.read().reshape(*self._x_shape)
+        y = tops[0].values.overwrite().reshape(*self._y_shape)
+        weights = self.blobs[0].values.read().reshape(*self._weight_shape)
+        has_bias = self._options.bias_term
+        if has_bias:
+            ops.map(identity, self.blobs[1].values.read().reshape(self._y_shape[1]), out=y)
+        ops.gemm(x, weights, out=y, transpose_b=not self._options.transpose, accumulate=has_bias)
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        x = bottoms[0].values.read().reshape(*self._x_shape)
+        dy = tops[0].grads.read().reshape(*self._y_shape)
+        transposed = self._options.transpose
+        if self.needs_param_grad[0]:
+            weight_grad = self.blobs[0].grads.modify().reshape(*self._weight_shape)
+            a, b = (x, dy) if transposed else (dy, x)
+            ops.gemm(a, b, out=weight_grad, transpose_a=True, accumulate=True)
+        if self._options.bias_term and self.needs_param_grad[1]:
+            bias_grad = self.blobs[1].grads.modify().reshape(self._y_shape[1])
+            ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+        if wanted[0]:
+            weights = self.blobs[0].values.read().reshape(*self._weight_shape)
+            dx = bottoms[0].grads.overwrite().reshape(*self._x_shape)
+            ops.gemm(dy, weights, out=dx, transpose_b=transposed)

@@ -1,0 +1,102 @@
+"""Layers with no bottoms."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from caffe_facade import rng
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Device
+from caffe_facade.data.batches import BatchReader, Position
+from caffe_facade.data.lmdb_store import open_database
+from caffe_facade.data.prefetch import Prefetcher
+from caffe_facade.data.transform import Transform
+from caffe_facade.errors import DefinitionError
+from caffe_facade.layer_types.base import Blobs, Layer, Source, require_range
+from caffe_facade.layer_types.fillers import draw_values
+from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import FillerParameter
+
+Option = TypeVar("Option")
+
+
+@register
+class Input(Layer):
+    """Tops that the user fills, and may reshape."""
+
+    bottom_counts = (0, 0)
+    top_counts = (1, None)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        if shapes := self.spec.input_param.shape:
+            for top, shape in zip(tops, _for_each_top("shape", shapes, tops), strict=True):
+                top.reshape(*shape.dim)
+
+
+@register
+class DummyData(Source):
+    """Tops drawn from fillers. Constant ones are filled once, so what is written there stays."""
+
+    top_counts = (1, None)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        fillers = self.spec.dummy_data_param.data_filler or [FillerParameter()]
+        self._fillers = _for_each_top("data_filler", fillers, tops)
+        self._stream = rng.Stream()
+        for top, shape, filler in zip(tops, self._shapes(tops), self._fillers, strict=True):
+            top.reshape(*shape)
+            values = draw_values(filler, shape, self._stream.at(0))  # Also checks the options.
+            if filler.type == "constant":
+                top.data[...] = values
+
+    def produce(self, device: Device, tops: Blobs) -> None:
+        for top, filler in zip(tops, self._fillers, strict=True):
+            if filler.type != "constant":
+                values = draw_values(filler, top.shape, self._stream.next())
+                top.values.storage.write(device, values)
+
+    def restart_streams(self) -> None:
+        self._stream.restart()
+
+    def _shapes(self, tops: Blobs) -> list[Shape]:
+        options = self.spec.dummy_data_param
+        legacy = {axis: getattr(options, axis) for axis in ("num", "channels", "height", "width")}
+        if not any(legacy.values()):
+            return [tuple(shape.dim) for shape in _for_each_top("shape", options.shape, tops)]
+        if options.shape:
+            raise DefinitionError("give shape, or num, channels, height and width, but not both.")
+        return list(zip(*(_for_each_top(*axis, tops) for axis in legacy.items()), strict=True))
+
+
+@register
+class Data(Source):
+    """Images and labels from a database, in key order and round again."""
+
+    top_counts = (1, 2)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.data_param
+        require_range("batch_size", [options.batch_size], 1)
+        if options.backend != options.LMDB:
+            raise DefinitionError(
+                "the backend is LEVELDB (Caffe's default), and this version reads only LMDB. "
+                f"If {options.source} is an LMDB, add `backend: LMDB` to data_param."
+            )
+        transform = Transform(self.spec.transform_param, self.training)
+        reader = BatchReader(open_database(options.source), options.batch_size, transform)
+        for top, shape in zip(tops, (reader.first_shape(), (options.batch_size,)), strict=False):
+            top.reshape(*shape)
+        self._batches = Prefetcher(reader.read, Position(), max(1, options.prefetch))
+
+    def produce(self, device: Device, tops: Blobs) -> None:
+        for top, values in zip(tops, self._batches.take(), strict=False):
+            top.reshape(*values.shape)
+            top.values.storage.write(device, values)
+
+
+def _for_each_top(name: str, options: Sequence[Option], tops: Blobs) -> list[Option]:
+    if len(options) not in (1, len(tops)):
+        raise DefinitionError(
+            f"{name} is given {len(options)} times, but is needed once, or once for each of the "
+            f"{len(tops)} tops."
+        )
+    return list(options) * (len(tops) // len(options))

@@ -1,0 +1,204 @@
+"""The net as Python scripts see it."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.blob import Blob
+from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
+from caffe_facade.formats.definitions import read_net
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.net.graph import Graph
+from caffe_facade.net.passes import Passes
+from caffe_facade.net.plan import Engines
+from caffe_facade.net.weights import load_weights, save_weights, share_weights
+from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
+
+
+class Net:
+    """`Net(file, phase, level=0, stages=None, weights=None)`, or `Net(file, weights, phase)`.
+
+    `blobs` maps names to blobs, and `params` the names of layers to their parameter blobs.
+    `inputs` and `outputs` list blob names. A net is for one thread at a time.
+    """
+
+    def __init__(
+        self,
+        network_file: AnyPath,
+        phase: Any,
+        level: int = 0,
+        stages: Iterable[str] | None = None,
+        weights: AnyPath | None = None,
+    ) -> None:
+        if isinstance(phase, str | bytes | os.PathLike) and not _is_phase_name(phase):
+            weights, phase, level = phase, level, 0
+        if phase not in (TRAIN, TEST):
+            raise UsageError(f"The phase is the constant TRAIN or TEST, not {phase!r}.")
+        definition = read_net(network_file)
+        definition.state.phase, definition.state.level = phase, level
+        definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+        self._build(definition, os.fsdecode(network_file), Engines())
+        if weights is not None:
+            self.copy_from(weights)
+
+    @classmethod
+    def _from_definition(cls, definition: NetParameter, source: str, engines: Engines) -> Self:
+        net = cls.__new__(cls)
+        net._build(definition, source, engines)
+        return net
+
+    def _build(self, definition: NetParameter, source: str, engines: Engines) -> None:
+        if not definition.layer:
+            raise DefinitionError(f"{source}: it defines no layers.")
+        self._graph = graph = Graph(definition, source)
+        self._passes = Passes(graph, engines)
+        nodes = graph.nodes
+        self._layer_names, self._blob_names = [node.name for node in nodes], list(graph.blobs)
+        self.layers = [node.layer for node in nodes]
+        self.layer_dict = OrderedDict((node.name, node.layer) for node in nodes)
+        self.blobs = OrderedDict(graph.blobs)
+        self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
+        self.blob_loss_weights = OrderedDict(graph.loss_weights)
+        self.top_names = OrderedDict((node.name, list(node.top_names)) for node in nodes)
+        self.bottom_names = OrderedDict((node.name, list(node.spec.bottom)) for node in nodes)
+        self.inputs, self.outputs = list(graph.inputs), list(graph.outputs)
+
+    def forward(
+        self,
+        blobs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> dict[str, HostArray]:
+        """Run the layers from `start` to `end`, after copying in all of the inputs or none.
+
+        Returns views of the outputs (or of `end`'s tops) and of the further `blobs`.
+        """
+        first, last = self._index(start, 0), self._index(end, len(self.layers) - 1)
+        results = self._named(
+            [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
+        )
+        self._copy_in("data", inputs, "inputs", self.inputs)
+        self._passes.forward(first, last + 1)
+        self._graph.faults.check()
+        return {name: blob.data for name, blob in results.items()}
+
+    def backward(
+        self,
+        diffs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **outputs: ArrayLike,
+    ) -> dict[str, HostArray]:
+        """Run the layers from `start` back to `end`, after copying in all output diffs or none.
+
+        Returns views of the diffs of the inputs (or of `end`'s bottoms) and of the further `diffs`.
+        """
+        last, first = self._index(start, len(self.layers) - 1), self._index(end, 0)
+        results = self._named(
+            [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
+        )
+        self._copy_in("diff", outputs, "outputs", self.outputs)
+        self._passes.backward(first, last + 1)
+        return {name: blob.diff for name, blob in results.items()}
+
+    def reshape(self) -> None:
+        """Carry changed input shapes through the net now. `forward` does so by itself."""
+        with located(self._graph.source):
+            for node in self._graph.nodes:
+                node.reshape()
+
+    def clear_param_diffs(self) -> None:
+        """Zero the parameters' diffs, to which `backward` adds."""
+        self._passes.clear_param_diffs()
+
+    def copy_from(self, weights: AnyPath) -> None:
+        """Load a caffemodel into the layers of the same names. A failed load changes nothing."""
+        load_weights(self._graph, weights)
+
+    def share_with(self, other: "Net") -> None:
+        """Use the very weights of `other` in the layers of the same names."""
+        share_weights(self._graph, other._graph)
+
+    def save(self, path: AnyPath) -> None:
+        """Write the weights as a caffemodel."""
+        save_weights(self._graph, path)
+
+    @property
+    def params_data(self) -> list[HostArray]:
+        """Writable views of all parameters, padded to four axes. Assigning copies values in."""
+        return self._param_views("data")
+
+    @params_data.setter
+    def params_data(self, arrays: Iterable[ArrayLike]) -> None:
+        self._assign_params("data", arrays)
+
+    @property
+    def params_diff(self) -> list[HostArray]:
+        """As `params_data`, for the gradients."""
+        return self._param_views("diff")
+
+    @params_diff.setter
+    def params_diff(self, arrays: Iterable[ArrayLike]) -> None:
+        self._assign_params("diff", arrays)
+
+    def _param_views(self, side: str) -> list[HostArray]:
+        blobs = (blob for layer in self.layers for blob in layer.blobs)
+        return [_with_four_axes(getattr(blob, side)) for blob in blobs]
+
+    def _assign_params(self, side: str, arrays: Iterable[ArrayLike]) -> None:
+        # Copied first, as they may be views of these same blobs that fetching would refresh.
+        given = [np.array(array, np.float32) for array in arrays]
+        views = self._param_views(side)
+        if len(given) != len(views):
+            raise ShapeError(f"params_{side} takes {len(views)} arrays, not {len(given)}.")
+        for index, (view, values) in enumerate(zip(views, given, strict=True)):
+            if _with_four_axes(values).shape != view.shape:
+                raise ShapeError(f"params_{side}[{index}] is {view.shape}, not {values.shape}.")
+        for view, values in zip(views, given, strict=True):
+            view[...] = _with_four_axes(values)
+
+    def _index(self, layer: str | None, default: int) -> int:
+        if layer is None:
+            return default
+        if layer not in self._layer_names:
+            raise UsageError(f"{self._graph.source} has no layer {layer!r}.")
+        return self._layer_names.index(layer)
+
+    def _named(self, names: Sequence[str]) -> dict[str, Blob]:
+        if unknown := [name for name in names if name not in self.blobs]:
+            raise UsageError(f"{self._graph.source} has no blob {unknown[0]!r}.")
+        return {name: self.blobs[name] for name in names}
+
+    def _copy_in(
+        self, side: str, arrays: Mapping[str, ArrayLike], role: str, names: Sequence[str]
+    ) -> None:
+        source = self._graph.source
+        if arrays and set(arrays) != set(names):
+            raise UsageError(f"{source}: its {role} are {list(names)}, not {list(arrays)}.")
+        for name, array in arrays.items():
+            blob, shape = self.blobs[name], np.shape(array)
+            if shape[:1] != blob.shape[:1] or not _broadcasts(shape, blob.shape):
+                raise ShapeError(
+                    f"{source}: blob {name!r} has shape {blob.shape}, but was given {shape}. "
+                    f"To change it, call net.blobs[{name!r}].reshape(...) first."
+                )
+            getattr(blob, side)[...] = array
+
+
+def _is_phase_name(argument: object) -> bool:
+    return isinstance(argument, str) and argument.upper() in ("TRAIN", "TEST")
+
+
+def _with_four_axes(array: HostArray) -> HostArray:
+    return array.reshape(array.shape + (1,) * (4 - array.ndim))
+
+
+def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, needed) for size, needed in pairs)

@@ -1,0 +1,38 @@
+"""A layer in its place in a net."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from caffe_facade.blob import Blob
+from caffe_facade.errors import located
+from caffe_facade.layer_types.base import Layer
+from caffe_facade.proto.caffe_pb2 import LayerParameter
+
+
+def in_layer(spec: LayerParameter) -> AbstractContextManager[None]:
+    """Make errors name a layer."""
+    return located(f"layer {spec.name!r} ({spec.type})")
+
+
+@dataclass(eq=False)
+class Node:
+    layer: Layer
+    bottoms: list[Blob]
+    tops: list[Blob]
+    top_names: list[str]
+    loss_weights: list[float]
+    runs_backward: bool = False
+    wanted: list[bool] = field(default_factory=list)  # The bottoms that get a gradient.
+
+    @property
+    def spec(self) -> LayerParameter:
+        return self.layer.spec
+
+    @property
+    def name(self) -> str:
+        return self.layer.spec.name
+
+    def reshape(self) -> None:
+        with in_layer(self.spec):
+            self.layer.check_params()
+            self.layer.reshape(self.bottoms, self.tops)

@@ -1,0 +1,51 @@
+"""The blobs that a solver updates, each shared one counted once."""
+
+from dataclasses import dataclass
+
+from caffe_facade.blob import Blob
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.net.node import Node
+from caffe_facade.proto.caffe_pb2 import ParamSpec
+
+
+@dataclass
+class Parameter:
+    blob: Blob
+    options: ParamSpec
+    owner: str
+
+
+class ParameterTable:
+    def __init__(self) -> None:
+        self.learnable: list[Parameter] = []
+        self._by_name: dict[str, Parameter] = {}
+
+    def add_layer(self, node: Node) -> None:
+        specs, blobs = node.spec.param, node.layer.blobs
+        if len(specs) > len(blobs):
+            raise DefinitionError(f"it has {len(specs)} `param` entries for {len(blobs)} blobs.")
+        for index, blob in enumerate(blobs):
+            options = ParamSpec()
+            if index < len(specs):
+                options.CopyFrom(specs[index])
+            if options.name in self._by_name:
+                _share(self._by_name[options.name], blob, options)
+                continue
+            self.learnable.append(Parameter(blob, options, node.name))
+            if options.name:
+                self._by_name[options.name] = self.learnable[-1]
+
+
+def _share(first: Parameter, blob: Blob, options: ParamSpec) -> None:
+    what = f"it shares the parameter {options.name!r} with layer {first.owner!r}"
+    by_count = options.share_mode == options.PERMISSIVE
+    if blob.count != first.blob.count or not (by_count or blob.shape == first.blob.shape):
+        raise ShapeError(f"{what}, but needs shape {blob.shape}, not {first.blob.shape}.")
+    for multiplier in ("lr_mult", "decay_mult"):
+        if options.HasField(multiplier):
+            ours, theirs = getattr(options, multiplier), getattr(first.options, multiplier)
+            if first.options.HasField(multiplier) and ours != theirs:
+                raise DefinitionError(f"{what}, but its {multiplier} is {ours:g}, not {theirs:g}.")
+            setattr(first.options, multiplier, ours)
+    blob.values.share(first.blob.values)
+    blob.grads.share(first.blob.grads)

@@ -1,0 +1,76 @@
+"""A recorded program, with the storages that it touches."""
+
+from collections.abc import Callable, Hashable, Iterable
+
+from caffe_facade.backends.protocol import Access, Array, Device, Engine, Ops, Program
+from caffe_facade.blob.storage import Storage, publish_host_writes
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.layer_types.faults import FaultLog
+
+# Records ops. It may return tensors that it depends on without passing them to any op.
+Recorder = Callable[[Ops], Iterable[Tensor] | None]
+_MOST_PLANS = 4096
+
+
+class Plan:
+    def __init__(self, device: Device, engine: Engine, record: Recorder) -> None:
+        self._device = device
+        self._accesses: dict[Storage, Access] = {}
+        touched: set[Tensor] = set()
+
+        def resolve(array: Array) -> int:
+            touched.add(array.storage)
+            storage: Storage = array.storage.storage
+            # Old contents matter only if the *first* access reads them.
+            first = self._accesses.setdefault(storage, array.access)
+            self._accesses[storage] = first | (array.access & Access.WRITE)
+            return storage.address(device)
+
+        ops = engine.record(resolve)
+        touched.update(record(ops) or ())
+        self._program: Program = ops.finish()
+        self._tensors = list(touched)
+        self._versions = [tensor.version for tensor in self._tensors]
+        self._addresses = [storage.address(device) for storage in self._accesses]
+
+    def is_current(self) -> bool:
+        device = self._device
+        return self._versions == [tensor.version for tensor in self._tensors] and (
+            device.is_host or self._addresses == [s.address(device) for s in self._accesses]
+        )
+
+    def run(self, check_faults: Callable[[], None]) -> None:
+        publish_host_writes()
+        for storage, access in self._accesses.items():
+            storage.acquire(self._device, access, check_faults)
+        try:
+            self._program()
+        finally:
+            if self._device.is_host:
+                publish_host_writes()
+
+
+class Engines(dict[Device, Engine]):
+    """The workspaces of one net, or of a solver and its nets."""
+
+    def __missing__(self, device: Device) -> Engine:
+        engine = self[device] = device.new_engine()
+        return engine
+
+
+class Plans:
+    """Records each piece of work once, and again after a shape, a binding or the device changes."""
+
+    def __init__(self, engines: Engines, faults: FaultLog) -> None:
+        self._engines, self._faults = engines, faults
+        self._plans: dict[tuple[Device, Hashable], Plan] = {}
+
+    def run(self, device: Device, key: Hashable, record: Recorder) -> None:
+        plan = self._plans.get((device, key))
+        if plan is None or not plan.is_current():
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans.pop((device, key), None)  # Frees outgrown memory before more is taken.
+            del plan
+            plan = self._plans[device, key] = Plan(device, self._engines[device], record)
+        plan.run(self._faults.check)

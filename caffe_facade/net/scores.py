@@ -1,0 +1,53 @@
+"""A net's outputs as numbers for the log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade.errors import ShapeError
+from caffe_facade.net.graph import Graph
+
+
+@dataclass
+class Scores:
+    """The mean of each output over the batches that have been added."""
+
+    graph: Graph
+    _batches: int = 0
+    _sums: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+
+    @classmethod
+    def of_last_batch(cls, graph: Graph) -> "Scores":
+        scores = cls(graph)
+        scores.add_batch()
+        return scores
+
+    def add_batch(self) -> None:
+        self.graph.faults.check()
+        for name in self.graph.outputs:
+            values = self.graph.blobs[name].values.peek().ravel()
+            total = self._sums.setdefault(name, np.zeros(values.size))
+            if total.size != values.size:
+                raise ShapeError(
+                    f"{self.graph.source}: output {name!r} cannot be averaged over batches, as its "
+                    f"size went from {total.size} to {values.size}."
+                )
+            total += values
+        self._batches += 1
+
+    def mean(self, name: str) -> float | None:
+        """Over all elements of an output, or None if there is no such output."""
+        return float(self._sums[name].mean()) / self._batches if name in self._sums else None
+
+    def elements(self) -> Iterator[tuple[str, float]]:
+        for name, total in self._sums.items():
+            yield from ((name, value / self._batches) for value in total.tolist())
+
+    def lines(self) -> Iterator[str]:
+        """`name = value` for each element, with its share of the loss if it has one."""
+        for name, value in self.elements():
+            weight = self.graph.loss_weights[name]
+            share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
+            yield f"{name} = {value:g}{share}"

@@ -1,0 +1,69 @@
+"""Finds and builds the train and test nets that a solver definition names."""
+
+from caffe_facade import glog
+from caffe_facade.errors import DefinitionError, located
+from caffe_facade.formats.definitions import read_net, upgrade_net
+from caffe_facade.net import Net
+from caffe_facade.net.plan import Engines
+from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+
+_TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+_Origin = tuple[str, str | NetParameter]  # A field's name, and the path or definition in it.
+
+
+def build_nets(options: SolverParameter) -> tuple[Net, list[Net]]:
+    given = [name for name in _TRAIN_FIELDS if options.HasField(name)]
+    if len(given) != 1:
+        raise DefinitionError(
+            f"it needs exactly one of {', '.join(_TRAIN_FIELDS)}, "
+            f"but has {' and '.join(given) or 'none'}."
+        )
+    train = given[0], getattr(options, given[0])
+    tests = _test_origins(options, train)
+    engines = Engines()
+    glog.info(f"Creating training net from {_describe(train)}")
+    net = _build(train, NetState(phase=TRAIN), options.train_state, engines)
+    test_nets = []
+    for index, origin in enumerate(tests):
+        glog.info(f"Creating test net (#{index}) specified by {_describe(origin)}")
+        state = options.test_state[index] if options.test_state else NetState()
+        test_nets.append(_build(origin, NetState(phase=TEST), state, engines))
+    return net, test_nets
+
+
+def _test_origins(options: SolverParameter, train: _Origin) -> list[_Origin]:
+    origins: list[_Origin] = [("test_net_param", net) for net in options.test_net_param]
+    origins += [("test_net", path) for path in options.test_net]
+    if train[0] in ("net", "net_param"):  # It serves for each test_iter that is left over.
+        origins += [train] * (len(options.test_iter) - len(origins))
+    if len(options.test_iter) != len(origins):
+        raise DefinitionError(
+            f"it has {len(options.test_iter)} test_iter values for {len(origins)} test nets."
+        )
+    if len(options.test_state) not in (0, len(origins)):
+        raise DefinitionError(
+            f"it has {len(options.test_state)} test_state entries for {len(origins)} test nets."
+        )
+    if origins and options.test_interval < 1:
+        raise DefinitionError("it has test nets, so it needs a positive test_interval.")
+    return origins
+
+
+def _describe(origin: _Origin) -> str:
+    field, content = origin
+    return f"{field} file: {content}" if isinstance(content, str) else field
+
+
+def _build(origin: _Origin, state: NetState, overrides: NetState, engines: Engines) -> Net:
+    source, content = origin
+    if isinstance(content, str):
+        source, definition = content, read_net(content)
+    else:
+        definition = NetParameter()
+        definition.CopyFrom(content)
+        with located(source):
+            upgrade_net(definition)
+    state.MergeFrom(definition.state)
+    state.MergeFrom(overrides)
+    definition.state.CopyFrom(state)
+    return Net._from_definition(definition, source, engines)

@@ -1,0 +1,125 @@
+"""The training loop, with its tests, log lines and snapshots."""
+
+import operator
+import os
+from collections.abc import Callable
+from time import perf_counter
+
+from caffe_facade import glog
+from caffe_facade.errors import located
+from caffe_facade.formats.definitions import read_solver
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.signals import Effect
+from caffe_facade.solvers.stepwise import StepwiseSolver
+
+
+class Solver(StepwiseSolver):
+    """Trains `net` as a solver file says, on the device of the current mode.
+
+    As in pycaffe, only `init_solve` obeys the file's `solver_mode` and `device_id`.
+    """
+
+    def _build(self, options: SolverParameter, source: str) -> None:
+        super()._build(options, source)
+        self._on_start: list[Callable[[], object]] = []
+        self._on_gradients_ready: list[Callable[[], object]] = []
+
+    def add_callback(
+        self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]
+    ) -> None:
+        """Have `step` call these before each iteration, and between its backward and its update."""
+        self._on_start.append(on_start)
+        self._on_gradients_ready.append(on_gradients_ready)
+
+    def step(self, iterations: int) -> None:
+        """Run so many iterations, testing, logging and snapshotting at the file's intervals."""
+        options, stop = self.param, self._iter + operator.index(iterations)
+        self._losses.restart()
+        self._last_display = perf_counter(), self._iter
+        while self._iter < stop and Effect.STOP not in self._requests:
+            if self._is_due(options.test_interval) and (self._iter or options.test_initialization):
+                self.run_test()
+                if Effect.STOP in self._requests:
+                    break
+            self._iterate(displays=self._is_due(options.display))
+            if self._take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
+                self.snapshot()
+
+    def solve(self, state_file: AnyPath | None = None) -> None:
+        """Train until `max_iter`, from a solver state if one is given."""
+        options = self.param
+        with located(self._source):
+            self._schedule.check()
+            if options.snapshot_after_train:
+                self._snapshots.check_writable()
+        self._begin_solving(state_file)
+        start = self._iter
+        self.step(options.max_iter - start)
+        self._graph.faults.check()
+        already_saved = self._is_due(options.snapshot) and self._iter != start
+        if options.snapshot_after_train and not already_saved:
+            self.snapshot()
+        if self._take_request(Effect.STOP):
+            glog.info("Optimization stopped early.")
+            return
+        if self._is_due(options.display):
+            self._passes.forward()
+            self._graph.faults.check()
+            self._losses.add(1)
+            self._train_loss = None
+            glog.info(f"Iteration {self._iter}, loss = {self._losses.smoothed():g}")
+        if self._is_due(options.test_interval):
+            self.run_test()
+        self.output_finish()
+
+    def _is_due(self, interval: int) -> bool:
+        return interval != 0 and self._iter % interval == 0
+
+    def _iterate(self, displays: bool) -> None:
+        self._passes.clear_param_diffs()
+        for callback in self._on_start:
+            callback()
+        self._accumulate_gradients()
+        if displays:
+            self._display()
+        for callback in self._on_gradients_ready:
+            callback()
+        if displays:
+            self.output_learning_rate()
+        self._updater.compute(self._advance_rate(), and_apply=True)
+        self._iter += 1
+        if displays:
+            self._updater.log_clipping()
+
+    def _display(self) -> None:
+        self.calculate_train_info()
+        loss, now = self._losses.smoothed(), perf_counter()
+        seconds, done = now - self._last_display[0], self._iter - self._last_display[1]
+        self._last_display = now, self._iter
+        glog.info(
+            f"Iteration {self._iter} ({done / (seconds or 1):g} iter/s, "
+            f"{seconds:g}s/{self.param.display} iters), loss = {loss:g}"
+        )
+        self.output_train_info()
+
+
+class SGDSolver(Solver):
+    """Stochastic gradient descent with momentum, whatever `type` the file gives."""
+
+    _fixed_type = "SGD"
+
+
+_CLASSES = {kind._fixed_type: kind for kind in Solver.__subclasses__()}
+
+
+def get_solver(solver_file: AnyPath) -> Solver:
+    """The solver of the `type` that the file gives."""
+    return solver_from(read_solver(solver_file), os.fsdecode(solver_file))
+
+
+def solver_from(options: SolverParameter, source: str) -> Solver:
+    kind = _CLASSES.get(options.type, Solver)  # The base class reports an unknown type.
+    solver = kind.__new__(kind)
+    solver._build(options, source)
+    return solver

@@ -1,0 +1,246 @@
+"""A solver's state, and the separate calls that make up an iteration."""
+
+import operator
+import os
+from typing import ClassVar
+
+from caffe_facade import glog, rng, runtime
+from caffe_facade.errors import DefinitionError, located
+from caffe_facade.formats.definitions import read_solver
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.net.scores import Scores
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.losses import LossWindow
+from caffe_facade.solvers.nets import build_nets
+from caffe_facade.solvers.rules import RULES
+from caffe_facade.solvers.schedules import Schedule
+from caffe_facade.solvers.signals import Effect
+from caffe_facade.solvers.snapshots import Snapshots
+from caffe_facade.solvers.updater import Updater
+
+
+class StepwiseSolver:
+    """`forward_backward`, `compute_update_value`, `update` and `iter += 1` make one step."""
+
+    _fixed_type: ClassVar[str | None] = None
+
+    def __init__(self, solver_file: AnyPath) -> None:
+        self._build(read_solver(solver_file), os.fsdecode(solver_file))
+
+    def _build(self, options: SolverParameter, source: str) -> None:
+        self.param, self._source = options, source
+        options.type = self._fixed_type or options.type
+        if options.snapshot and not options.HasField("snapshot_prefix"):
+            options.snapshot_prefix = os.path.splitext(source)[0]  # As in Caffe's master branch.
+        with located(source):
+            _check(options)
+            if options.random_seed >= 0:
+                rng.seed_new_streams(options.random_seed)
+            self.net, self.test_nets = build_nets(options)
+            self._graph, self._passes = self.net._graph, self.net._passes
+            self._updater = Updater(options, RULES[options.type], self._graph, self._passes.plans)
+            self._schedule = Schedule(options)
+            self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)
+            if options.snapshot:
+                self._snapshots.check_writable()
+            for weights in options.weights:
+                self._load_weights(weights)
+        self._losses = LossWindow(options.average_loss, self._passes)
+        self._requests: set[Effect] = set()
+        self._iter = 0
+        self._train_loss: float | None = 0.0  # None while it has not been fetched.
+        self.train_accuracy = self.val_loss = self.val_accuracy = 0.0
+        self.train_info = ""
+        glog.info("Solver scaffolding done.")
+
+    @property
+    def iter(self) -> int:
+        """The number of updates so far."""
+        return self._iter
+
+    @iter.setter
+    def iter(self, iteration: int) -> None:
+        self._iter = operator.index(iteration)
+
+    @property
+    def train_loss(self) -> float:
+        """The loss of the latest iteration. Only reading it makes the host wait for the GPU."""
+        if self._train_loss is None:
+            self._graph.faults.check()
+            self._train_loss = self._losses.latest()
+        return self._train_loss
+
+    @train_loss.setter
+    def train_loss(self, loss: float) -> None:
+        self._train_loss = float(loss)
+
+    @property
+    def max_iter(self) -> int:
+        """The solver file's `max_iter`."""
+        return self.param.max_iter
+
+    @property
+    def test_interval(self) -> int:
+        """The solver file's `test_interval`."""
+        return self.param.test_interval
+
+    @property
+    def snapshot_interval(self) -> int:
+        """The solver file's `snapshot`."""
+        return self.param.snapshot
+
+    @property
+    def display(self) -> int:
+        """The solver file's `display`."""
+        return self.param.display
+
+    def init_solve(self, state_file: AnyPath | None = "") -> None:
+        """Apply `solver_mode` and `device_id` where the file states them; resume, or start at 0."""
+        options = self.param
+        stated = options.HasField("solver_mode")
+        on_gpu = options.solver_mode == options.GPU if stated else runtime.check_mode_gpu()
+        with located(self._source):
+            if not on_gpu:
+                runtime.set_mode_cpu()  # Which must not fail for want of the GPU in device_id.
+            elif options.HasField("device_id"):
+                runtime.use_gpu(options.device_id)
+            else:
+                runtime.set_mode_gpu()
+        if not state_file:
+            self._iter = self._schedule.step = 0
+        self._begin_solving(state_file)
+
+    def forward_backward(self) -> None:
+        """Clear the parameters' diffs, and sum the gradients of `iter_size` batches into them."""
+        self._passes.clear_param_diffs()
+        self._accumulate_gradients()
+
+    def compute_update_value(self) -> None:
+        """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
+        self._updater.compute(self._advance_rate(), and_apply=False)
+
+    def update(self) -> None:
+        """data -= diff, for every parameter."""
+        self._updater.apply()
+
+    def get_learning_rate(self) -> float:
+        """The rate of an update at the present `iter`."""
+        with located(self._source):
+            return self._schedule.rate(self._iter)
+
+    def clear_history(self) -> None:
+        """Forget the momentum."""
+        self._updater.clear_history()
+
+    def run_test(self) -> None:
+        """Run the test nets. The first with outputs `loss` or `accuracy` sets `val_...` of them."""
+        self._graph.faults.check()
+        found: dict[str, float] = {}
+        for index in range(len(self.test_nets)):
+            if (scores := self._test(index)) is None:
+                break
+            for name in ("loss", "accuracy"):
+                if (mean := scores.mean(name)) is not None:
+                    found.setdefault(name, mean)
+        self.val_loss = found.get("loss", self.val_loss)
+        self.val_accuracy = found.get("accuracy", self.val_accuracy)
+
+    test = run_test
+
+    def calculate_train_info(self) -> None:
+        """Set `train_info` and `train_accuracy` from the train net's present outputs."""
+        scores = Scores.of_last_batch(self._graph)
+        self.train_info = "\n".join(_output_lines("Train", scores))
+        if (accuracy := scores.mean("accuracy")) is not None:
+            self.train_accuracy = accuracy
+
+    def output_train_info(self) -> None:
+        """Log `train_info`."""
+        glog.info(self.train_info)
+
+    def output_train_loss(self) -> None:
+        """Log `train_loss`."""
+        glog.info(f"Iteration {self._iter}, loss = {self.train_loss:g}")
+
+    def output_learning_rate(self) -> None:
+        """Log the present rate."""
+        glog.info(f"Iteration {self._iter}, lr = {self.get_learning_rate():g}")
+
+    def output_finish(self) -> None:
+        """Log the end of training."""
+        glog.info("Optimization Done.")
+
+    def snapshot(self) -> None:
+        """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
+        with located(self._source):
+            self._snapshots.save(self._iter)
+
+    def restore(self, state_file: AnyPath) -> None:
+        """Load a solver state, and the weights that it names."""
+        self._iter = self._snapshots.restore(state_file)
+
+    def _load_weights(self, files: str) -> None:
+        for path in files.split(","):
+            glog.info(f"Finetuning from {path.strip()}")
+            for net in (self.net, *self.test_nets):
+                net.copy_from(path.strip())
+
+    def _begin_solving(self, state_file: AnyPath | None) -> None:
+        glog.info(f"Solving {self._graph.name}")
+        glog.info(f"Learning Rate Policy: {self.param.lr_policy}")
+        if state_file:
+            glog.info(f"Restoring previous solver status from {os.fsdecode(state_file)}")
+            self.restore(state_file)
+
+    def _accumulate_gradients(self) -> None:
+        for batch in range(self.param.iter_size):
+            self._passes.forward(add_to_loss=batch > 0)
+            self._passes.backward()
+        self._losses.add(self.param.iter_size)
+        self._train_loss = None
+
+    def _advance_rate(self) -> float:
+        with located(self._source):
+            return self._schedule.advance(self._iter)
+
+    def _test(self, index: int) -> Scores | None:
+        """Returns None if a signal cut the test short."""
+        glog.info(f"Iteration {self._iter}, Testing net (#{index})")
+        net, batches = self.test_nets[index], self.param.test_iter[index]
+        net.share_with(self.net)
+        scores, loss = Scores(net._graph), 0.0
+        for _ in range(batches):
+            if self._take_request(Effect.SNAPSHOT):
+                self.snapshot()
+            if Effect.STOP in self._requests:
+                glog.info("Test interrupted.")
+                return None
+            net._passes.forward()
+            scores.add_batch()
+            if self.param.test_compute_loss:
+                loss += net._passes.read_loss() / batches
+        if self.param.test_compute_loss:
+            glog.info(f"Test loss: {loss:g}")
+        glog.info("\n".join(_output_lines("Test", scores)))
+        return scores
+
+    def _take_request(self, effect: Effect) -> bool:
+        if requested := effect in self._requests:
+            self._requests.discard(effect)
+        return requested
+
+
+def _output_lines(phase: str, scores: Scores) -> list[str]:
+    return [f"    {phase} net output #{n}: {line}" for n, line in enumerate(scores.lines())]
+
+
+def _check(options: SolverParameter) -> None:
+    if options.type not in RULES:
+        raise DefinitionError(
+            f"unknown solver type {options.type!r}. This version has: {', '.join(RULES)}."
+        )
+    for name in ("average_loss", "iter_size"):
+        if (value := getattr(options, name)) < 1:
+            raise DefinitionError(f"{name} is {value}, but must be at least 1.")
+    if options.debug_info:
+        glog.warning("This version ignores debug_info.")

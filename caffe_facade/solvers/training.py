@@ -1,0 +1,68 @@
+"""A whole training run, as the `train` command describes it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from caffe_facade import glog, runtime
+from caffe_facade.errors import UsageError, located
+from caffe_facade.formats.definitions import read_solver
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.progress import progress_bar
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.signals import Effect, signal_effects
+from caffe_facade.solvers.solver import Solver, solver_from
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line may say beyond the solver file."""
+
+    gpus: Sequence[int] | None = None  # None leaves it to the file, and none means the CPU.
+    snapshot: str = ""
+    weights: str = ""
+    level: int | None = None
+    stages: Sequence[str] = ()
+    signals: Mapping[str, Effect] = field(default_factory=dict)
+
+
+def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
+    if overrides.snapshot and overrides.weights:
+        raise UsageError("Give -snapshot to resume a run, or -weights to start one, but not both.")
+    options, source = read_solver(solver_file), os.fsdecode(solver_file)
+    if overrides.level is not None:
+        options.train_state.level = overrides.level
+    options.train_state.stage.extend(overrides.stages)
+    if overrides.snapshot or overrides.weights:
+        options.weights[:] = [overrides.weights] if overrides.weights else []
+    _choose_device(options, source, overrides.gpus)
+
+    solver = solver_from(options, source)
+    if overrides.snapshot:
+        glog.info(f"Resuming from {overrides.snapshot}")
+        solver.restore(overrides.snapshot)
+    glog.info("Starting Optimization")
+    with (
+        signal_effects(solver._requests, overrides.signals),
+        progress_bar("Training", solver.max_iter, solver.iter) as advance,
+    ):
+        solver.add_callback(lambda: None, advance)
+        solver.solve()
+    return solver
+
+
+def _choose_device(options: SolverParameter, source: str, gpus: Sequence[int] | None) -> None:
+    # GPU is the field's default, but counts only where the file states it.
+    if gpus is None and options.HasField("solver_mode") and options.solver_mode == options.GPU:
+        with located(f"{source} has `solver_mode: GPU`"):
+            runtime.use_gpu(options.device_id)
+    elif gpus and len(gpus) > 1:
+        raise UsageError(f"This version trains on one GPU, but -gpu names {len(gpus)}.")
+    else:
+        runtime.use_gpu(gpus[0] if gpus else None)
+    if runtime.check_mode_cpu():
+        glog.info("Use CPU.")
+    else:
+        gpu = runtime.chosen_gpu()
+        glog.info(f"Using GPUs {gpu.context.index}")
+        glog.info(f"GPU {gpu.context.index}: {gpu.name}")

@@ -1,0 +1,120 @@
+"""Turns gradients into new weights, in one pass over all parameters."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from caffe_facade import glog, runtime
+from caffe_facade.backends.formula import Value, indicator, product, sqrt, where
+from caffe_facade.backends.protocol import Device, Operand, Ops, Row
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.net.graph import Graph
+from caffe_facade.net.plan import Plans
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.rules import Rule
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The formula of an update: clip, divide by iter_size, add weight decay, apply the rule."""
+
+    rule: type[Rule]
+    clips: bool
+    l1: bool
+    applies: bool
+
+    def __call__(self, weight: Value, grad: Value, *others: Value) -> tuple[Value, ...]:
+        fault, rate, squares, clip, share, lr_mult, decay, *rest = others
+        history, constants = rest[: self.rule.history_slots], rest[self.rule.history_slots :]
+        if self.clips:
+            norm = sqrt(squares)
+            grad = grad * where(norm > clip, clip / norm, 1.0)
+        pull = indicator(weight > 0.0) - indicator(weight < 0.0) if self.l1 else weight
+        grad = grad * share + decay * pull
+        step, new_history = self.rule.compute(grad, rate * lr_mult, history, constants)
+        step = where(fault > 0.0, 0.0, step)
+        kept = [where(fault > 0.0, *pair) for pair in zip(history, new_history, strict=True)]
+        return (step, *kept, weight - step) if self.applies else (step, *kept)
+
+
+def _subtract(weight: Value, step: Value, fault: Value) -> Value:
+    return where(fault > 0.0, weight, weight - step)
+
+
+class Updater:
+    def __init__(self, options: SolverParameter, rule: type[Rule], graph: Graph, plans: Plans):
+        if options.regularization_type not in ("L1", "L2"):
+            raise DefinitionError(
+                f'regularization_type is {options.regularization_type!r}, not "L1" or "L2".'
+            )
+        self._options, self._rule, self._plans = options, rule, plans
+        self._parameters, self._faults = graph.parameters.learnable, graph.faults
+        # In Caffe's order: every parameter's first history, then every second one.
+        self.history = [
+            Tensor(p.blob.shape) for _ in range(rule.history_slots) for p in self._parameters
+        ]
+        # These stay on the device, so that a recorded update serves every iteration.
+        self._rate, self._squares = Tensor(), Tensor()
+        self._rate_written: tuple[Device, float] | None = None
+
+    def compute(self, rate: float, and_apply: bool) -> None:
+        """Replace each diff by the step to subtract, as scripts expect to find it afterwards."""
+        device, options = runtime.active_device(), self._options
+        if self._rate_written != (device, rate):
+            self._rate.storage.write(device, rate)
+            self._rate_written = device, rate
+        l1 = options.regularization_type == "L1"
+        step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
+        settings = options.clip_gradients, options.iter_size, options.weight_decay
+        constants = self._rule.constants(options)
+        self._plans.run(device, (step, settings, constants), partial(self._record_step, step))
+
+    def apply(self) -> None:
+        self._plans.run(runtime.active_device(), "subtract", self._record_subtraction)
+
+    def clear_history(self) -> None:
+        for tensor in self.history:
+            tensor.storage.write(runtime.active_device(), 0.0)
+
+    def log_clipping(self) -> None:
+        """Report on the last update. On a GPU this waits, so it is not done for every one."""
+        limit = self._options.clip_gradients
+        if limit >= 0 and (norm := math.sqrt(self._squares.peek())) > limit:
+            glog.info(
+                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
+                f"by scale factor {limit / norm:g}"
+            )
+
+    def _record_step(self, step: _Step, ops: Ops) -> None:
+        options, squares, rows = self._options, self._squares, []
+        for index, parameter in enumerate(self._parameters if step.clips else ()):
+            grad, total = (
+                parameter.blob.grads.read(),
+                squares.modify() if index else squares.overwrite(),
+            )
+            ops.reduce(product, grad, grad, out=total, accumulate=index > 0)
+        shared = self._faults.code, self._rate.read(), squares.read()
+        for index, parameter in enumerate(self._parameters):
+            blob, own = parameter.blob, parameter.options
+            histories = self.history[index :: len(self._parameters)]
+            if blob.count != histories[0].count:
+                raise ShapeError(
+                    f"A parameter of layer {parameter.owner!r} was reshaped from "
+                    f"{histories[0].shape} to {blob.shape} after its solver was built."
+                )
+            history = [tensor.modify().reshape(*blob.shape) for tensor in histories]
+            weight, grad = (
+                blob.values.modify() if step.applies else blob.values.read(),
+                blob.grads.modify(),
+            )
+            decay = options.weight_decay * own.decay_mult
+            scalars = options.clip_gradients, 1 / options.iter_size, own.lr_mult, decay
+            inputs: list[Operand] = [weight, grad, *shared, *scalars, *history]
+            inputs += self._rule.constants(options)
+            rows.append(Row(inputs, [grad, *history, weight] if step.applies else [grad, *history]))
+        ops.map_each(step, rows)
+
+    def _record_subtraction(self, ops: Ops) -> None:
+        pairs = [(p.blob.values.modify(), p.blob.grads.read()) for p in self._parameters]
+        ops.map_each(_subtract, [Row([w, step, self._faults.code], [w]) for w, step in pairs])
