@@ -1,0 +1,38 @@
+"""The `caffe-facade` command. Each module here turns one command's flags into calls."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from caffe_facade import __version__
+from caffe_facade.errors import CaffeError
+
+_COMMANDS = ("demo", "train", "test", "time", "device_query", "convert_mnist_data")
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    parser = argparse.ArgumentParser(prog="caffe-facade", description="Caffe for today's machines.")
+    parser.add_argument("-version", "--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_flags(command)
+        command.set_defaults(run=module.run)
+    flags = parser.parse_args(arguments)
+    if "run" not in flags:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        flags.run(flags)
+    except CaffeError as error:
+        print(f"caffe-facade: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,70 @@
+"""Flags that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+from caffe_facade import glog, runtime
+from caffe_facade.backends.cuda import driver
+
+
+def add_flag(parser: ArgumentParser, name: str, help: str, **options: Any) -> None:
+    """Caffe takes each flag with one dash or two."""
+    parser.add_argument(f"-{name}", f"--{name}", help=help, **options)
+
+
+def add_gpu_flag(parser: ArgumentParser, default_help: str) -> None:
+    help = f"a GPU's number, `all`, or `none` for the CPU (default: {default_help})"
+    add_flag(parser, "gpu", help, type=_gpu_choice, default="")
+
+
+def add_state_flags(parser: ArgumentParser) -> None:
+    add_flag(parser, "level", "the net's level, for include and exclude rules", type=_level)
+    add_flag(parser, "stage", "the net's stages, separated by commas", type=_names, default=[])
+
+
+def add_model_flags(parser: ArgumentParser) -> None:
+    add_flag(parser, "model", "the net's prototxt", required=True)
+    add_flag(parser, "iterations", "batches to run (default: 50)", type=positive, default=50)
+    add_gpu_flag(parser, "none")
+    add_state_flags(parser)
+
+
+def chosen_gpus(flags: Namespace) -> list[int] | None:
+    """None if the flag was not given."""
+    if flags.gpu == "all":
+        return list(range(driver.device_count()))
+    if flags.gpu == "none":
+        return []
+    return [int(index) for index in flags.gpu.split(",")] if flags.gpu else None
+
+
+def use_first_gpu(flags: Namespace) -> None:
+    gpus = chosen_gpus(flags)
+    runtime.use_gpu(gpus[0] if gpus else None)
+    if gpus:
+        glog.info(f"Use GPU with device ID {gpus[0]}")
+        glog.info(f"GPU device name: {runtime.chosen_gpu().name}")
+    else:
+        glog.info("Use CPU.")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a positive 32-bit integer")
+    return int(text)
+
+
+def _level(text: str) -> int:
+    if not text.removeprefix("-").isdecimal() or abs(int(text)) >= 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a 32-bit integer")
+    return int(text)
+
+
+def _gpu_choice(text: str) -> str:
+    if text not in ("", "all", "none") and not all(part.isdecimal() for part in text.split(",")):
+        raise ArgumentTypeError(f"{text!r} is not a list of GPU numbers, `all` or `none`")
+    return text
+
+
+def _names(text: str) -> list[str]:
+    return [name for name in text.split(",") if name]

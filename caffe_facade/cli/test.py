@@ -1,0 +1,19 @@
+"""Score a trained net."""
+
+from argparse import ArgumentParser, Namespace
+
+from caffe_facade.cli.flags import add_flag, add_model_flags, use_first_gpu
+from caffe_facade.net import Net
+from caffe_facade.net.measure import score_net
+from caffe_facade.proto.caffe_pb2 import TEST
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    add_flag(parser, "weights", "the caffemodel to score", required=True)
+
+
+def run(flags: Namespace) -> None:
+    use_first_gpu(flags)
+    net = Net(flags.model, TEST, flags.level or 0, flags.stage, flags.weights)
+    score_net(net, flags.iterations)
