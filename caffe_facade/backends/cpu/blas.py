@@ -54,6 +54,14 @@ def _libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+        # threadpoolctl 3.8 would otherwise ignore all other threads' calls from now on.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 class _SingleThreadedBlas:
     """Limits BLAS while any program runs, and then gives the user's own setting back."""
 
@@ -69,8 +77,7 @@ class _SingleThreadedBlas:
         with self._lock:
             if not self._running:
                 self._settings = [library.get_num_threads() for library in _libraries()]
-                for library in _libraries():
-                    library.set_num_threads(1)
+                _set_threads([1] * len(self._settings))
             self._running += 1
         try:
             program()
@@ -78,8 +85,7 @@ class _SingleThreadedBlas:
             with self._lock:
                 self._running -= 1
                 if not self._running:
-                    for library, threads in zip(_libraries(), self._settings, strict=True):
-                        library.set_num_threads(threads)
+                    _set_threads(self._settings)
 
 
 SINGLE_THREADED_BLAS = _SingleThreadedBlas()

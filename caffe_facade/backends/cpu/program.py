@@ -1,8 +1,6 @@
 """A list of kernel launches that the thread team runs in a single call."""
 
-import ctypes
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_facade.backends.cpu import team
-from caffe_facade.backends.cpu.kernels.runner import COUNTER_WORDS, take_tasks
+from caffe_facade.backends.cpu.kernels.runner import SPACING
 from caffe_facade.backends.cpu.memory import aligned_zeros, whole_lines
-from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray, Program
-
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+from caffe_facade.backends.protocol import HostArray, Program
 
 
 class Workspace:
@@ -63,31 +59,17 @@ class ProgramBuilder:
         members = max(1, min(team.thread_count(), self._most_tasks))
         scratch = self._keep(self.per_thread.reserve(members * self._scratch))
         steps = self.table([*self._steps, (0, 0, self._total_tasks)])
-        return _CpuProgram(
-            [scratch + member * self._scratch * FLOAT_BYTES for member in range(members)],
-            (steps, self.table(self._arguments), self._total_tasks),
-            self._kept_alive,
-        )
+        counters = self.table(np.zeros((1 + members) * SPACING))
+        tasks = steps, self.table(self._arguments), self._total_tasks
+        job = self.table([*tasks, members, counters, scratch, self._scratch])
+        return functools.partial(self._run, job, members)
+
+    def _run(self, job: int, members: int) -> None:
+        team.run(job, members)  # Being a method keeps alive all that the job points to.
 
     def _keep(self, array: np.ndarray[Any, Any]) -> int:
         self._kept_alive.append(array)
         return array.ctypes.data
-
-
-class _CpuProgram:
-    def __init__(self, scratches: Sequence[int], tasks: tuple[int, int, int], memory: object):
-        self._scratches, self._tasks, self._memory = scratches, tasks, memory
-        self._take_tasks = _ENTRY(take_tasks.address)
-        self._give_way = team.give_way_address()
-
-    def __call__(self) -> None:
-        # Counters are new for each run, as a helper may still arrive for an earlier one.
-        counters = (ctypes.c_int64 * COUNTER_WORDS)()
-        team.TEAM.run(functools.partial(self._join, counters), len(self._scratches))
-
-    def _join(self, counters: "ctypes.Array[ctypes.c_int64]", member: int) -> None:
-        arguments = (ctypes.c_int64 * 5)(*self._tasks, ctypes.addressof(counters), self._give_way)
-        self._take_tasks(member, self._scratches[member], arguments)
 
 
 def _float_bits(value: float) -> int:

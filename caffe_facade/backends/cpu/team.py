@@ -5,15 +5,21 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from typing import Any
 
+from caffe_facade.backends.cpu.kernels import runner
 from caffe_facade.errors import UsageError
 
-Job = Callable[[int], None]
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_MOST_THREADS = 1024
 
 
 def thread_count() -> int:
     """How many threads a pass may use."""
+    return min(_MOST_THREADS, _wanted_threads())
+
+
+def _wanted_threads() -> int:
     if chosen := os.environ.get("CAFFE_FACADE_THREADS"):
         if not chosen.isdecimal() or int(chosen) < 1:
             raise UsageError(f"CAFFE_FACADE_THREADS is {chosen!r}, but must be a positive integer.")
@@ -27,7 +33,7 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def give_way_address() -> int:
+def _give_way_address() -> int:
     """The system call by which a waiting thread lets another have its core."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
@@ -37,32 +43,59 @@ def give_way_address() -> int:
 
 
 class _Team:
+    """Helpers spin for a moment after a job, as waking one costs more than a small layer."""
+
     def __init__(self) -> None:
-        self.disband()
+        self._give_way = _give_way_address()
+        self._lead = _ENTRY(runner.lead.address)
+        self._mailboxes = (ctypes.c_int64 * (_MOST_THREADS * runner.SPACING))()
+        # A helper may still be watching its mailbox while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._mailboxes))
+        self._alarms: dict[int, queue.SimpleQueue[None]] = {}
+        self._waking = threading.Lock()
 
-    def disband(self) -> None:
-        """Forget the helpers, none of which exists in a forked child."""
-        self._jobs: queue.SimpleQueue[tuple[Job, int]] = queue.SimpleQueue()
-        self._helpers = 0
+    def run(self, job: int, members: int) -> None:
+        """Returns when the job is done. Helpers that are busy for another thread are left out."""
+        for member in range(1, members):
+            if self._mailboxes[member * runner.SPACING] == runner.ASLEEP:
+                self._wake(member)
+        arguments = (ctypes.c_int64 * 3)(job, ctypes.addressof(self._mailboxes), self._give_way)
+        self._lead(0, None, arguments)
 
-    def run(self, job: Job, members: int) -> None:
-        """Call job(0) here, and job(1), job(2)... on helpers. job(0) must outwait their work."""
-        while self._helpers < members - 1:
-            self._helpers += 1
-            threading.Thread(target=self._help, name="caffe_facade-cpu", daemon=True).start()
-        try:
-            for member in range(1, members):
-                self._jobs.put((job, member))
-        finally:
-            job(0)  # Even after an interrupt, or the helpers would go on behind the caller's back.
+    def _wake(self, member: int) -> None:
+        with self._waking:
+            if member not in self._alarms:
+                alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+                arguments = _ENTRY(runner.assist.address), member, alarm
+                threading.Thread(
+                    None, self._help, "caffe_facade-cpu", arguments, daemon=True
+                ).start()
+                self._alarms[member] = alarm
+            if self._mailboxes[member * runner.SPACING] == runner.ASLEEP:
+                self._mailboxes[member * runner.SPACING] = runner.WAITING
+                self._alarms[member].put(None)
 
-    def _help(self) -> None:
+    def _help(self, assist: Any, member: int, alarm: queue.SimpleQueue[None]) -> None:
+        arguments = (ctypes.c_int64 * 2)(ctypes.addressof(self._mailboxes), self._give_way)
         while True:
-            job, member = self._jobs.get()
-            job(member)
-            del job  # It keeps a whole net's memory alive.
+            alarm.get()
+            assist(member, None, arguments)
 
 
-TEAM = _Team()
+_team: _Team | None = None
+
+
+def run(job: int, members: int) -> None:
+    global _team
+    _team = team = _team or _Team()
+    team.run(job, members)
+
+
+def _disband() -> None:
+    """No helper exists in a forked child."""
+    global _team
+    _team = None
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=TEAM.disband)
+    os.register_at_fork(after_in_child=_disband)

@@ -1,32 +1,45 @@
-"""The loop in which each thread of a team takes a program's tasks, without the GIL."""
+"""The loops in which a caller and its helper threads share a program's tasks, without the GIL."""
 
 from typing import Any
 
-from numba import int64, types
+from numba import boolean, int64, types
 
 from caffe_facade.backends.cpu.compiler import Kernel
 from caffe_facade.backends.cpu.kernels.primitives import (
     FLOATS,
-    I64,
     INTS,
     Floats,
     Ints,
+    at,
     emit_call_address,
     entries_from,
+    floats_at,
+    ints_at,
     primitive,
+    subroutine,
 )
 
-# A step is (kernel, index of its first argument, its first ticket); a last one closes the list.
-STEP_FIELDS = 3
-# The tickets taken and the tasks finished are counted on separate cache lines.
-_FINISHED = 16
-COUNTER_WORDS = 2 * _FINISHED
+# A job is these words. Its steps are (kernel, index of its first argument, its first ticket),
+# and a last one closes the list. Tickets number the tasks through all steps.
+_STEPS, _ARGUMENTS, _TICKETS, _MEMBERS, _COUNTERS, _SCRATCH, _SCRATCH_SIZE = range(7)
+_STEP_FIELDS = 3
+# Counters and mailboxes are this many words apart, so that no two are on one cache line.
+# The first counter holds the tasks finished; the others, how far each member's share is taken.
+SPACING = 16
+# A mailbox holds one of these, or the address of a job: plus one while its helper works on it.
+ASLEEP, WAITING = 0, 2
 _SPINS_BEFORE_YIELDING = 2000
+_YIELDS_BEFORE_SLEEPING = 4000  # About a millisecond, which outlasts the Python between passes.
 
 
-@primitive(int64(INTS))
-def _increment(builder: Any, counter: Any) -> Any:
-    return builder.atomic_rmw("add", counter, I64(1), "acq_rel")
+@primitive(types.void(INTS, int64))
+def _increase(builder: Any, counter: Any, amount: Any) -> None:
+    builder.atomic_rmw("add", counter, amount, "acq_rel")
+
+
+@primitive(boolean(INTS, int64, int64))
+def _replace(builder: Any, counter: Any, expected: Any, value: Any) -> Any:
+    return builder.extract_value(builder.cmpxchg(counter, expected, value, "acq_rel", "acquire"), 1)
 
 
 @primitive(int64(INTS))
@@ -44,36 +57,80 @@ def _call(builder: Any, function: Any) -> None:
     emit_call_address(builder, function)
 
 
-@Kernel
-def take_tasks(
-    member: int,
-    scratch: Floats,
-    steps: Ints,
-    arguments: Ints,
-    total: int,
-    counters: Ints,
-    give_way: int,
-) -> None:
-    """Tasks are numbered through all steps, and each waits for the steps before its own.
-
-    Nobody waits for a *thread*, so one that is late or never comes delays nothing.
-    """
-    finished = entries_from(counters, _FINISHED)
-    step = 0
+@subroutine
+def _claim(taken: Ints, start: int, end: int) -> int:
+    """The next free ticket from `start` to `end`, or -1."""
     while True:
-        ticket = _increment(counters)
-        if ticket >= total and member != 0:
-            return
-        ticket = min(ticket, total)  # The caller waits at the closing step for all to finish.
-        while steps[step + 2] < total and steps[step + STEP_FIELDS + 2] <= ticket:
-            step += STEP_FIELDS
-        first = steps[step + 2]
+        seen = _observe(taken)
+        ticket = max(seen, start)
+        if ticket >= end:
+            return -1
+        if _replace(taken, seen, ticket + 1):
+            return ticket
+
+
+@subroutine
+def _work(job: Ints, member: int, give_way: int) -> None:
+    """Returns when the job is finished. A step begins when the one before it has ended.
+
+    A member starts on the same share of every step, whose data its cache is likely to hold, and
+    then takes from the others'. No step waits for a *thread*, so a late one delays nothing.
+    """
+    step, members, finished = ints_at(job[_STEPS]), job[_MEMBERS], ints_at(job[_COUNTERS])
+    scratch = at(floats_at(job[_SCRATCH]), member * job[_SCRATCH_SIZE])
+    while step[2] < job[_TICKETS]:
+        first, end = step[2], step[_STEP_FIELDS + 2]
+        arguments = entries_from(ints_at(job[_ARGUMENTS]), step[1])
+        for other in range(member, member + members):
+            if _observe(finished) >= end:
+                break
+            share, done = other % members, 0
+            taken = entries_from(finished, (1 + share) * SPACING)
+            start = end - (end - first) * (members - share) // members
+            stop = end - (end - first) * (members - share - 1) // members
+            while True:
+                ticket = _claim(taken, start, stop)
+                if ticket < 0:
+                    break
+                _call_kernel(step[0], ticket - first, scratch, arguments)
+                done += 1
+            if done:
+                _increase(finished, done)
         spins = 0
-        while _observe(finished) < first:
+        while _observe(finished) < end:
             spins += 1
             if spins > _SPINS_BEFORE_YIELDING:
                 _call(give_way)
-        if ticket == total:
-            return
-        _call_kernel(steps[step], ticket - first, scratch, entries_from(arguments, steps[step + 1]))
-        _increment(finished)
+        step = entries_from(step, _STEP_FIELDS)
+
+
+@Kernel
+def lead(task: int, scratch: Floats, address: int, mailboxes: Ints, give_way: int) -> None:
+    """Offer a job to the helpers that are free, work on it, and see them all out of it."""
+    job = ints_at(address)
+    members, counters = job[_MEMBERS], ints_at(job[_COUNTERS])
+    for counter in range(members + 1):
+        counters[counter * SPACING] = 0
+    for member in range(1, members):
+        _replace(entries_from(mailboxes, member * SPACING), WAITING, address)
+    _work(job, 0, give_way)
+    for member in range(1, members):
+        mailbox = entries_from(mailboxes, member * SPACING)
+        _replace(mailbox, address, WAITING)
+        while _observe(mailbox) == address + 1:
+            _call(give_way)
+
+
+@Kernel
+def assist(member: int, scratch: Floats, mailboxes: Ints, give_way: int) -> None:
+    """Take jobs from a mailbox until none has come for a while."""
+    mailbox, idle = entries_from(mailboxes, member * SPACING), 0
+    while idle < _YIELDS_BEFORE_SLEEPING or not _replace(mailbox, WAITING, ASLEEP):
+        address = _observe(mailbox)
+        if address != WAITING and _replace(mailbox, address, address + 1):
+            _work(ints_at(address), member, give_way)
+            _replace(mailbox, address + 1, WAITING)
+            idle = 0
+        else:
+            _call(give_way)
+            idle += 1

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+# The CUDA release that the simulator is built against. nvcc is for PyCUDA's SourceModule.
+TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
+
+.PHONY: demo test lint test-cpu test-gpusim gpu-env gpu-check proto
+
+demo: .venv/runtime-installed
+	$(BIN)/caffe-facade demo
+
+test: lint test-cpu test-gpusim
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-cpu: .venv/dev-installed
+	$(PYTEST) -m "not gpu and not simulator"
+
+test-gpusim: .venv/dev-installed
+	@if $(MAKE) --no-print-directory gpu-env && tests/gpusim/run --check; then \
+	  set -x; tests/gpusim/run $(PYTEST) -m "gpu or simulator"; \
+	else \
+	  echo "SKIPPED: all GPU tests, as the simulated GPU cannot be built here (see above)."; \
+	  test -z "$$CI"; \
+	fi
+
+gpu-env: .venv/gpu-installed
+
+proto: .venv/dev-installed
+	$(BIN)/python proto/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime-installed: setup.cfg | $(BIN)/python
+	$(PIP) --editable ".[all]"
+	touch $@
+
+.venv/dev-installed: setup.cfg | $(BIN)/python
+	$(PIP) --editable ".[all,dev]"
+	touch $@ .venv/runtime-installed
+
+.venv/gpu-installed: setup.cfg | .venv/runtime-installed
+	$(PIP) --editable ".[cuda]" $(TOOLKIT)
+	$(BIN)/python tests/gpusim/install_pycuda.py
+	$(PIP) --editable ".[pycuda]" $(TOOLKIT)
+	touch $@

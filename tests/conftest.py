@@ -1,0 +1,50 @@
+import os
+
+import numpy as np
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade import runtime
+from tests import gpusim
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unless a mark expression asks for them, leave out the tests whose device is missing."""
+    missing = set() if gpusim.active() else {"simulator"}
+    if not config.option.markexpr and runtime.why_no_gpu():
+        missing.add("gpu")
+    left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, missing))]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(tmp_path, monkeypatch):
+    """Each test starts on the CPU, seeded, in an empty folder of its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GLOG_minloglevel", raising=False)
+    monkeypatch.setattr(runtime, "_gpu_index", 0)
+    caffe.set_mode_cpu()
+    caffe.set_precision("float32")
+    caffe.set_random_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, clean_slate):
+    """Runs a test on each back end."""
+    if request.param == "gpu":
+        caffe.set_mode_gpu()
+    return request.param
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
