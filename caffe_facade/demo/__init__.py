@@ -21,10 +21,10 @@ _SUMMARY = """
 {outcome}
 
 Written to {folder}:
-  train_lmdb, test_lmdb     6,000 and 1,000 images of Fashion-MNIST (Zalando SE, MIT licence)
-  train_val.prototxt        the net, and deploy.prototxt, the same for use from Python
-  solver.prototxt           how it was trained
-  {weights:25} the trained weights, and a .solverstate to resume from
+  train_lmdb, test_lmdb       6,000 and 1,000 images of Fashion-MNIST (Zalando SE, MIT licence)
+  train_val.prototxt          the net, and deploy.prototxt, the same for use from Python
+  solver.prototxt             how it was trained
+  {weights:27} the trained weights, and a .solverstate to resume from
 
 Try next:
   cd {quoted_folder}

@@ -1,0 +1,121 @@
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.errors import UsageError
+from tests.support import (
+    ROOT,
+    inputs,
+    layer,
+    lenet_files,
+    lenet_solver,
+    run_python,
+    weights_of,
+    write,
+)
+
+
+def run_a_relu():
+    definition = write(inputs(x=(3,)) + layer("ReLU"))
+    net = f"caffe_facade.Net('{definition}', caffe_facade.TEST)"
+    return run_python("-c", f"import caffe_facade; print({net}.forward(x=[-1, 0, 2])['y'])")
+
+
+def trained(steps=5):
+    solver = lenet_solver(batch=48)
+    solver.step(steps)
+    return weights_of(solver.net)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 9])
+def test_the_number_of_threads_does_not_change_one_bit(monkeypatch, threads):
+    monkeypatch.setenv("CAFFE_FACADE_THREADS", "1")
+    alone = trained()
+    monkeypatch.setenv("CAFFE_FACADE_THREADS", str(threads))
+    for ours, expected in zip(trained(), alone, strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
+def test_a_bad_number_of_threads_is_refused(monkeypatch):
+    monkeypatch.setenv("CAFFE_FACADE_THREADS", "many")
+    with pytest.raises(UsageError, match="CAFFE_FACADE_THREADS is 'many'"):
+        trained()
+
+
+def test_blas_gets_its_threads_back():
+    trained()
+
+    def threads():
+        return {
+            i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"
+        }
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(trained).result()
+        with threadpoolctl.threadpool_limits(3, "blas"):
+            trained()
+            assert threads() == {3}
+
+
+def train_the_inherited_solver(steps):
+    inherited.step(steps)
+    return weights_of(inherited.net)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_net_that_has_run_goes_on_in_a_forked_pool():
+    global inherited
+    inherited = lenet_solver()
+    inherited.step(3)
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        children = pool.map_async(train_the_inherited_solver, [10, 10], 1).get(120)
+    parent = train_the_inherited_solver(10)
+    for child in children:
+        for ours, expected in zip(child, parent, strict=True):
+            np.testing.assert_array_equal(ours, expected)
+
+
+def test_a_second_process_compiles_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("CAFFE_FACADE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
+    first, second = run_a_relu(), run_a_relu()
+    assert "Compiling" in first.stderr and "data saved" in first.stdout
+    assert "Compiling" not in second.stderr
+    assert "data loaded" in second.stdout and "saved" not in second.stdout
+
+
+def test_an_unwritable_cache_costs_only_time(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("CAFFE_FACADE_CACHE", os.path.abspath("file/cache"))
+    result = run_a_relu()
+    assert result.stdout.strip() == "[0. 0. 2.]"
+    assert "Set CAFFE_FACADE_CACHE" in result.stderr
+
+
+def test_importing_and_building_do_not_load_numba():
+    lenet_files()
+    script = "import sys, caffe_facade as c; c.get_solver('solver.prototxt'); "
+    script += "print(sorted({'numba', 'scipy', 'cuda.bindings', 'rich'} & set(sys.modules)))"
+    assert run_python("-c", script).stdout.strip() == "[]"
+
+
+NARROWER = [("generic", "")]
+if LANES > 8:
+    NARROWER.append(("haswell", "+avx,+avx2,+fma"))
+
+
+@pytest.mark.parametrize(("name", "features"), NARROWER)
+def test_kernels_are_right_for_narrower_vector_units(monkeypatch, name, features):
+    monkeypatch.setenv("NUMBA_CPU_NAME", name)
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", features)
+    files = "tests/backends/test_convolution.py", "tests/backends/test_pooling.py"
+    result = run_python(
+        "-m", "pytest", "-qx", "-pno:cacheprovider", "-m", "not gpu", *files, cwd=ROOT
+    )
+    assert result.returncode == 0, result.stdout

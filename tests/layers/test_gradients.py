@@ -1,0 +1,70 @@
+"""Checks every layer type's backward pass against finite differences of its forward pass."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+
+import caffe_facade as caffe
+from tests import layers
+
+MODULES = [
+    importlib.import_module(f"{layers.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(layers.__path__)
+    if module.name != __name__.rpartition(".")[2]
+]
+CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
+WITHOUT_GRADIENT = {kind for module in MODULES for kind in getattr(module, "WITHOUT_GRADIENT", [])}
+STEP = 1e-2
+PROBES = 24  # For each array.
+
+
+def test_every_registered_type_has_a_case_or_has_no_gradient():
+    assert {case.type for case in CASES} | WITHOUT_GRADIENT == set(caffe.layer_type_list())
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_backward_matches_finite_differences(device, random, case):
+    net, values = case.build(random)
+    tops = [net.blobs[name] for name in case.top_names[: case.scored]]
+
+    def run_forward():
+        caffe.set_random_seed(1)  # So that random layers draw the same each time.
+        net.forward(**values)
+
+    def score():
+        run_forward()
+        return sum(
+            np.vdot(top.data.astype(np.float64), w) for top, w in zip(tops, weights, strict=True)
+        )
+
+    run_forward()
+    weights = [random.standard_normal(top.shape) for top in tops]
+    params = [b for i, b in enumerate(net.params.get("subject", [])) if i not in case.fixed_params]
+    bottoms = [name for name, bottom in case.named_bottoms.items() if bottom.differentiable]
+    for name in bottoms:
+        net.blobs[name].diff[...] = 100  # Must be overwritten.
+    for blob in params:
+        blob.diff[...] = 1  # Must be added to.
+    for top, weight in zip(tops, weights, strict=True):
+        top.diff[...] = weight
+    net.backward()
+    subjects = [(lambda n=name: values[n], net.blobs[name].diff.copy()) for name in bottoms]
+    subjects += [(lambda b=blob: b.data, blob.diff - 1) for blob in params]
+    assert subjects
+
+    for array, gradient in subjects:
+        probes = random.permutation(gradient.size)[:PROBES]
+        slopes = []
+        for index in probes:
+            centre, scores = array().flat[index], []
+            for value in centre + STEP, centre - STEP:
+                array().flat[index] = value
+                scores.append(score())
+            array().flat[index] = centre
+            slopes.append((scores[0] - scores[1]) / (2 * STEP))
+        limit = 2e-3 * max(1, np.abs(gradient).max())
+        np.testing.assert_allclose(
+            gradient.flat[probes], slopes, rtol=0, atol=limit, equal_nan=False
+        )

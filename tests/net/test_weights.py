@@ -1,0 +1,101 @@
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade.errors import FileError, ShapeError, WeightsError
+from caffe_facade.proto.caffe_pb2 import NetParameter
+from tests.support import SMALL_LENET, inputs, make_net, weights_of, write
+
+DEFINITION = inputs(data=(2, 1, 9, 9), label=(2,)) + SMALL_LENET
+
+
+def test_a_saved_file_holds_each_layers_blobs(device):
+    net = make_net(DEFINITION)
+    net.forward()
+    net.save("weights")
+    saved = NetParameter.FromString(Path("weights").read_bytes())
+    stored = {
+        layer.name: [np.reshape(blob.data, blob.shape.dim) for blob in layer.blobs]
+        for layer in saved.layer
+        if layer.blobs
+    }
+    np.testing.assert_equal(stored, {n: [b.data for b in bs] for n, bs in net.params.items()})
+
+
+def test_weights_load_by_either_form_of_the_constructor():
+    net = make_net(DEFINITION)
+    net.save(Path("weights"))
+    path = write(DEFINITION)
+    for loaded in caffe.Net(path, b"weights", caffe.TEST), caffe.Net(path, 1, weights="weights"):
+        np.testing.assert_equal(loaded.params_data, net.params_data)
+
+
+def test_old_blobs_have_four_axes_and_may_be_doubles():
+    saved = NetParameter()
+    blobs = saved.layer.add(name="ip2").blobs
+    blobs.add(num=1, channels=1, height=3, width=11, data=range(33))
+    blobs.add(num=1, channels=1, height=1, width=3, double_data=[4, 5, 6])
+    Path("weights").write_bytes(saved.SerializeToString())
+    weights, bias = make_net(DEFINITION, weights="weights").params["ip2"]
+    assert (weights.data[1, 0], bias.data.tolist()) == (11, [4, 5, 6])
+
+
+def test_a_failed_load_names_both_shapes_and_changes_nothing():
+    make_net(DEFINITION.replace("num_output: 3", "num_output: 5")).save("other")
+    net = make_net(DEFINITION)
+    before = weights_of(net)
+    with pytest.raises(WeightsError, match=r"other: blob 0 of layer 'ip2'.*\(5, 11\).*\(3, 11\)"):
+        net.copy_from("other")
+    np.testing.assert_equal(net.params_data, before)
+
+
+@pytest.mark.parametrize("content", [b"", b"<html></html>", DEFINITION.encode()])
+def test_a_file_that_is_no_caffemodel_is_refused(content):
+    Path("weights").write_bytes(content)
+    with pytest.raises(WeightsError, match=r"weights.* not a caffemodel"):
+        make_net(DEFINITION, weights="weights")
+
+
+def test_saving_to_a_missing_folder_is_an_error():
+    with pytest.raises(FileError, match="Cannot write nowhere/weights"):
+        make_net(DEFINITION).save("nowhere/weights")
+
+
+def test_share_with_shares_data_but_not_diffs(device, random):
+    owner, other = make_net(DEFINITION), make_net(DEFINITION)
+    batch = {"data": random.standard_normal((2, 1, 9, 9)), "label": [0, 2]}
+    other.forward(**batch)
+    other.share_with(owner)
+    owner.params["ip2"][1].data[...] = 1, 2, 3
+    assert other.forward(**batch)["loss"] == owner.forward(**batch)["loss"]
+    owner.backward()
+    assert owner.params_diff[-1].any() and not other.params_diff[-1].any()
+
+
+@pytest.mark.parametrize("side", ["params_data", "params_diff"])
+def test_parameter_lists_are_padded_views_that_can_be_copied_and_assigned(device, side):
+    net = make_net(DEFINITION)
+    net.forward()
+    net.backward()
+    shapes = [
+        (4, 1, 3, 3),
+        (4, 1, 1, 1),
+        (11, 64, 1, 1),
+        (11, 1, 1, 1),
+        (3, 11, 1, 1),
+        (3, 1, 1, 1),
+    ]
+    assert [array.shape for array in getattr(net, side)] == shapes
+    kept = copy.deepcopy(getattr(net, side))
+    getattr(net, side)[3][...] = 5
+    assert getattr(net.params["ip1"][1], side[-4:]).tolist() == [5] * 11
+    with pytest.raises(ShapeError, match="takes 6 arrays, not 5"):
+        setattr(net, side, kept[1:])
+    with pytest.raises(ShapeError, match=r"\[5\] is \(3, 1, 1, 1\), not \(1,\)"):
+        setattr(net, side, [*kept[:5], np.zeros(1)])
+    assert getattr(net, side)[3].min() == 5
+    setattr(net, side, kept)
+    np.testing.assert_equal(getattr(net, side), kept)

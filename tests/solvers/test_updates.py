@@ -1,0 +1,141 @@
+import re
+
+import numpy as np
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade.errors import DataError, DefinitionError
+from tests.support import (
+    SMALL_LENET,
+    assert_all_close,
+    assert_close,
+    inputs,
+    lenet_solver,
+    weights_of,
+    write,
+)
+
+RATES, DECAYS = [1, 2, 1, 1, 1, 1], [1, 0, 1, 1, 1, 1]  # SMALL_LENET's multipliers.
+
+
+@pytest.mark.parametrize(
+    ("options", "batches", "clip", "pull"),
+    [
+        ("", 1, np.inf, lambda w: w),
+        ("iter_size: 3 clip_gradients: 0.5", 3, 0.5, lambda w: w),
+        ('regularization_type: "L1" clip_gradients: 1000', 1, 1000, np.sign),
+    ],
+)
+def test_sgd_follows_its_formula(device, options, batches, clip, pull):
+    solver = lenet_solver(f"weight_decay: 0.1 {options}")
+    twin = caffe.Net("net.prototxt", caffe.TRAIN)
+    weights = weights_of(solver.net)
+    history = [0] * len(weights)
+    for _ in range(3):
+        twin.params_data = weights
+        twin.clear_param_diffs()
+        losses = []
+        for _ in range(batches):
+            losses.append(float(twin.forward()["loss"]))
+            twin.backward()
+        scale = min(1, clip / np.sqrt(sum(np.sum(g**2) for g in twin.params_diff))) / batches
+        for i, grad in enumerate(twin.params_diff):
+            decayed = grad * scale + 0.1 * DECAYS[i] * pull(weights[i])
+            history[i] = 0.9 * history[i] + 0.05 * RATES[i] * decayed
+            weights[i] = weights[i] - history[i]
+        solver.step(1)
+        assert_all_close(solver.net.params_data, weights)
+        assert_all_close(solver.net.params_diff, history)
+        assert_close(solver.train_loss, np.mean(losses))
+
+
+def test_the_stepwise_calls_make_one_step_and_nothing_else(device, capfd):
+    options = "iter_size: 2 clip_gradients: 1 lr_policy: 'step' stepsize: 2 gamma: 0.5"
+    whole = lenet_solver(options)
+    parts = lenet_solver(options + " test_iter: 1 test_interval: 1 snapshot: 1 display: 1")
+    parts.add_callback(pytest.fail, pytest.fail)
+    whole.step(5)
+    capfd.readouterr()
+    for _ in range(5):
+        parts.forward_backward()
+        parts.compute_update_value()
+        parts.update()
+        parts.iter += 1
+    assert_all_close(parts.net.params_data, whole.net.params_data, 1e-6)
+    assert_close(parts.train_loss, whole.train_loss, 1e-6)
+    assert not re.search("Iteration|Snapshotting", capfd.readouterr().err)
+
+
+def test_update_subtracts_whatever_is_in_the_diffs(device):
+    solver = lenet_solver()
+    before = weights_of(solver.net)
+    solver.net.params_diff = [np.full_like(w, 0.25) for w in before]
+    solver.update()
+    assert_all_close(solver.net.params_data, [w - 0.25 for w in before])
+
+
+def test_clear_history_forgets_the_momentum(device):
+    solver = lenet_solver("weight_decay: 0")
+    solver.step(2)
+    solver.clear_history()
+    solver.forward_backward()
+    expected = [
+        0.05 * rate * grad for rate, grad in zip(RATES, solver.net.params_diff, strict=True)
+    ]
+    solver.compute_update_value()
+    assert_all_close(solver.net.params_diff, expected)
+
+
+@pytest.mark.parametrize(
+    ("policy", "factors"),
+    [
+        ("'fixed'", [1, 1, 1, 1]),
+        ("'step' stepsize: 2", [1, 1, 0.5, 0.5]),
+        ("'multistep' stepvalue: [1, 1]", [1, 0.5, 0.25, 0.25]),
+        ("'exp'", [1, 0.5, 0.25, 0.125]),
+        ("'inv' power: 2", [1, 1 / 2.25, 1 / 4, 1 / 6.25]),
+        ("'poly' power: 2 max_iter: 4", [1, 9 / 16, 1 / 4, 1 / 16]),
+        ("'sigmoid' stepsize: 1", 1 / (1 + np.exp([0.5, 0, -0.5, -1]))),
+    ],
+)
+def test_rate_policies(policy, factors):
+    solver = lenet_solver(f"gamma: 0.5 lr_policy: {policy}")
+    for factor in factors:
+        assert (
+            solver.get_learning_rate() == solver.get_learning_rate() == pytest.approx(0.05 * factor)
+        )
+        solver.step(1)
+
+
+def test_a_bad_label_stops_training_before_it_changes_a_weight(device):
+    net = write(inputs(data=(2, 1, 9, 9), label=(2,)) + SMALL_LENET)
+    solver = caffe.get_solver(
+        write(f"net: '{net}' base_lr: 1 lr_policy: 'fixed' weight_decay: 0.1")
+    )
+    before = weights_of(solver.net)
+    solver.net.blobs["label"].data[...] = 0, 7
+    with pytest.raises(DataError, match="label 7"):
+        solver.step(3)
+        solver.net.params_data[0].sum()  # A GPU reports it at the next read.
+    np.testing.assert_equal(solver.net.params_data, before)
+    solver.net.blobs["label"].data[...] = 0, 1
+    solver.step(1)
+    assert (solver.net.params_data[-1] != before[-1]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("lr_policy: 'cosine'", "lr_policy is 'cosine'"),
+        ("lr_policy: 'step'", "positive stepsize"),
+        ("type: 'Lion'", "unknown solver type 'Lion'"),
+        ("iter_size: 0", "iter_size is 0"),
+        ("regularization_type: 'L3'", "'L3'"),
+        ("train_net: 'net.prototxt'", "net and train_net"),
+        ("test_iter: 1", "positive test_interval"),
+        ("test_net: 'net.prototxt'", "0 test_iter values for 1 test nets"),
+    ],
+)
+def test_a_bad_solver_file_is_reported(options, cause):
+    with pytest.raises(DefinitionError, match=f"^solver.prototxt: .*{cause}"):
+        lenet_solver(options).step(1)
