@@ -28,12 +28,16 @@ class Value:
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", swapped=True)
     __mul__, __rmul__ = _binary("multiply"), _binary("multiply", swapped=True)
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", swapped=True)
+    __pow__, __rpow__ = _binary("power"), _binary("power", swapped=True)
     __lt__, __gt__ = _binary("less"), _binary("less", swapped=True)
     __le__, __ge__ = _binary("at_most"), _binary("at_most", swapped=True)
     __and__, __or__ = _binary("and"), _binary("or")
 
     def __neg__(self) -> Value:
         return Value("negate", (self,))
+
+    def __abs__(self) -> Value:
+        return Value("abs", (self,))
 
     def __bool__(self) -> bool:
         raise TypeError("a formula cannot branch on its data; use where()")
@@ -64,6 +68,22 @@ def minimum(a: Value, b: Term) -> Value:
     return where(a > b, b, a)
 
 
+def exp(x: Value) -> Value:
+    return Value("exp", (x,))
+
+
+def tanh(x: Value) -> Value:
+    return Value("tanh", (x,))
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def log1p(x: Value) -> Value:
+    return Value("log1p", (x,))
+
+
 def log(x: Value) -> Value:
     return Value("log", (x,))
 
@@ -79,6 +99,10 @@ def stored_integer(x: Value) -> Value:
 
 def identity(*values: Value) -> tuple[Value, ...]:
     return values
+
+
+def zero() -> float:
+    return 0.0
 
 
 def product(a: Value, b: Value) -> Value:

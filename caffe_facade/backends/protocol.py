@@ -6,44 +6,19 @@ which can then be run any number of times.
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from math import prod
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from caffe_facade.backends.arrays import Access as Access
+from caffe_facade.backends.arrays import Array as Array
 from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Convolution, Pooling, Shape
+from caffe_facade.backends.geometry import Convolution, Pooling
 
 HostArray = NDArray[np.float32]
 FLOAT_BYTES = 4
-
-
-class Access(enum.Flag):
-    READ = enum.auto()
-    WRITE = enum.auto()
-
-
-@dataclass(frozen=True)
-class Array:
-    """C-ordered float32 elements, and what an op means to do with them."""
-
-    storage: Any  # Opaque to back ends, which ask a `Resolver` for its address.
-    shape: Shape
-    access: Access
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    def reshape(self, *shape: int) -> Array:
-        assert prod(shape) == self.size, (shape, self.shape)
-        return Array(self.storage, shape, self.access)
-
-
 Operand = Array | float
 Resolver = Callable[[Array], int]
 Program = Callable[[], None]

@@ -1,14 +1,12 @@
 """Caffe's layer types: their options, their shapes, and the ops that compute them."""
 
-from caffe_facade.layer_types import (  # noqa: F401 (importing a family registers its types)
-    activations,
-    classification,
-    convolution,
-    inner_product,
-    pooling,
-    routing,
-    sources,
-)
+import importlib
+import pkgutil
+
 from caffe_facade.layer_types.registry import create_layer, layer_type_list
 
 __all__ = ["create_layer", "layer_type_list"]
+
+# Importing a family's module registers its types.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 from caffe_facade import rng, runtime
-from caffe_facade.backends.formula import product
+from caffe_facade.backends.formula import product, zero
 from caffe_facade.backends.protocol import Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
@@ -86,11 +86,7 @@ class Passes:
 
     def _record_clear(self, ops: Ops) -> None:
         parameters = self._graph.parameters.learnable
-        ops.map_each(_zero, [Row([], [p.blob.grads.overwrite()]) for p in parameters])
-
-
-def _zero() -> float:
-    return 0.0
+        ops.map_each(zero, [Row([], [p.blob.grads.overwrite()]) for p in parameters])
 
 
 def _reshape(nodes: Sequence[Node]) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
-from caffe_facade.backends.protocol import Access, Array, Device, Engine, Ops, Program
+from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Ops, Program
 from caffe_facade.blob.storage import Storage, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
@@ -24,7 +24,7 @@ class Plan:
             # Old contents matter only if the *first* access reads them.
             first = self._accesses.setdefault(storage, array.access)
             self._accesses[storage] = first | (array.access & Access.WRITE)
-            return storage.address(device)
+            return storage.address(device) + array.offset * FLOAT_BYTES
 
         ops = engine.record(resolve)
         touched.update(record(ops) or ())

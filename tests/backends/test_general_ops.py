@@ -46,6 +46,24 @@ def test_map_reads_all_inputs_before_it_writes_over_any(device):
     assert (a.host().tolist(), b.host().tolist()) == ([3, 4], [1, 2])
 
 
+@pytest.mark.parametrize(
+    "key", [np.s_[1], np.s_[:, 1:3], np.s_[::-1, -1, ::2], np.s_[:, None, 2:, 5], np.s_[:, 3:3]]
+)
+def test_views_index_as_numpy_does(device, random, key):
+    values = random.standard_normal((3, 4, 700)).astype(np.float32)
+    x, y, total = tensor(values), Tensor(values.shape), Tensor((3, 2))
+
+    def record(ops):
+        ops.map(abs, x.read()[key], out=y.modify()[key])
+        ops.reduce(identity, x.read().transpose(2, 1, 0)[:, ::-2], out=total.modify()[:, 1])
+
+    run(record)
+    expected = np.zeros_like(values)
+    expected[key] = abs(values[key])
+    np.testing.assert_array_equal(y.host(), expected)
+    assert_close(total.host(), np.c_[np.zeros(3), values[:, ::-2].sum((1, 2))])
+
+
 def test_map_each_gives_every_row_its_own_scalars(device, random):
     before = [random.standard_normal(shape) for shape in [(1,), (3, 4), (9000,), (0,)]]
     xs, shift = [tensor(values) for values in before], tensor(0.5)

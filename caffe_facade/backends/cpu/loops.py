@@ -12,6 +12,11 @@ _DIALECT = {
     "assign": "{} = {}",
     "constant": "float32({})",
     "where": "{1} if {0} else {2}",
+    "abs": "abs({})",
+    "exp": "math.exp({})",
+    "log1p": "math.log1p({})",
+    "power": "math.pow({}, {})",
+    "tanh": "math.tanh({})",
     "log": "math.log({})",
     "sqrt": "math.sqrt({})",
     "stored_integer": "float32(bits_of_float({}))",
@@ -40,7 +45,7 @@ def _launch(program: ProgramBuilder, kernel: int, loop: Loop, scratch: int = 0) 
     if loop.pattern.rank - 1 in kept:
         units = loop.count(kept[:-1]) * ceil_div(loop.extents[-1], _RUN)
     share = max(1, _TASK_ELEMENTS * units // max(1, outputs * terms))
-    arguments = (*loop.addresses, *loop.scalars, *loop.extents, units, share, terms)
+    arguments = (*loop.arguments, units, share, terms)
     program.launch(kernel, ceil_div(units, share), *arguments, scratch=scratch)
 
 
@@ -103,7 +108,7 @@ def _over_units(pattern: Pattern, unit: Sequence[str]) -> list[str]:
         **{f"p{array}": Floats for array in range(len(pattern.varies))},
         **{f"s{scalar}": float for scalar in range(pattern.scalar_count)},
         **{f"n{axis}": int for axis in range(pattern.rank)},
-        **dict.fromkeys(["units", "share", "terms"], int),
+        **dict.fromkeys([*pattern.stride_names, "units", "share", "terms"], int),
     }
     values = unpack(list(parameters.values()))
     return [

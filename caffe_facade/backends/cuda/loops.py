@@ -16,6 +16,11 @@ _DIALECT = {
     "assign": "const auto {} = {};",
     "constant": "float({})",
     "where": "{} ? {} : {}",
+    "abs": "fabsf({})",
+    "exp": "expf({})",
+    "log1p": "log1pf({})",
+    "power": "powf({}, {})",
+    "tanh": "tanhf({})",
     "log": "logf({})",
     "sqrt": "sqrtf({})",
     "stored_integer": "float(__float_as_int({}))",
@@ -28,7 +33,7 @@ _LEAST_TERMS = 32  # For each thread, when a sum is split to keep more threads b
 def launch_map(program: ProgramBuilder, loop: Loop) -> None:
     assert not loop.pattern.summed
     count = loop.count(loop.pattern.kept)
-    program.launch(_map_source(loop.pattern), "map", count, *_arguments(loop), count)
+    program.launch(_map_source(loop.pattern), "map", count, *loop.arguments, count)
 
 
 def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop]) -> None:
@@ -58,11 +63,17 @@ def launch_reduce(program: ProgramBuilder, loop: Loop, accumulate: bool) -> None
     parts = program.workspace(len(pattern.outputs) * outputs * splits)
     _launch_sums(program, loop, accumulate, splits, parts)
     step = outputs * splits * FLOAT_BYTES
-    sources = [
-        Array(parts + n * step, (outputs, splits), Access.READ) for n in range(len(pattern.outputs))
-    ]
-    targets = [Array(loop.addresses[a], (outputs, 1), Access.WRITE) for a in pattern.outputs]
+    shape = *(loop.extents[axis] for axis in pattern.kept), splits
+    sources = [Array(parts + n * step, shape, Access.READ) for n in range(len(pattern.outputs))]
+    targets = [_split_sum_target(loop, array) for array in pattern.outputs]
     _launch_sums(program, plan_loop(lambda x: x.storage, identity, sources, targets), accumulate)
+
+
+def _split_sum_target(loop: Loop, array: int) -> Array:
+    """An output as the second launch sees it, with its address for a storage."""
+    kept = loop.pattern.kept
+    shape, strides = [loop.extents[a] for a in kept], [loop.strides[array][a] for a in kept]
+    return Array(loop.addresses[array], (*shape, 1), Access.WRITE, steps=(*strides, 0))
 
 
 def _launch_sums(
@@ -71,7 +82,7 @@ def _launch_sums(
     pattern = loop.pattern
     outputs, terms = loop.count(pattern.kept), loop.count(pattern.summed)
     threads = outputs * splits * _lanes(pattern)
-    arguments = (*_arguments(loop), outputs, terms, splits, parts, accumulate)
+    arguments = (*loop.arguments, outputs, terms, splits, parts, accumulate)
     program.launch(_reduce_source(pattern), "reduce", threads, *arguments)
 
 
@@ -149,15 +160,12 @@ def _parameters(pattern: Pattern) -> list[str]:
         *(f"float* p{array}" for array in range(len(pattern.varies))),
         *(f"float s{scalar}" for scalar in range(pattern.scalar_count)),
         *(f"unsigned n{axis}" for axis in range(pattern.rank)),
+        *(f"int {name}" for name in pattern.stride_names),
     ]
 
 
-def _arguments(loop: Loop) -> tuple[int | float, ...]:
-    return (*loop.addresses, *loop.scalars, *loop.extents)
-
-
 def _unravel(flat: str, axes: Sequence[int]) -> list[str]:
-    return unravel(flat, axes, _DIALECT["assign"], "/")
+    return unravel(flat, axes, "const int {} = {};", "/")  # Signed, as strides may be negative.
 
 
 def _kernel(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
