@@ -2,13 +2,13 @@
 
 import argparse
 import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 from caffe_facade import __version__
 from caffe_facade.errors import CaffeError
 
-_COMMANDS = ("demo", "train", "test", "time", "device_query", "convert_mnist_data")
 _INTERRUPTED = 130
 
 
@@ -17,8 +17,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="caffe-facade", description="Caffe for today's machines.")
     parser.add_argument("-version", "--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name in _COMMANDS:
+    for _, name, _ in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{name}")
+        if not hasattr(module, "add_flags"):
+            continue
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )

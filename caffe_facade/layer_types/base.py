@@ -81,10 +81,20 @@ class Layer:
             raise WeightsError(f"its parameters are {shapes}, but it needs {self._param_shapes}.")
 
 
-class Source(Layer):
+class HostLayer(Layer):
+    """A layer with work for the host in every forward pass, which cuts the plan before it."""
+
+    def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        """Runs once the bottoms are ready, and before this layer's `reshape` and recorded ops."""
+
+
+class Source(HostLayer):
     """A layer whose tops the host makes afresh before each forward pass."""
 
     bottom_counts = (0, 0)
+
+    def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        self.produce(device, tops)
 
     def produce(self, device: Device, tops: Blobs) -> None:
         """Write the next batch to the tops, reshaping them if need be."""

@@ -9,7 +9,7 @@ from caffe_facade.backends.formula import product, zero
 from caffe_facade.backends.protocol import Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
-from caffe_facade.layer_types.base import Source
+from caffe_facade.layer_types.base import HostLayer
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.plan import Engines, Plans
@@ -22,10 +22,10 @@ class Passes:
         self._graph = graph
         self.plans = Plans(engines, graph.faults)
         self.loss = Tensor()
-        self._sources = {
+        self._host_layers = {
             index: node.layer
             for index, node in enumerate(graph.nodes)
-            if isinstance(node.layer, Source)
+            if isinstance(node.layer, HostLayer)
         }
         self._seen_restarts = rng.restarts
 
@@ -35,13 +35,15 @@ class Passes:
         self._follow_seed()
         if not add_to_loss:
             self.loss.storage.write(device, 0.0)
-        # A source may reshape its tops, so the layers after it make a plan of their own.
-        cuts = [start, *(index for index in self._sources if start < index < stop), stop]
+        # A host layer may reshape its tops, so the layers after it make a plan of their own.
+        cuts = [start, *(index for index in self._host_layers if start < index < stop), stop]
         with located(self._graph.source):
             for first, last in pairwise(cuts if start < stop else ()):
-                if first in self._sources:
+                if first in self._host_layers:
                     with in_layer(nodes[first].spec):
-                        self._sources[first].produce(device, nodes[first].tops)
+                        self._host_layers[first].run_on_host(
+                            device, nodes[first].bottoms, nodes[first].tops
+                        )
                 record = partial(self._record_forward, first, last)
                 self.plans.run(device, ("forward", first, last), record)
         self._graph.faults.after_pass(device)
