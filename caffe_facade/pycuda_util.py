@@ -38,8 +38,7 @@ def cublas_handle() -> int:
     """A cuBLAS handle for scikit-cuda. Its work is ordered with the nets', without any sync."""
     gpu = runtime.chosen_gpu()
     publish_host_writes()
-    if not int(driver.call("cuCtxGetCurrent")):
-        gpu.context.make_current()  # Or cuBLAS, in a new thread, would fall back to GPU 0.
+    gpu.bind_thread()  # Or cuBLAS would use GPU 0 in a new thread, and the last one in an old.
     return gpu.user_blas.handle
 
 
@@ -159,7 +158,7 @@ def _span(caller: str, gpu: CudaDevice, array: Any) -> _Span:
     if isinstance(array, Blob):
         loan = array.values.storage.lend(gpu)
         return _Span(loan.address, array.count, loan)
-    if not hasattr(array, "gpudata"):
+    if not (hasattr(array, "gpudata") and hasattr(array, "dtype")):
         raise UsageError(f"{caller} takes blobs and gpuarrays, not {type(array).__name__}.")
     if array.dtype != np.float32:
         raise UsageError(f"{caller} takes float32 arrays, not {array.dtype}.")

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from caffe_facade.backends.cpu.memory import aligned_zeros
 from caffe_facade.backends.geometry import Shape
@@ -31,9 +32,12 @@ _leased_and_lent: set["Storage"] = set()
 
 
 def publish_host_writes() -> None:
-    """Let lent device memory see what has been written through views that are still open."""
-    for storage in list(_leased_and_lent):
-        storage.settle()
+    """Let lent device memory see what has been written through views that are still open.
+
+    This also ends the calling thread's work on the host, which `Storage.acquire` began.
+    """
+    for storage in _leased_and_lent.copy():
+        storage.settle(finished_thread=threading.get_ident())
 
 
 class Storage:
@@ -49,6 +53,7 @@ class Storage:
         self._saved: HostArray | None = None
         self._leases: set[int] = set()
         self._loans: set[int] = set()
+        self._host_threads: set[int] = set()  # Those in a CPU pass over lent memory.
         self._check_writer: Callable[[], None] | None = None
         self._lock = threading.RLock()  # Leases end in whichever thread drops them.
 
@@ -68,6 +73,9 @@ class Storage:
         `check_writer` is called when the host next fetches what that work has written.
         """
         if device.is_host:
+            if self._loans:
+                # Counts as a lease, or another thread's call would stop the watch in mid-pass.
+                self._host_threads.add(threading.get_ident())
             self._open_host()
             return self._host_address
         with self._lock:
@@ -122,10 +130,13 @@ class Storage:
         with self._lock:
             return self._begin_loan(device, _FOR_GOOD)
 
-    def settle(self) -> None:
+    def settle(self, finished_thread: int = 0) -> None:
         """Send the host's writes to the device, and stop watching for them if no view is left."""
         with self._lock:
+            self._host_threads.discard(finished_thread)
             self._push_host_writes()
+            if self._host_threads and self._loans:
+                return
             if not self._leases:
                 self._saved = None
             if not (self._leases and self._loans):
@@ -174,10 +185,10 @@ class Storage:
         saved, memory = self._saved, self._memory
         if saved is None or memory is None:
             return
-        host = self._host_array()
-        changed = host.view(np.uint32) != saved.view(np.uint32)  # As bits, or NaN would differ.
-        if not changed.any():
+        if not _differences(self._host_array(), saved).any():
             return
+        host = self._host_array().copy()  # Another thread may be writing through its view.
+        changed = _differences(host, saved)
         if changed.all() or (self._newest is _Newest.BOTH and not self._loans):
             memory.upload(host)
         else:
@@ -203,6 +214,11 @@ class Storage:
                 self._newest, self._saved = _Newest.HOST, None
             self._device, self._memory = device, memory
         return self._memory
+
+
+def _differences(a: HostArray, b: HostArray) -> NDArray[np.bool_]:
+    """Compares bits, as NaN would differ from itself, and -0 would not differ from 0."""
+    return np.asarray(a.view(np.uint32) != b.view(np.uint32))
 
 
 class _Lease:

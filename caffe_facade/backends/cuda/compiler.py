@@ -29,8 +29,13 @@ def _read(name: str) -> str:
     return (resources.files(__package__) / "kernels" / f"{name}.cu").read_text("utf-8")
 
 
+def version() -> tuple[int, int]:
+    major, minor = _nvrtc("nvrtcVersion")
+    return major, minor
+
+
 def cubin(source: str, architecture: int) -> bytes:
-    folder = cache_folder("cuda", "nvrtc-{}.{}".format(*_nvrtc("nvrtcVersion")))
+    folder = cache_folder("cuda", "nvrtc-{}.{}".format(*version()))
     path = folder / f"{digest(source)}-sm_{architecture}.cubin"
     if not path.exists():
         store(path, compile_source(source, architecture))

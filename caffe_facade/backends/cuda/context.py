@@ -34,6 +34,9 @@ class Context:
         driver.refuse_forked_child()
         call("cuCtxSetCurrent", self._handle)
 
+    def is_current(self) -> bool:
+        return int(call("cuCtxGetCurrent")) == int(self._handle)
+
     def synchronize(self) -> None:
         with self.entered():
             call("cuCtxSynchronize")
@@ -49,5 +52,5 @@ class Context:
     def _release(self, release: Callable[[], object]) -> None:
         # After a device fault or a fork nothing can be freed, and there is no caller to tell.
         with suppress(DeviceError), self.entered():
-            call("cuStreamSynchronize", self.stream)
+            call("cuCtxSynchronize")  # Lent memory is also used on streams that are not ours.
             release()

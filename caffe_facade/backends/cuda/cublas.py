@@ -79,6 +79,8 @@ def allow_tf32(allowed: bool) -> None:
     """Set the math mode of every handle, present and future."""
     global _math_mode
     _math_mode = _TF32_TENSOR_OP_MATH if allowed else _DEFAULT_MATH
+    if driver.inherited_by_fork():
+        return  # The handles are the parent's, and the child may well be running on the CPU.
     for handle in list(_handles):
         with handle.context.entered():
             _call("cublasSetMathMode", handle.handle, _math_mode)

@@ -1,6 +1,5 @@
 """One GPU, as the rest of the package sees it."""
 
-import functools
 import threading
 from typing import ClassVar
 
@@ -16,6 +15,7 @@ class CudaDevice:
 
     def __init__(self, index: int) -> None:
         self.context = Context(index)
+        self._handles: dict[str, Cublas] = {}
 
     def allocate(self, count: int) -> CudaMemory:
         return CudaMemory(self.context, count)
@@ -26,15 +26,27 @@ class CudaDevice:
     def synchronize(self) -> None:
         self.context.synchronize()
 
-    @functools.cached_property
+    @property
     def user_blas(self) -> Cublas:
         """The handle that is lent out. Users may change its stream and modes."""
-        return Cublas(self.context)
+        return self._handle("user")
 
-    @functools.cached_property
+    @property
     def bridge_blas(self) -> Cublas:
         """The handle of the bridge's own arithmetic, which such changes must not reach."""
-        return Cublas(self.context)
+        return self._handle("bridge")
+
+    def _handle(self, role: str) -> Cublas:
+        if role not in self._handles:
+            # Of two threads that both make one, neither may be given the one that is destroyed.
+            self._handles.setdefault(role, Cublas(self.context))
+        return self._handles[role]
+
+    def bind_thread(self) -> None:
+        """Make this the GPU of the thread's own cuBLAS calls, unless it is in a foreign context."""
+        ours = any(device.context.is_current() for device in list(_devices.values()))
+        if ours or not int(driver.call("cuCtxGetCurrent")):
+            self.context.make_current()
 
     @property
     def name(self) -> str:
@@ -83,6 +95,7 @@ def require_device(index: int) -> None:
 
 
 def open_device(index: int) -> CudaDevice:
+    driver.refuse_forked_child()
     if index not in _devices:
         require_device(index)
         with _opening:

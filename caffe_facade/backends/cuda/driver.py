@@ -8,6 +8,10 @@ from caffe_facade.errors import DeviceError
 
 INSTALL_HINT = "Install the package with its [cuda] extra."
 WAY_OUT = "To run on the CPU, call set_mode_cpu(), or give the command `-gpu none`."
+_FORKED = (
+    "CUDA cannot be used in a process forked from one that had started it. "
+    'Start workers with multiprocessing.get_context("spawn").'
+)
 _OLDEST_DRIVER = 13000
 _started_in: int | None = None
 
@@ -24,6 +28,9 @@ def api() -> Any:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError) as error:
         raise no_gpu("no NVIDIA driver is installed.") from error
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        # Another library may have started it before a fork. Importing scikit-cuda is enough.
+        raise no_gpu(f"the NVIDIA driver answered {status.name}. {_FORKED}")
     if status:
         raise no_gpu(f"the NVIDIA driver answered {status.name}.")
     _, version = driver.cuDriverGetVersion()
@@ -44,10 +51,7 @@ def inherited_by_fork() -> bool:
 
 def refuse_forked_child() -> None:
     if inherited_by_fork():
-        raise DeviceError(
-            "CUDA cannot be used in a process forked from one that had started it. "
-            'Start workers with multiprocessing.get_context("spawn").'
-        )
+        raise DeviceError(_FORKED)
 
 
 def call(name: str, *arguments: Any) -> Any:

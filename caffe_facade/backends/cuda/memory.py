@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 from collections import deque
 
 import numpy as np
@@ -65,8 +66,12 @@ class _PinnedBuffer:
 
 
 def _allocate(context: Context, size: int) -> int:
+    out_of_memory = driver.api().CUresult.CUDA_ERROR_OUT_OF_MEMORY
     status, address = driver.api().cuMemAlloc(size)
-    if status == driver.api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+    if status == out_of_memory:
+        gc.collect()  # Python does not feel device memory, so dropped nets may still hold some.
+        status, address = driver.api().cuMemAlloc(size)
+    if status == out_of_memory:
         free, total = (amount / 2**20 for amount in call("cuMemGetInfo"))
         raise DeviceError(
             f"GPU {context.index} is out of memory: {size / 2**20:.1f} MiB more are needed, and "

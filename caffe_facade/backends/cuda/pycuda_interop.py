@@ -45,6 +45,8 @@ _per_thread = _PerThread()
 class _Address(int):
     """PyCUDA's kernels refuse a plain int as a pointer, but take anything with `gpudata`."""
 
+    owner: object  # Scripts keep `array.gpudata` and drop the array.
+
     @property
     def gpudata(self) -> int:
         return int(self)
@@ -63,8 +65,10 @@ def pycuda() -> Any:
 
 def as_gpuarray(context: Context, address: int, shape: Shape, owner: object) -> Any:
     """An array over memory that `owner` keeps alive."""
+    pointer = _Address(address if all(shape) else 0)  # As __cuda_array_interface__ demands.
+    pointer.owner = owner
     with shared_with_pycuda(context):
-        return pycuda().gpuarray.GPUArray(shape, np.float32, gpudata=_Address(address), base=owner)
+        return pycuda().gpuarray.GPUArray(shape, np.float32, gpudata=pointer, base=owner)
 
 
 def _wrapper_of(context: Context) -> Any:
