@@ -1,0 +1,119 @@
+"""Our kernels and bindings against NVIDIA's real compiler, headers and library."""
+
+import ctypes
+import subprocess
+from importlib import resources
+from pathlib import Path
+
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade.backends.cuda import compiler, cublas, program
+from caffe_facade.errors import DeviceError
+from tests.gpu.support import output_of
+from tests.gpusim.locations import find_toolkit
+from tests.support import inputs, layer, lenet_solver, make_net
+
+pytestmark = pytest.mark.gpu
+ARCHITECTURES = [75, 90, 120]
+
+# With the small LeNet, these take in every type of layer. A new type needs a line here.
+OTHER_LAYERS = [
+    inputs(x=[2, 3, 6, 6], label=[2, 6, 6], wide=[64, 4096]),
+    layer("DummyData", "", "dummy", "dummy_data_param { shape { dim: 2 } }"),
+    layer("Dropout", "x", "dropped"),
+    layer("ReLU", "dropped", "leaky", "relu_param { negative_slope: 0.1 }"),
+    layer("Pooling", "x", "mean", "pooling_param { pool: AVE kernel_size: 2 } loss_weight: 1"),
+    layer("Softmax", "wide", "probabilities", "loss_weight: 1"),
+    layer("SoftmaxWithLoss", "leaky label", "loss", "loss_param { ignore_label: 1 }"),
+    layer("Accuracy", "x label", "accuracy per_class", "accuracy_param { top_k: 2 }"),
+]
+SOLVERS = ["", 'clip_gradients: 1 regularization_type: "L1" iter_size: 2 average_loss: 2']
+
+
+def file_sources():
+    for file in (resources.files("caffe_facade.backends.cuda") / "kernels").iterdir():
+        name = file.name.removesuffix(".cu")
+        for macros in [{"RANK": n} for n in (1, 2, 3, 5)] if name == "convolution" else [{}]:
+            if name != "prelude":
+                yield compiler.kernel_source(name, **macros)
+
+
+@pytest.fixture
+def generated_sources(gpu_mode, monkeypatch):
+    """Of every layer type and the solver. The launches are only noted, as none need run."""
+    sources = set()
+    monkeypatch.setattr(program.ProgramBuilder, "launch", lambda _, text, *rest: sources.add(text))
+    nets = [make_net("force_backward: true\n" + "".join(OTHER_LAYERS), phase) for phase in (0, 1)]
+    for net in nets:
+        net.forward()
+        net.backward()
+    for options in SOLVERS:
+        solver = lenet_solver(options)
+        solver.step(1)
+        solver.compute_update_value()
+        solver.update()
+        nets.append(solver.net)
+    assert {each.type for net in nets for each in net.layers} == set(caffe.layer_type_list())
+    return sources - set(file_sources())
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_kernel_file_compiles(architecture):
+    cubins = [compiler.compile_source(source, architecture) for source in file_sources()]
+    assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_generated_kernel_compiles(generated_sources, architecture):
+    cubins = [compiler.compile_source(source, architecture) for source in generated_sources]
+    assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
+
+
+def test_a_kernel_that_does_not_compile_gives_the_compilers_log():
+    with pytest.raises(DeviceError, match=r'(?s)sm_90.*"FLT_MAX" is undefined'):
+        compiler.compile_source("__global__ void k(float* x) { *x = FLT_MAX; }", 90)
+
+
+def test_a_card_too_old_for_nvrtc_is_named():
+    with pytest.raises(DeviceError, match=r"sm_61.*sm_75"):
+        compiler.compile_source("", 61)
+
+
+SAME_KINDS = """
+#include <cublas_v2.h>
+#include <type_traits>
+template <class T> using Kind = std::conditional_t<
+    std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int, T>>;
+template <class... A> auto kinds(cublasStatus_t (*)(A...)) -> void (*)(Kind<A>...);
+"""
+
+
+@pytest.mark.simulator  # For the headers and the g++ that come with it.
+def test_the_cublas_signatures_and_constants_are_those_of_nvidias_header():
+    kinds = {ctypes.c_void_p: "void*", ctypes.c_int: "int"}
+    kinds |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t"}
+    claims = [
+        f"std::is_same_v<decltype(kinds({name})), void (*)({', '.join(map(kinds.get, types))})>"
+        for name, types in cublas.SIGNATURES.items()
+    ]
+    constants = {f"CUBLAS_STATUS_{name}": code for code, name in cublas._STATUS_NAMES.items()}
+    constants |= {"CUBLAS_OP_N": 0, "CUBLAS_OP_T": 1, "MAJOR_VERSION": 0, "MINOR_VERSION": 1}
+    constants["CUBLAS_DEFAULT_MATH"] = cublas._DEFAULT_MATH
+    constants["CUBLAS_TF32_TENSOR_OP_MATH"] = cublas._TF32_TENSOR_OP_MATH
+    claims += [f"{name} == {value}" for name, value in constants.items()]
+    Path("claims.cpp").write_text(SAME_KINDS + "".join(f"static_assert({c});\n" for c in claims))
+    headers = find_toolkit("include/cublas_v2.h") / "include"
+    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{headers}", f"-I{headers}/cccl"]
+    result = subprocess.run([*command, "claims.cpp"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_scikit_cuda_imports_against_the_real_cublas():
+    script = """
+        import skcuda.cublas, scikits.cuda.cublas
+        print(skcuda.cublas._cublas_version // 1000, scikits.cuda.cublas._libcublas._name)
+    """
+    major, library = output_of(script, LD_PRELOAD="").split(maxsplit=1)
+    assert major == "13"
+    assert Path(library).stat().st_size > 10**7  # The stand-in is tiny.
