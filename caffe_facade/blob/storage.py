@@ -110,9 +110,9 @@ class Storage:
 
     def write(self, device: Device, values: HostArray | float) -> None:
         """Overwrite the first elements, or set all to one value, without waiting for a GPU."""
-        self.acquire(device, Access.WRITE)
+        count = values.size if isinstance(values, np.ndarray) else self.count
+        self.acquire(device, Access.WRITE if count == self.count else Access.READ | Access.WRITE)
         if device.is_host:
-            count = values.size if isinstance(values, np.ndarray) else self.count
             self._host_array()[:count] = np.ravel(values)
             publish_host_writes()
         elif isinstance(values, np.ndarray):

@@ -16,6 +16,7 @@ from tests.support import inputs, layer, make_net
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_context")]
 SIZE = 6
+DRAWN_ONES = 'dummy_data_param { shape { dim: 4 } data_filler { type: "uniform" min: 1 max: 1 } }'
 
 
 def relu_net():
@@ -77,6 +78,16 @@ def test_a_reshape_that_fits_keeps_the_address():
     blob.reshape(2, 2)
     assert blob.gpu_data_ptr == address
     assert_array_equal(blob.data, [[0, 1], [2, 3]])
+
+
+def test_a_smaller_batch_leaves_the_rest_of_its_blob_as_it_was():
+    net = make_net(layer("DummyData", "", "x", DRAWN_ONES))
+    blob = net.blobs["x"]
+    blob.data[...] = 7
+    blob.reshape(2)
+    net.forward()
+    blob.reshape(4)
+    assert_array_equal(blob.data, [1, 1, 7, 7])
 
 
 def test_another_threads_call_in_the_middle_of_a_cpu_pass_loses_no_write():
