@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 # The CUDA release that the simulator is built against. nvcc is for PyCUDA's SourceModule.
 TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
 
-.PHONY: demo test lint test-cpu test-gpusim gpu-env gpu-check proto
+.PHONY: demo test lint test-cpu test-gpusim gpu-env gpu-check gpu-wheelhouse proto
 
 demo: .venv/runtime-installed
 	$(BIN)/caffe-facade demo
@@ -29,6 +29,14 @@ test-gpusim: .venv/dev-installed
 	fi
 
 gpu-env: .venv/gpu-installed
+
+# A GPU host may be offline, so nothing is set up: this takes PYTHON, or a .venv that is ready.
+READY_VENV = $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/gpu-installed),$(BIN)/python)
+gpu-check:
+	$(or $(READY_VENV),$(PYTHON)) -m tests.gpu.check $(if $(REHEARSAL),--rehearsal)
+
+gpu-wheelhouse:
+	$(PYTHON) -m tests.gpu.check.wheelhouse $(if $(LARGE_WHEELS),--large) $(TOOLKIT)
 
 proto: .venv/dev-installed
 	$(BIN)/python proto/generate.py

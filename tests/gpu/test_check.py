@@ -1,0 +1,46 @@
+"""`make gpu-check` never lets a simulated, empty or cut-off run pass for a real one."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, run_python, write
+
+pytestmark = pytest.mark.simulator
+TESTS = """
+import time, pytest
+pytestmark = pytest.mark.gpu
+def test_that_passes(): pass
+"""
+
+
+def check(*arguments, **settings):
+    report = Path("report.md").absolute()
+    command = "-m", "tests.gpu.check", "--report", report, *arguments
+    result = run_python(*command, cwd=ROOT, env=os.environ | settings)
+    return result, report.read_text() if report.exists() else None
+
+
+def rehearse(tests, *arguments):
+    return check("--rehearsal", Path(write(tests, "test_planted.py")).absolute(), *arguments)
+
+
+def test_the_simulator_is_refused_unless_it_is_a_rehearsal():
+    result, report = check(GPUSIM="")
+    assert (result.returncode, report) == (1, None)
+    assert "REHEARSAL=1" in result.stderr
+
+
+def test_a_rehearsal_says_simulated_and_lists_its_failures():
+    result, report = rehearse(TESTS + "def test_that_fails(): raise KeyError('planted')")
+    assert result.returncode == 1
+    assert report.startswith("# GPU check: FAILED (SIMULATED)")
+    for fact in ("sm_90", "1 passed, 1 failed", "test_that_fails`: KeyError: 'planted'"):
+        assert fact in report
+
+
+def test_a_run_that_is_cut_off_fails():
+    result, report = rehearse(TESTS + "def test_that_hangs(): time.sleep(500)", "--seconds=0")
+    assert result.returncode == 1
+    assert "The time limit stopped the tests" in report
