@@ -1,12 +1,23 @@
 """Net and solver files, brought to their current form."""
 
 import os
+from dataclasses import dataclass, field
 
+from caffe_facade import glog
 from caffe_facade.errors import DefinitionError, WeightsError, located
 from caffe_facade.formats.files import AnyPath, read_binary_message, read_text_message
+from caffe_facade.formats.old_layers import upgrade_layers
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
 
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
+
+
+@dataclass
+class Upgrade:
+    """The old forms that a definition used, and what could not be carried over."""
+
+    forms: list[str] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
 
 
 def read_net(path: AnyPath) -> NetParameter:
@@ -17,46 +28,87 @@ def read_net(path: AnyPath) -> NetParameter:
 
 
 def read_weights(path: AnyPath) -> NetParameter:
-    net = read_binary_message(path, NetParameter, "a caffemodel", WeightsError)
+    net = read_caffemodel(path)
     with located(os.fsdecode(path)):
-        _refuse_old_layers(net)
-        if not net.layer:
-            raise WeightsError("it holds no layers, so it is not a caffemodel.")
+        _upgrade_layers(net, Upgrade())
+    return net
+
+
+def read_caffemodel(path: AnyPath) -> NetParameter:
+    """The file as it is, in any of the formats."""
+    net = read_binary_message(path, NetParameter, "a caffemodel", WeightsError)
+    if not net.layer and not net.layers:
+        raise WeightsError(f"{os.fsdecode(path)}: it holds no layers, so it is not a caffemodel.")
     return net
 
 
 def read_solver(path: AnyPath) -> SolverParameter:
     solver = read_text_message(path, SolverParameter)
-    if solver.HasField("solver_type"):
-        if solver.HasField("type"):
-            raise DefinitionError(f"{os.fsdecode(path)}: give type or solver_type, not both.")
-        solver.type = _SOLVER_TYPES[solver.solver_type]
-        solver.ClearField("solver_type")
+    with located(os.fsdecode(path)):
+        upgrade_solver(solver)
     return solver
 
 
-def upgrade_net(net: NetParameter) -> None:
-    """Replace the `input` fields by an Input layer."""
-    _refuse_old_layers(net)
-    if not net.input:
+def upgrade_solver(solver: SolverParameter) -> Upgrade:
+    if not solver.HasField("solver_type"):
+        return Upgrade()
+    if solver.HasField("type"):
+        raise DefinitionError("give type or solver_type, not both.")
+    solver.type = _SOLVER_TYPES[solver.solver_type]
+    solver.ClearField("solver_type")
+    return Upgrade(["'solver_type' field (enum)"])
+
+
+def upgrade_net(net: NetParameter) -> Upgrade:
+    upgrade = Upgrade()
+    _upgrade_layers(net, upgrade)
+    for loss in upgrade.losses:
+        glog.warning(f"In the V0 format, {loss}")
+    if net.input:
+        upgrade.forms.append("input fields")
+        _replace_input_fields(net)
+    # Old files list BatchNorm's three statistics as parameters, which a solver must not update.
+    statistics = [
+        spec
+        for layer in net.layer
+        if layer.type == "BatchNorm" and len(layer.param) == 3
+        for spec in layer.param
+    ]
+    if statistics:
+        upgrade.forms.append("batch norm params")
+    for spec in statistics:
+        spec.lr_mult = spec.decay_mult = 0
+    return upgrade
+
+
+def _upgrade_layers(net: NetParameter, upgrade: Upgrade) -> None:
+    if not net.layers:
         return
-    dims = net.input_dim
+    if net.layer:
+        raise DefinitionError(
+            f"it mixes `layer` entries ({net.layer[0].name!r} is the first) with `layers` entries, "
+            "which are an older format. Write them all as `layer`, with the type in quotes."
+        )
+    if any(entry.HasField("layer") for entry in net.layers):
+        upgrade.forms.append("V0LayerParameter")
+    upgrade.forms.append("V1LayerParameter")
+    for layer in upgrade_layers(net.layers, upgrade.losses):
+        net.layer.add().CopyFrom(layer)
+    net.ClearField("layers")
+
+
+def _replace_input_fields(net: NetParameter) -> None:
+    dims, count = net.input_dim, len(net.input)
     shapes = [list(shape.dim) for shape in net.input_shape]
-    shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)]
-    if len(dims) % 4 or len(shapes) not in (0, 1, len(net.input)):
+    shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims) - 3, 4)]
+    if (dims and not shapes) or 1 < len(shapes) < count:
         raise DefinitionError("each `input` needs one input_shape, or four input_dim values.")
+    if len(shapes) > count or len(dims) % 4:
+        glog.warning("Each `input` takes one input_shape or four input_dim. The rest are ignored.")
     if shapes:
         layer = LayerParameter(name="input", type="Input", top=net.input)
-        for shape in shapes:
+        for shape in shapes[:count]:
             layer.input_param.shape.add(dim=shape)
         net.layer.insert(0, layer)
-    for field in ("input", "input_shape", "input_dim"):
-        net.ClearField(field)
-
-
-def _refuse_old_layers(net: NetParameter) -> None:
-    if net.layers:
-        raise DefinitionError(
-            "it has `layers` entries, a format older than 2015 that this version cannot read. "
-            "Convert it with BVLC Caffe's upgrade_net_proto_text or upgrade_net_proto_binary."
-        )
+    for name in ("input", "input_shape", "input_dim"):
+        net.ClearField(name)

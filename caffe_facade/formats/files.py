@@ -10,6 +10,7 @@ from typing import TypeVar
 from google.protobuf import message, text_format
 
 from caffe_facade.errors import CaffeError, DefinitionError, FileError
+from caffe_facade.formats.syntax import for_python_parser
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Message = TypeVar("Message", bound=message.Message)
@@ -66,7 +67,7 @@ def read_text_message(path: AnyPath, kind: type[Message]) -> Message:
         # Comments are often in a legacy code page.
         text = content.decode("utf-8-sig", errors="replace")
     try:
-        return text_format.Parse(text, kind())
+        return text_format.Parse(for_python_parser(text), kind())
     except text_format.ParseError as error:
         line, column = error.GetLine(), error.GetColumn()
         place = ":".join(str(part) for part in (name, line, column) if part is not None)

@@ -4,12 +4,12 @@ import os
 import tempfile
 
 from caffe_facade import glog
-from caffe_facade.errors import DefinitionError, WeightsError, located
-from caffe_facade.formats.blobs import read_data_as, write_blob
-from caffe_facade.formats.files import AnyPath, file_errors, read_binary_message, write_bytes
+from caffe_facade.errors import located
+from caffe_facade.formats.files import AnyPath, file_errors
+from caffe_facade.formats.states import State, read_state, write_state
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.weights import load_weights, save_weights
-from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
+from caffe_facade.net.weights import load_weights, save_weights, save_weights_hdf5
+from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater
 
@@ -23,8 +23,6 @@ class Snapshots:
 
     def check_writable(self) -> None:
         """Fail before training rather than after it."""
-        if self._options.snapshot_format != SolverParameter.BINARYPROTO:
-            raise DefinitionError("this version writes only `snapshot_format: BINARYPROTO`.")
         folder = os.path.dirname(self._options.snapshot_prefix) or os.curdir
         with file_errors("write snapshots to the folder", folder):
             tempfile.TemporaryFile(dir=folder).close()
@@ -32,35 +30,23 @@ class Snapshots:
     def save(self, iteration: int) -> None:
         self.check_writable()
         stem = f"{self._options.snapshot_prefix}_iter_{iteration}"
-        model_path, state_path = f"{stem}.caffemodel", f"{stem}.solverstate"
-        glog.info(f"Snapshotting to binary proto file {model_path}")
-        save_weights(self._graph, model_path, self._options.snapshot_diff)
-        state = SolverState(
-            iter=iteration, learned_net=model_path, current_step=self._schedule.step
-        )
-        for tensor in self._history:
-            write_blob(state.history.add(), tensor.peek())
-        glog.info(f"Snapshotting solver state to binary proto file {state_path}")
-        write_bytes(state_path, state.SerializeToString())
+        as_hdf5 = self._options.snapshot_format == SolverParameter.HDF5
+        kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
+        model_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
+        glog.info(f"Snapshotting to {kind} file {model_path}")
+        save_model = save_weights_hdf5 if as_hdf5 else save_weights
+        save_model(self._graph, model_path, self._options.snapshot_diff)
+        history = [tensor.peek() for tensor in self._history]
+        glog.info(f"Snapshotting solver state to {kind} file {state_path}")
+        write_state(state_path, State(iteration, self._schedule.step, model_path, history), as_hdf5)
 
     def restore(self, path: AnyPath) -> int:
         """Returns the iteration. Nothing changes unless both files fit."""
-        state = read_binary_message(path, SolverState, "a solver state", WeightsError)
-        with located(os.fsdecode(path)):
-            if not state.HasField("iter") or min(state.iter, state.current_step) < 0:
-                raise WeightsError("it is not a solver state. A caffemodel is loaded as weights.")
-            if len(state.history) != len(self._history):
-                raise WeightsError(
-                    f"it has {len(state.history)} history blobs, but this solver and net need "
-                    f"{len(self._history)}."
-                )
-            history = []
-            for index, tensor in enumerate(self._history):
-                with located(f"history blob {index}"):
-                    history.append(read_data_as(state.history[index], tensor.shape))
-            if state.HasField("learned_net"):
-                load_weights(self._graph, state.learned_net)
-        for tensor, values in zip(self._history, history, strict=True):
+        state = read_state(path, [tensor.shape for tensor in self._history])
+        if state.model_path is not None:
+            with located(os.fsdecode(path)):
+                load_weights(self._graph, state.model_path)
+        for tensor, values in zip(self._history, state.history, strict=True):
             tensor.host()[...] = values
-        self._schedule.step = state.current_step
-        return state.iter
+        self._schedule.step = state.schedule_step
+        return state.iteration

@@ -1,0 +1,93 @@
+"""Solver state files, in binary protobuf form and in HDF5."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.errors import WeightsError, located
+from caffe_facade.formats import hdf5
+from caffe_facade.formats.blobs import read_data_as, write_blob
+from caffe_facade.formats.files import AnyPath, read_binary_message, write_bytes
+from caffe_facade.proto.caffe_pb2 import SolverState
+
+_NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."
+
+
+class State(NamedTuple):
+    iteration: int
+    schedule_step: int
+    model_path: str | None
+    history: list[HostArray]
+
+
+def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
+    if as_hdf5:
+        with hdf5.new_hdf5(path) as file:
+            file["iter"] = np.array([state.iteration], np.int32)
+            file["current_step"] = np.array([state.schedule_step], np.int32)
+            if state.model_path is not None:
+                hdf5.write_string(file, "learned_net", state.model_path)
+            history = file.create_group("history")
+            for index, values in enumerate(state.history):
+                history[str(index)] = values
+        return
+    saved = SolverState(
+        iter=state.iteration, learned_net=state.model_path, current_step=state.schedule_step
+    )
+    for values in state.history:
+        write_blob(saved.history.add(), values)
+    write_bytes(path, saved.SerializeToString())
+
+
+def read_state(path: AnyPath, shapes: Sequence[Shape]) -> State:
+    """`shapes` are those that the history must have. The format is told from the content."""
+    if hdf5.is_hdf5(path):
+        with hdf5.open_hdf5(path) as file:
+            return _from_hdf5(file, shapes)
+    saved = read_binary_message(path, SolverState, "a solver state", WeightsError)
+    with located(os.fsdecode(path)):
+        return _from_message(saved, shapes)
+
+
+def _from_message(saved: SolverState, shapes: Sequence[Shape]) -> State:
+    if not saved.HasField("iter") or min(saved.iter, saved.current_step) < 0:
+        raise WeightsError(_NOT_A_STATE)
+    _require_count(len(saved.history), len(shapes))
+    history = []
+    for index, shape in enumerate(shapes):
+        with located(f"history blob {index}"):
+            history.append(read_data_as(saved.history[index], shape))
+    model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
+    return State(saved.iter, saved.current_step, model_path, history)
+
+
+def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape]) -> State:
+    if not hdf5.is_group(file.get("history")):
+        raise WeightsError(_NOT_A_STATE)
+    iteration, step = _read_count(file, "iter"), _read_count(file, "current_step")
+    _require_count(len(file["history"]), len(shapes))
+    history = []
+    for index, shape in enumerate(shapes):
+        with located(f"history blob {index}"):
+            values = hdf5.read_numbers(file["history"], str(index), WeightsError)
+            history.append(hdf5.require_shape(values, shape))
+    model_path = None
+    if "learned_net" in file:
+        model_path = os.fsdecode(np.asarray(file["learned_net"][()]).item())
+    return State(iteration, step, model_path, history)
+
+
+def _read_count(file: hdf5.Group, name: str) -> int:
+    values = hdf5.read_numbers(file, name, WeightsError)
+    if values.size != 1 or not 0 <= values.item() < 2**31:
+        raise WeightsError(f"its {name} is {values}, but must be one count.")
+    return int(values.item())
+
+
+def _require_count(saved: int, needed: int) -> None:
+    if saved != needed:
+        raise WeightsError(f"it has {saved} history blobs, but this solver and net need {needed}.")
