@@ -59,6 +59,10 @@ def indicator(condition: Value) -> Value:
     return where(condition, 1.0, 0.0)
 
 
+def sign(x: Value) -> Value:
+    return indicator(x > 0.0) - indicator(x < 0.0)
+
+
 def maximum(a: Value, b: Term) -> Value:
     """Keeps a NaN in `a`, as C++'s std::max does."""
     return where(a < b, b, a)
@@ -84,6 +88,11 @@ def log1p(x: Value) -> Value:
     return Value("log1p", (x,))
 
 
+def softplus(x: Value) -> Value:
+    """log(1 + exp(x)), without overflow."""
+    return maximum(x, 0.0) + log1p(exp(-abs(x)))
+
+
 def log(x: Value) -> Value:
     return Value("log", (x,))
 
@@ -107,6 +116,22 @@ def zero() -> float:
 
 def product(a: Value, b: Value) -> Value:
     return a * b
+
+
+def quotient(a: Value, b: Value) -> Value:
+    return a / b
+
+
+def difference(a: Value, b: Value) -> Value:
+    return a - b
+
+
+def square(x: Value) -> Value:
+    return x * x
+
+
+def total(first: Value, *others: Value) -> Value:
+    return sum(others, first)
 
 
 # Spelled alike in Python and C. A dialect adds the other operations, "constant" and "assign".

@@ -51,6 +51,7 @@ class Case:
     phase: int = caffe.TRAIN
     draw_params: Callable | None = normal  # None keeps the layer's own first values.
     fixed_params: set = field(default_factory=set)  # Those that have no gradient.
+    accumulates: bool = True  # Whether a backward pass adds to the parameters' diffs.
     name: str = ""
 
     def __str__(self):
@@ -75,7 +76,14 @@ class Case:
         net = make_net(f"force_backward: true {text}", self.phase)
         for blob in net.params.get("subject", []) if self.draw_params else []:
             blob.data[...] = self.draw_params(random, blob.shape)
-        return net, {name: np.float32(b.draw(random, b.shape)) for name, b in bottoms.items()}
+        return net, {
+            name: np.array(b.draw(random, b.shape), np.float32) for name, b in bottoms.items()
+        }
+
+
+def both_ways(*arguments, **options):
+    """A case with a top of its own, and the same in place."""
+    return [Case(*arguments, **options, in_place=in_place) for in_place in (False, True)]
 
 
 def forward(kind, options="", tops="y", phase=caffe.TRAIN, **arrays):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from tests.layers.cases import Bottom, Case, apart, forward
+from tests.layers.cases import Bottom, Case, apart, both_ways, forward, positive
 from tests.support import assert_close, inputs, layer, make_net
 
 CASES = [
@@ -11,7 +11,27 @@ CASES = [
     Case("Dropout", [(4, 6)], "dropout_param { dropout_ratio: 0.3 }"),
     Case("Dropout", [(4, 6)], in_place=True),
     Case("Dropout", [(4, 6)], phase=caffe.TEST, name="test-phase"),
+    *both_ways("ELU", [Bottom((2, 3, 4), apart)], "elu_param { alpha: 0.6 }"),
+    *both_ways("Sigmoid", [(3, 4)]),
+    *both_ways("TanH", [(3, 4)]),
+    *both_ways("Swish", [(3, 4)], "swish_param { beta: 1.5 }"),
+    *both_ways("BNLL", [(3, 4)]),
+    Case("AbsVal", [Bottom((3, 4), apart)]),
+    *both_ways("Clip", [Bottom((3, 4), apart)], "clip_param { min: -0.2 max: 0.3 }"),
+    *both_ways("Exp", [(3, 4)], "exp_param { base: 2 scale: 0.7 shift: -1 }"),
+    *both_ways("Log", [Bottom((3, 4), positive)], "log_param { base: 10 scale: 2 shift: 1 }"),
+    *(
+        Case(
+            "Power",
+            [Bottom((3, 4), positive)],
+            f"power_param {{ power: {power} scale: 0.7 shift: 0.4 }}",
+            in_place=power > 0,
+            name=str(power),
+        )
+        for power in (-1.5, 0, 1, 2, 3)
+    ),
 ]
+WITHOUT_GRADIENT = ["Threshold"]
 
 
 @pytest.mark.parametrize("top", ["y", "x"], ids=["separate", "in-place"])

@@ -51,7 +51,7 @@ def test_backward_matches_finite_differences(device, random, case):
         top.diff[...] = weight
     net.backward()
     subjects = [(lambda n=name: values[n], net.blobs[name].diff.copy()) for name in bottoms]
-    subjects += [(lambda b=blob: b.data, blob.diff - 1) for blob in params]
+    subjects += [(lambda b=blob: b.data, blob.diff - case.accumulates) for blob in params]
     assert subjects
 
     for array, gradient in subjects:

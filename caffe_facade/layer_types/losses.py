@@ -1,0 +1,231 @@
+"""What all losses share, and those that compare two arrays of real numbers."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from caffe_facade.backends.formula import (
+    Value,
+    difference,
+    indicator,
+    maximum,
+    sigmoid,
+    softplus,
+    sqrt,
+    square,
+    where,
+    zero,
+)
+from caffe_facade.backends.protocol import Array, Operand, Ops
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.layer_types.base import Blobs, Layer
+from caffe_facade.layer_types.composition import average
+from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import LossParameter
+
+
+def mean(total: Value, count: Value) -> Value:
+    return total / maximum(count, 1.0)
+
+
+def normalizer(
+    options: LossParameter, default: int, batch: int, count: int, valid: Array
+) -> Operand:
+    """What a sum of `count` losses is divided by. `valid` counts those that are not ignored."""
+    mode = options.normalization if options.HasField("normalization") else default
+    if options.HasField("normalize") and not options.HasField("normalization"):
+        mode = options.VALID if options.normalize else options.BATCH_SIZE
+    divisors: dict[int, Operand] = {
+        options.VALID: valid,
+        options.FULL: count,
+        options.BATCH_SIZE: batch,
+        options.NONE: 1,
+    }
+    return divisors[mode]
+
+
+class Loss(Layer):
+    """Its first top is a scalar. Only its first bottom has a gradient, unless it says otherwise."""
+
+    bottom_counts: ClassVar[tuple[int, int | None]] = (2, 2)
+    is_loss = True
+
+    def can_force_backward(self, bottom: int) -> bool:
+        return bottom == 0
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        for name, is_wanted in zip(self.spec.bottom[1:], wanted[1:], strict=True):
+            if is_wanted:
+                raise DefinitionError(
+                    f"it has no gradient for its labels, but {name!r} asks for one. "
+                    "Set propagate_down to false for that bottom."
+                )
+        if wanted[0]:
+            self._score_grad(ops, tops[0].grads.read(), out=bottoms[0].grads.overwrite())
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        raise NotImplementedError
+
+
+class _Paired(Loss):
+    """Compares its first two bottoms element by element, as (items, elements of an item)."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._errors = Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        a, b = bottoms[:2]
+        if not a.shape or a.shape[:1] != b.shape[:1] or a.count != b.count:
+            raise ShapeError(
+                f"{self.spec.bottom[0]!r} has shape {a.shape} and {self.spec.bottom[1]!r} has "
+                f"{b.shape}, but they need the same first axis and number of elements."
+            )
+        self._items = a.shape[0]
+        self._errors.reshape((self._items, math.prod(a.shape[1:])))
+        tops[0].reshape()
+
+    def _by_item(self, array: Array) -> Array:
+        return array.reshape(*self._errors.shape)
+
+    def _pair(self, bottoms: Blobs) -> list[Array]:
+        return [self._by_item(bottom.values.read()) for bottom in bottoms[:2]]
+
+
+def _weighted(error: Value, weight: Value, factor: Value) -> Value:
+    return error * (weight * factor)
+
+
+class _Distance(_Paired):
+    """A function of the difference of two bottoms, both of which have a gradient."""
+
+    def can_force_backward(self, bottom: int) -> bool:
+        return bottom < 2
+
+    def _subtract(self, ops: Ops, bottoms: Blobs) -> Array:
+        ops.map(difference, *self._pair(bottoms), out=self._errors.overwrite())
+        return self._errors.read()
+
+    def _propagate(self, ops: Ops, weight: Array, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        for bottom, is_wanted, side in zip(bottoms, wanted, (1, -1), strict=False):
+            if is_wanted:
+                dx = self._by_item(bottom.grads.overwrite())
+                ops.map(_weighted, self._errors.read(), weight, side / (self._items or 1), out=dx)
+
+
+@register
+class EuclideanLoss(_Distance):
+    """Half the mean, over the items, of the squared distance between the bottoms."""
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        errors = self._subtract(ops, bottoms)
+        average(ops, square, errors, count=2 * self._items, out=tops[0].values)
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        self._propagate(ops, tops[0].grads.read(), wanted, bottoms)
+
+
+_SOFTENING = 1e-4  # Caffe's, which keeps the gradient finite where a dissimilar pair coincides.
+
+
+def _contrast(squared: Value, label: Value, margin: Value, legacy: Value) -> tuple[Value, Value]:
+    """A pair's loss, and its half-gradient as a multiple of the pair's difference."""
+    distance, is_legacy = sqrt(squared), legacy > 0.0
+    gap = maximum(margin - where(is_legacy, squared, distance), 0.0)
+    loss = where(is_legacy, gap, square(gap))
+    push = where(is_legacy, indicator(gap > 0.0), gap / (distance + _SOFTENING))
+    similar = abs(label) >= 1.0  # Caffe truncates the label.
+    return where(similar, squared, loss), where(similar, 1.0, -push)
+
+
+def _contrast_loss(*arguments: Value) -> Value:
+    return _contrast(*arguments)[0]
+
+
+def _contrast_grad(weight: Value, *arguments: Value) -> Value:
+    return weight * _contrast(*arguments)[1]
+
+
+@register
+class ContrastiveLoss(_Distance):
+    """Pulls together the pairs whose label is not 0, and pushes the others `margin` apart."""
+
+    bottom_counts = (3, 3)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._squared_distances, self._weights = Tensor(), Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        if bottoms[2].count != self._items:
+            raise ShapeError(
+                f"its {self._items} pairs need a label each, but {self.spec.bottom[2]!r} has "
+                f"shape {bottoms[2].shape}."
+            )
+        self._squared_distances.reshape((self._items, 1))
+        self._weights.reshape((self._items, 1))
+
+    def _arguments(self, bottoms: Blobs) -> tuple[Operand, ...]:
+        options = self.spec.contrastive_loss_param
+        labels = bottoms[2].values.read().reshape(self._items, 1)
+        return self._squared_distances.read(), labels, options.margin, options.legacy_version
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        ops.reduce(square, self._subtract(ops, bottoms), out=self._squared_distances.overwrite())
+        arguments = self._arguments(bottoms)
+        average(ops, _contrast_loss, *arguments, count=2 * self._items, out=tops[0].values)
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        arguments = tops[0].grads.read(), *self._arguments(bottoms)
+        ops.map(_contrast_grad, *arguments, out=self._weights.overwrite())
+        self._propagate(ops, self._weights.read(), wanted, bottoms)
+        if wanted[2]:
+            ops.map(zero, out=bottoms[2].grads.overwrite())
+
+
+def _truncates_to(x: Value, whole: Value) -> Value:
+    beyond = x - whole
+    return (abs(beyond) < 1.0) & (beyond * whole >= 0.0)
+
+
+def _cross_entropy(x: Value, target: Value, ignored: Value) -> tuple[Value, Value]:
+    # log(1 + exp(x)) - x * target, arranged so that large terms do not cancel.
+    loss = softplus(-abs(x)) + x * (indicator(x >= 0.0) - target)
+    skipped = _truncates_to(target, ignored)
+    return where(skipped, 0.0, loss), where(skipped, 0.0, 1.0)
+
+
+def _cross_entropy_error(x: Value, target: Value, ignored: Value) -> Value:
+    return where(_truncates_to(target, ignored), 0.0, sigmoid(x) - target)
+
+
+def _scaled_error(error: Value, weight: Value, count: Value) -> Value:
+    return error * mean(weight, count)
+
+
+@register
+class SigmoidCrossEntropyLoss(_Paired):
+    """The cross entropy of sigmoid(x) and targets in [0, 1], by default summed within an item."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._sum, self._count = Tensor(), Tensor()
+
+    def _normalizer(self) -> Operand:
+        sizes = self._items, self._errors.count
+        return normalizer(
+            self.spec.loss_param, LossParameter.BATCH_SIZE, *sizes, self._count.read()
+        )
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.loss_param
+        ignored = options.ignore_label if options.HasField("ignore_label") else math.inf
+        inputs = *self._pair(bottoms), ignored
+        ops.map(_cross_entropy_error, *inputs, out=self._errors.overwrite())
+        ops.reduce(_cross_entropy, *inputs, out=(self._sum.overwrite(), self._count.overwrite()))
+        ops.map(mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        errors = self._errors.read()
+        ops.map(_scaled_error, errors, weight, self._normalizer(), out=self._by_item(out))

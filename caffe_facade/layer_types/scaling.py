@@ -1,0 +1,160 @@
+"""Layers with a small array, such as a value for each channel, that is broadcast over a bottom."""
+
+from collections.abc import Sequence
+
+from caffe_facade.backends.formula import Value, identity, minimum, product, total
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.blob import Blob
+from caffe_facade.errors import ShapeError
+from caffe_facade.layer_types.activations import Elementwise, relu, relu_grad
+from caffe_facade.layer_types.base import Blobs, canonical_axis
+from caffe_facade.layer_types.composition import KeptInput
+from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import FillerParameter
+
+
+def _spanned(shape: Shape, axis: int, count: int) -> Shape:
+    """The sizes of `count` axes from `axis` on, or of all of them for -1."""
+    start = canonical_axis(axis, shape) if count else 0
+    if not -1 <= count <= len(shape) - start:
+        raise ShapeError(f"a bottom of shape {shape} does not have {count} axes from axis {axis}.")
+    return shape[start:] if count == -1 else shape[start : start + count]
+
+
+class _Broadcasting(Elementwise):
+    def _align(self, axis: int, shape: Shape, small: Blobs) -> None:
+        """Check that the small blobs match the bottom's axes from `axis` on."""
+        for blob in small:
+            needed = _spanned(shape, axis, len(blob.shape))
+            if blob.shape != needed or blob.shape != small[0].shape:
+                raise ShapeError(
+                    f"it applies values of shape {blob.shape} from axis {axis} on, where a bottom "
+                    f"of shape {shape} has {needed}."
+                )
+        sizes = small[0].shape
+        self._padded = sizes and sizes + (1,) * (len(shape) - axis % len(shape) - len(sizes))
+
+    def _spread(self, small: Array) -> Array:
+        return small.reshape(*self._padded)
+
+
+class _Affine(_Broadcasting):
+    """Its operand is the second bottom if there is one, and else its first parameter."""
+
+    bottom_counts = (1, 2)
+
+    def _operand(self, bottoms: Blobs) -> Blob:
+        return bottoms[1] if len(bottoms) == 2 else self.blobs[0]
+
+    def _operand_grad(self, wanted: Sequence[bool], bottoms: Blobs) -> Array | None:
+        """Where the operand's gradient goes, if it is needed."""
+        if len(bottoms) == 2:
+            return self._spread(bottoms[1].grads.overwrite()) if wanted[1] else None
+        return self._spread(self.blobs[0].grads.modify()) if self.needs_param_grad[0] else None
+
+
+@register
+class Bias(_Affine):
+    """y = x + b, where b spans some axes of x from `axis` on."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.bias_param
+        if len(bottoms) == 1:
+            shape = _spanned(bottoms[0].shape, options.axis, options.num_axes)
+            self.add_param(shape, options.filler)
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._align(self.spec.bias_param.axis, bottoms[0].shape, [self._operand(bottoms)])
+        super().reshape(bottoms, tops)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        bias = self._spread(self._operand(bottoms).values.read())
+        ops.map(total, bottoms[0].values.read(), bias, out=tops[0].values.overwrite())
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        dy = tops[0].grads.read()
+        if bias_grad := self._operand_grad(wanted, bottoms):
+            ops.reduce(identity, dy, out=bias_grad, accumulate=len(bottoms) == 1)
+        if wanted[0] and bottoms[0] is not tops[0]:
+            ops.map(identity, dy, out=bottoms[0].grads.overwrite())
+
+
+def _scale_and_shift(x: Value, scale: Value, bias: Value) -> Value:
+    return x * scale + bias
+
+
+def _scale_and_shift_grads(x: Value, dy: Value) -> tuple[Value, Value]:
+    return x * dy, dy
+
+
+@register
+class Scale(_Affine):
+    """y = x * s, where s spans some axes of x from `axis` on. `bias_term` adds a learned bias."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._options = options = self.spec.scale_param
+        self._input = KeptInput(bottoms[0], tops[0])
+        if len(bottoms) == 1:
+            filler = options.filler if options.HasField("filler") else FillerParameter(value=1)
+            self.add_param(_spanned(bottoms[0].shape, options.axis, options.num_axes), filler)
+        if options.bias_term:
+            self.add_param(self._operand(bottoms).shape, options.bias_filler)
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._align(self._options.axis, bottoms[0].shape, [*bottoms[1:], *self.blobs])
+        super().reshape(bottoms, tops)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        small = [self._spread(blob.values.read()) for blob in (*bottoms[1:], *self.blobs)]
+        formula = _scale_and_shift if self._options.bias_term else product
+        keep = len(bottoms) == 2 or self.needs_param_grad[0]
+        self._input.map(ops, formula, bottoms[0].values.read(), *small, keep=keep)
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        x, dy, learned = self._input.read(), tops[0].grads.read(), len(bottoms) == 1
+        scale_grad, bias_grad = self._operand_grad(wanted, bottoms), None
+        if self._options.bias_term and self.needs_param_grad[-1]:
+            bias_grad = self._spread(self.blobs[-1].grads.modify())
+        if scale_grad and bias_grad and learned:
+            ops.reduce(_scale_and_shift_grads, x, dy, out=(scale_grad, bias_grad), accumulate=True)
+        else:
+            if scale_grad:
+                ops.reduce(product, x, dy, out=scale_grad, accumulate=learned)
+            if bias_grad:
+                ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+        if wanted[0]:
+            scale = self._spread(self._operand(bottoms).values.read())
+            ops.map(product, dy, scale, out=bottoms[0].grads.overwrite())
+
+
+def _slope_grad(x: Value, dy: Value) -> Value:
+    return dy * minimum(x, 0.0)
+
+
+@register
+class PReLU(_Broadcasting):
+    """A ReLU that learns its negative slope, for each channel or with `channel_shared` for all."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.prelu_param
+        filler = options.filler if options.HasField("filler") else FillerParameter(value=0.25)
+        self.add_param(_spanned(bottoms[0].shape, 1, 0 if options.channel_shared else 1), filler)
+        self._input = KeptInput(bottoms[0], tops[0])
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._align(1, bottoms[0].shape, self.blobs)
+        super().reshape(bottoms, tops)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        slopes = self._spread(self.blobs[0].values.read())
+        self._input.map(ops, relu, bottoms[0].values.read(), slopes, keep=True)
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        x, dy = self._input.read(), tops[0].grads.read()
+        if self.needs_param_grad[0]:
+            slope_grad = self._spread(self.blobs[0].grads.modify())
+            ops.reduce(_slope_grad, x, dy, out=slope_grad, accumulate=True)
+        if wanted[0]:
+            slopes = self._spread(self.blobs[0].values.read())
+            ops.map(relu_grad, x, dy, slopes, out=bottoms[0].grads.overwrite())
