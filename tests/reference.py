@@ -51,3 +51,18 @@ def pooling(x, dy, method, kernel, stride, pad):
             y[..., row, column] = values.sum(-1) / area
             dx[:, :, *window] += dy[..., row, column, None, None] / area
     return y, places, dx
+
+
+def lrn(x, dy, axes, size, k, alpha, beta):
+    """Returns y, and the gradient of sum(y * dy)."""
+
+    def window_mean(values):
+        for axis in axes:
+            places = np.arange(values.shape[axis])
+            band = (abs(places[:, None] - places) <= size // 2) / size
+            values = np.moveaxis(np.tensordot(band, values, (1, axis)), 0, axis)
+        return values
+
+    scale = k + alpha * window_mean(x**2)
+    through_scale = window_mean(dy * x * scale ** (-beta - 1))
+    return x * scale**-beta, dy * scale**-beta - 2 * alpha * beta * x * through_scale

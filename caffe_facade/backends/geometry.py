@@ -1,8 +1,9 @@
-"""The sizes that describe a convolution or a pooling to a back end."""
+"""The sizes that describe a convolution, a pooling or a normalisation to a back end."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 Shape = tuple[int, ...]
 
@@ -64,3 +65,12 @@ class Pooling:
     stride_width: int
     pad_height: int
     pad_width: int
+
+
+class Lrn(NamedTuple):
+    """y = x / (k + weight * sum of x² over the channels within `radius`) ** beta."""
+
+    radius: int
+    k: float
+    weight: float
+    beta: float

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from caffe_facade.backends.arrays import Access as Access
 from caffe_facade.backends.arrays import Array as Array
 from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Convolution, Pooling
+from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 
 HostArray = NDArray[np.float32]
 FLOAT_BYTES = 4
@@ -92,6 +92,19 @@ class Ops(Protocol):
 
     def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None: ...
 
+    def sample_pool(
+        self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
+    ) -> None:
+        """Pick the element at which a window's running sum reaches `chances` times its total.
+
+        `places` is as `max_pool`'s `argmax`. If there is no such element, `out` gets 0.
+        """
+
+    def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
+        """Normalise along the middle one of three axes."""
+
+    def lrn_grad(self, lrn: Lrn, x: Array, y: Array, dy: Array, *, out: Array) -> None: ...
+
     def softmax(self, x: Array, *, out: Array) -> None:
         """Along the middle one of three axes. `out` may be `x`."""
 
@@ -108,6 +121,20 @@ class Ops(Protocol):
         """out[i, j] = x[i, labels[i, j], j], and `classes` gets the labels as whole numbers.
 
         An ignored label gives 0 and class -1. So does one out of range, which is also a fault.
+        """
+
+    def take_rows(
+        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
+    ) -> None:
+        """out[i] = table[indices[i]], for matrices. An index out of range gives zeros."""
+
+    def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
+        """out[indices[i]] += terms[i], in the order of i. An index out of range adds nothing."""
+
+    def top_k(self, x: Array, *, out: Array, places: Array) -> None:
+        """The greatest values along the middle one of three axes, in order, and their indices.
+
+        As many are taken as `out` has room for. A tie goes to the last, and NaN counts as infinity.
         """
 
     def uniform(self, state: Array, *, out: Array) -> None:

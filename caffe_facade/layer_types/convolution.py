@@ -1,25 +1,58 @@
-"""Convolution over any number of spatial axes."""
+"""Convolution, its transpose and its unfolding, over any number of spatial axes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from math import prod
 
 from caffe_facade.backends import geometry
-from caffe_facade.backends.formula import identity
+from caffe_facade.backends.formula import identity, total, zero
 from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Ops
+from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
+from caffe_facade.layer_types.in_place import Detour
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import ConvolutionParameter
 
 
-@register
-class Convolution(Layer):
-    """Applies the same filters to each bottom. The axes after `axis` are the spatial ones."""
+class _Windowed(Layer):
+    """Slides a kernel over the axes after `axis`, which are the spatial ones."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options, shape = self.spec.convolution_param, bottoms[0].shape
+        self._axis = canonical_axis(options.axis, shape)
+        rank = len(shape) - self._axis - 1
+        self._shape = geometry.Convolution(
+            images=0,
+            in_channels=0,
+            out_channels=0,
+            groups=1,
+            in_size=shape[self._axis + 1 :],
+            kernel=_per_axis(options, "kernel_size", "kernel", rank, default=None),
+            stride=_per_axis(options, "stride", "stride", rank, default=1),
+            pad=_per_axis(options, "pad", "pad", rank, default=0),
+            dilation=_per_axis(options, "dilation", None, rank, default=1),
+        )
+
+    def _slide_over(self, size: Shape) -> Shape:
+        """Take the size of a bottom's images, and return that of a top's."""
+        self._shape = shape = replace(self._shape, in_size=size)
+        if min(shape.out_size + size, default=1) < 1:
+            raise ShapeError(
+                f"its kernel spans {shape.reach}, which does not fit an input of size "
+                f"{size} with pad {shape.pad}."
+            )
+        return shape.out_size
+
+
+class _Filters(_Windowed):
+    """Applies the same learned filters to each bottom."""
 
     bottom_counts = (1, None)
     top_counts = (1, None)
+    works_in_place = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options, shape = self.spec.convolution_param, bottoms[0].shape
@@ -27,67 +60,159 @@ class Convolution(Layer):
             raise DefinitionError(f"it needs a top for each of its {len(bottoms)} bottoms.")
         require_range("num_output", [options.num_output], 1)
         require_range("group", [options.group], 1)
-        self._axis = canonical_axis(options.axis, shape)
-        channels, rank = shape[self._axis], len(shape) - self._axis - 1
-        if not channels:
+        super().setup(bottoms, tops)
+        self._channels, self._outputs = shape[self._axis], options.num_output
+        if not self._channels:
             raise ShapeError(f"its bottom, of shape {shape}, has no channels.")
-        if channels % options.group or options.num_output % options.group:
+        if self._channels % options.group or self._outputs % options.group:
             raise ShapeError(
-                f"group is {options.group}, and must divide both the {channels} input channels "
-                f"and the {options.num_output} outputs."
+                f"group is {options.group}, and must divide both the {self._channels} input "
+                f"channels and the {self._outputs} outputs."
             )
-        self._shape = geometry.Convolution(
-            images=0,
-            in_channels=channels,
-            out_channels=options.num_output,
-            groups=options.group,
-            in_size=shape[self._axis + 1 :],
-            kernel=_per_axis(options, "kernel_size", "kernel", rank, default=None),
-            stride=_per_axis(options, "stride", "stride", rank, default=1),
-            pad=_per_axis(options, "pad", "pad", rank, default=0),
-            dilation=_per_axis(options, "dilation", None, rank, default=1),
-        )
-        weight_shape = options.num_output, self._shape.group_inputs, *self._shape.kernel
-        self.add_param(weight_shape, options.weight_filler)
+        ins, outs = self._convolved_channels()
+        self._shape = replace(self._shape, in_channels=ins, out_channels=outs, groups=options.group)
+        self._detours = [Detour(x, y) for x, y in zip(bottoms, tops, strict=True)]
+        self.add_param((outs, self._shape.group_inputs, *self._shape.kernel), options.weight_filler)
         if options.bias_term:
-            self.add_param((options.num_output,), options.bias_filler)
+            self.add_param((self._outputs,), options.bias_filler)
+
+    def _convolved_channels(self) -> tuple[int, int]:
+        """The inputs and outputs of the convolution that the ops are given."""
+        return self._channels, self._outputs
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        shape, axis, known = bottoms[0].shape, self._axis, self._shape
+        shape, axis = bottoms[0].shape, self._axis
         if any(bottom.shape != shape for bottom in bottoms):
             raise ShapeError(f"its bottoms must be alike, but are {[b.shape for b in bottoms]}.")
-        rank = axis + 1 + len(known.kernel)
-        if len(shape) != rank or shape[axis] != known.in_channels:
+        rank = axis + 1 + len(self._shape.kernel)
+        if len(shape) != rank or shape[axis] != self._channels:
             raise ShapeError(
-                f"its weights need {rank} axes with {known.in_channels} channels on axis {axis}, "
+                f"its weights need {rank} axes with {self._channels} channels on axis {axis}, "
                 f"but the bottom has shape {shape}."
             )
-        self._shape = replace(known, images=prod(shape[:axis]), in_size=shape[axis + 1 :])
-        if min(self._shape.out_size + self._shape.in_size, default=1) < 1:
-            raise ShapeError(
-                f"its kernel spans {known.reach}, which does not fit an input of size "
-                f"{self._shape.in_size} with pad {known.pad}."
-            )
-        for top in tops:
-            top.reshape(*shape[:axis], known.out_channels, *self._shape.out_size)
+        self._shape = replace(self._shape, images=prod(shape[:axis]))
+        size = self._slide_over(shape[axis + 1 :])
+        self._top_planes = self._shape.images, self._outputs, prod(size)
+        for detour in self._detours:
+            detour.shape_top((*shape[:axis], self._outputs, *size))
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        weights = self.blobs[0]
+        for detour, bottom, is_wanted in zip(self._detours, bottoms, wanted, strict=True):
+            dy = detour.top_grads(ops).reshape(*self._top_planes)
+            if len(self.blobs) > 1 and self.needs_param_grad[1]:
+                bias_grad = self.blobs[1].grads.modify().reshape(self._outputs, 1)
+                ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+            if self.needs_param_grad[0]:
+                self._weight_grad(ops, detour.last_input(), dy, weights.grads.modify())
+            if is_wanted:
+                self._input_grad(ops, dy, weights.values.read(), bottom.grads.overwrite())
+
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
+        raise NotImplementedError
+
+    def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
+        raise NotImplementedError
+
+
+@register
+class Convolution(_Filters):
+    """The weights are (num_output, channels / group, *kernel)."""
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         weights = self.blobs[0].values.read()
         bias = self.blobs[1].values.read() if len(self.blobs) > 1 else None
-        for x, y in zip(bottoms, tops, strict=True):
-            ops.convolve(self._shape, x.values.read(), weights, bias, out=y.values.overwrite())
+        for detour, y in zip(self._detours, tops, strict=True):
+            ops.convolve(self._shape, detour.input(ops), weights, bias, out=y.values.overwrite())
+
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
+        ops.convolve_weight_grad(self._shape, x, dy, out=out)
+
+    def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
+        ops.convolve_input_grad(self._shape, dy, weights, out=out)
+
+
+@register
+class Deconvolution(_Filters):
+    """The transpose of a convolution from the top to the bottom, whose weights it has."""
+
+    def _convolved_channels(self) -> tuple[int, int]:
+        return self._outputs, self._channels
+
+    def _slide_over(self, size: Shape) -> Shape:
+        shape = self._shape
+        axes = zip(size, shape.stride, shape.reach, shape.pad, strict=True)
+        grown = tuple((n - 1) * stride + reach - 2 * pad for n, stride, reach, pad in axes)
+        if min(size + grown, default=1) < 1:
+            raise ShapeError(
+                f"an input of size {size} leaves no output, with a kernel that spans "
+                f"{shape.reach}, stride {shape.stride} and pad {shape.pad}."
+            )
+        self._shape = replace(shape, in_size=grown)
+        return grown
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        weights = self.blobs[0].values.read()
+        for detour, top in zip(self._detours, tops, strict=True):
+            y = top.values.overwrite().reshape(*self._top_planes)
+            ops.convolve_input_grad(self._shape, detour.input(ops), weights, out=y)
+            if len(self.blobs) > 1:
+                ops.map(total, y, self.blobs[1].values.read().reshape(self._outputs, 1), out=y)
+
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
+        ops.convolve_weight_grad(self._shape, dy, x, out=out)
+
+    def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
+        ops.convolve(self._shape, dy, weights, None, out=out)
+
+
+@register
+class Im2col(_Windowed):
+    """Gives each channel of the bottom a channel of the top for each tap of the kernel."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._padded = Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        shape, axis, kernel = bottoms[0].shape, self._axis, self._shape.kernel
+        if len(shape) != axis + 1 + len(kernel):
+            raise ShapeError(f"it needs {axis + 1 + len(kernel)} axes, but the bottom is {shape}.")
+        size, planes = shape[axis + 1 :], prod(shape[: axis + 1])
+        out_size = self._slide_over(size)
+        tops[0].reshape(*shape[:axis], shape[axis] * prod(kernel), *out_size)
+        self._planes, self._columns = (planes, *size), (planes, *kernel, *out_size)
+        margins = list(zip(size, self._shape.pad, strict=True))
+        self._padded.reshape((planes, *(n + 2 * pad for n, pad in margins)))
+        self._inside = slice(None), *(slice(pad, pad + n) for n, pad in margins)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        x = bottoms[0].values.read().reshape(*self._planes)
+        if any(self._shape.pad):
+            padded = self._padded.overwrite()
+            ops.map(zero, out=padded)
+            ops.map(identity, x, out=padded[self._inside])
+            x = padded
+        ops.map(identity, self._windows(x), out=tops[0].values.overwrite().reshape(*self._columns))
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        shape, weights = self._shape, self.blobs[0]
-        for x, y, is_wanted in zip(bottoms, tops, wanted, strict=True):
-            dy = y.grads.read().reshape(shape.images, shape.out_channels, prod(shape.out_size))
-            if len(self.blobs) > 1 and self.needs_param_grad[1]:
-                bias_grad = self.blobs[1].grads.modify().reshape(shape.out_channels, 1)
-                ops.reduce(identity, dy, out=bias_grad, accumulate=True)
-            if self.needs_param_grad[0]:
-                ops.convolve_weight_grad(shape, x.values.read(), dy, out=weights.grads.modify())
-            if is_wanted:
-                ops.convolve_input_grad(shape, dy, weights.values.read(), out=x.grads.overwrite())
+        if not wanted[0]:
+            return
+        padded, dy = self._padded.overwrite(), tops[0].grads.read().reshape(*self._columns)
+        ops.map(zero, out=padded)
+        # Windows overlap, but the places of any one tap do not.
+        for tap in product([slice(None)], *map(range, self._shape.kernel)):
+            places = self._windows(padded)[tap]
+            ops.map(total, places, dy[tap], out=places)
+        dx = bottoms[0].grads.overwrite().reshape(*self._planes)
+        ops.map(identity, padded[self._inside], out=dx)
+
+    def _windows(self, padded: Array) -> Array:
+        """A view of padded planes as (plane, *tap, *position)."""
+        plane, *steps = padded.strides
+        distances = self._shape.dilation + self._shape.stride
+        scaled = (distance * step for distance, step in zip(distances, steps * 2, strict=True))
+        return padded.strided(self._columns, (plane, *scaled))
 
 
 def _per_axis(

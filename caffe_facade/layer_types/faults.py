@@ -1,8 +1,13 @@
-"""Bad labels, which kernels report through memory so that a step need not wait for the GPU."""
+"""Bad indices, which kernels report through memory so that a step need not wait for the GPU."""
 
 from caffe_facade.backends.protocol import Access, Array, Device, FaultSite
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DataError
+
+_BAD_LABEL = (
+    "label {index} is out of range: there are {count} classes, so labels run from 0 to {last}. "
+    "Check num_output, or set ignore_label."
+)
 
 
 class FaultLog:
@@ -11,13 +16,14 @@ class FaultLog:
     def __init__(self, source: str) -> None:
         self._source = source
         self._status = Tensor((3,))
-        self._layers: list[str] = []
+        self._sites: list[tuple[str, str]] = []
         self._unread = False
 
-    def site(self, layer: str) -> FaultSite:
-        if layer not in self._layers:
-            self._layers.append(layer)
-        return FaultSite(self._status.modify(), self._layers.index(layer) + 1)
+    def site(self, layer: str, message: str = _BAD_LABEL) -> FaultSite:
+        """`message` may name the {index} found, the {count} of valid ones, and the {last}."""
+        if (layer, message) not in self._sites:
+            self._sites.append((layer, message))
+        return FaultSite(self._status.modify(), self._sites.index((layer, message)) + 1)
 
     @property
     def code(self) -> Array:
@@ -25,7 +31,7 @@ class FaultLog:
         return Array(self._status, (), Access.READ)
 
     def after_pass(self, device: Device) -> None:
-        self._unread = bool(self._layers)
+        self._unread = bool(self._sites)
         if device.is_host:
             self.check()
 
@@ -34,11 +40,9 @@ class FaultLog:
         if not self._unread:
             return
         self._unread = False
-        code, label, classes = self._status.peek().tolist()
+        code, index, count = self._status.peek().tolist()
         if code:
             self._status.host()[...] = 0
-            raise DataError(
-                f"{self._source}: layer {self._layers[int(code) - 1]!r}: label {label:g} is out of "
-                f"range: there are {classes:.0f} classes, so labels run from 0 to "
-                f"{classes - 1:.0f}. Check num_output, or set ignore_label."
-            )
+            layer, message = self._sites[int(code) - 1]
+            cause = message.format(index=f"{index:g}", count=int(count), last=int(count) - 1)
+            raise DataError(f"{self._source}: layer {layer!r}: {cause}")

@@ -1,17 +1,22 @@
-"""Max and average pooling."""
+"""Pooling over sliding windows, and over a pyramid of bins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import prod
 
 from caffe_facade.backends import geometry
-from caffe_facade.backends.formula import stored_integer
-from caffe_facade.backends.protocol import Ops
+from caffe_facade.backends.formula import identity, stored_integer, total
+from caffe_facade.backends.loops import ceil_div
+from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
+from caffe_facade.layer_types.pooling_methods import Maximum, Method, create_method
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import PoolingParameter
 
 Pair = tuple[int, int]
+_MOST_LEVELS = 16  # The next would have more bins than a blob has elements.
 
 
 @register
@@ -22,15 +27,14 @@ class Pooling(Layer):
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.pooling_param
-        if options.pool == options.STOCHASTIC:
-            raise DefinitionError("this version has MAX and AVE pooling, but not STOCHASTIC.")
-        self._is_max = options.pool == options.MAX
-        if len(tops) > 1 and not self._is_max:
+        self._method = create_method(options.PoolMethod.Name(options.pool), self.training)
+        if len(tops) > 1 and options.pool != options.MAX:
             raise DefinitionError("only MAX pooling can have a second top.")
         self._kernel = _pair(options, "kernel_size", "kernel")
         self._stride, self._pad = _pair(options, "stride", "stride"), _pair(options, "pad", "pad")
-        self._argmax = Tensor()
         require_range("stride", self._stride, 1)
+        if options.pool == options.STOCHASTIC and any(self._pad):
+            raise DefinitionError(f"pad is {self._pad}, but STOCHASTIC pooling takes none.")
         if options.global_pooling:
             if (self._kernel, self._stride, self._pad) != ((0, 0), (1, 1), (0, 0)):
                 raise DefinitionError("global_pooling takes no kernel size, stride or pad.")
@@ -39,53 +43,122 @@ class Pooling(Layer):
             if any(pad >= kernel for pad, kernel in zip(self._pad, self._kernel, strict=True)):
                 raise DefinitionError(f"pad {self._pad} must be below the kernel {self._kernel}.")
 
-    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        shape = bottoms[0].shape
-        if len(shape) != 4:
-            raise ShapeError(f"it needs (num, channels, height, width), but the bottom is {shape}.")
-        images, channels, height, width = shape
-        kernel = (height, width) if self._options.global_pooling else self._kernel
-        out_height, out_width = map(self._pooled, shape[2:], kernel, self._stride, self._pad)
-        if min(height, width, out_height, out_width) < 1:
-            raise ShapeError(f"its kernel {kernel} does not fit a bottom of shape {shape}.")
-        self._shape = geometry.Pooling(
-            images * channels,
-            height,
-            width,
-            out_height,
-            out_width,
-            *kernel,
-            *self._stride,
-            *self._pad,
-        )
-        for top in tops:
-            top.reshape(images, channels, out_height, out_width)
-        self._argmax.reshape(tops[0].shape)
+    def restart_streams(self) -> None:
+        self._method.restart_streams()
 
-    def _pooled(self, size: int, kernel: int, stride: int, pad: int) -> int:
-        slack = size + 2 * pad - kernel
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        images, channels, height, width = shape = image_shape(bottoms[0])
+        kernel = (height, width) if self._options.global_pooling else self._kernel
         rounds_down = self._options.round_mode == self._options.FLOOR
-        count = (slack if rounds_down else slack + stride - 1) // stride + 1
-        # Caffe drops a window that starts past the image, but only if either axis is padded.
-        return count - 1 if any(self._pad) and (count - 1) * stride >= size + pad else count
+        windows = _windows(shape, kernel, self._stride, self._pad, rounds_down)
+        self._method.reshape(windows)
+        for top in tops:
+            top.reshape(images, channels, windows.out_height, windows.out_width)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        x, y = bottoms[0].values.read(), tops[0].values.overwrite()
-        if not self._is_max:
-            ops.average_pool(self._shape, x, out=y)
-            return
-        ops.max_pool(self._shape, x, out=y, argmax=self._argmax.overwrite())
-        if len(tops) > 1:
-            ops.map(stored_integer, self._argmax.read(), out=tops[1].values.overwrite())
+        method = self._method
+        y, *masks = (top.values.overwrite().reshape(*method.out_shape) for top in tops)
+        method.forward(ops, bottoms[0].values.read().reshape(*method.in_shape), y)
+        if masks and isinstance(method, Maximum):
+            ops.map(stored_integer, method.places.read(), out=masks[0])
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        if wanted[0]:
+            _backward(ops, self._method, bottoms[0], tops[0].grads.read(), bottoms[0].grads)
+
+
+@register
+class SPP(Layer):
+    """Spatial pyramid pooling. Level n has 2**n bins a side, and the levels stand side by side."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.spp_param
+        if not 1 <= options.pyramid_height <= _MOST_LEVELS:
+            raise DefinitionError(
+                f"pyramid_height is {options.pyramid_height}, but must be from 1 to {_MOST_LEVELS}."
+            )
+        name = options.PoolMethod.Name(options.pool)
+        self._levels = [create_method(name, self.training) for _ in range(options.pyramid_height)]
+        self._pooled, self._level_grads = Tensor(), Tensor()
+
+    def restart_streams(self) -> None:
+        for level in self._levels:
+            level.restart_streams()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        images, channels, height, width = shape = image_shape(bottoms[0])
+        self._lengths = []
+        for number, level in enumerate(self._levels):
+            bins = 2**number
+            kernel = ceil_div(height, bins), ceil_div(width, bins)
+            pad = ceil_div(kernel[0] * bins - height, 2), ceil_div(kernel[1] * bins - width, 2)
+            if pad[0] >= kernel[0] or pad[1] >= kernel[1]:
+                raise ShapeError(
+                    f"a bottom of shape {shape} leaves some of {bins} x {bins} bins empty. "
+                    f"Lower pyramid_height to {number}, or give it larger images."
+                )
+            level.reshape(_windows(shape, kernel, kernel, pad, rounds_down=False))
+            self._lengths.append(channels * prod(level.out_shape[1:]))
+        # Caffe does not flatten a lone level.
+        tops[0].reshape(images, sum(self._lengths), *(1, 1) * (len(self._levels) == 1))
+        self._pooled.reshape((images * max(self._lengths),))
+        self._level_grads.reshape(shape)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        for level, pooled, part in self._parts(tops[0].values.overwrite()):
+            x = bottoms[0].values.read().reshape(*level.in_shape)
+            level.forward(ops, x, pooled.reshape(*level.out_shape))
+            ops.map(identity, pooled, out=part)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         if not wanted[0]:
             return
-        dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
-        if self._is_max:
-            ops.max_pool_grad(self._shape, dy, self._argmax.read(), out=dx)
-        else:
-            ops.average_pool_grad(self._shape, dy, out=dx)
+        dx = bottoms[0].grads
+        for number, (level, pooled, part) in enumerate(self._parts(tops[0].grads.read())):
+            ops.map(identity, part, out=pooled)
+            _backward(ops, level, bottoms[0], pooled, self._level_grads if number else dx)
+            if number:
+                ops.map(total, dx.read(), self._level_grads.read(), out=dx.modify())
+
+    def _parts(self, top: Array) -> Iterator[tuple[Method, Array, Array]]:
+        """Each level, with contiguous room for its outputs, and their columns in the top."""
+        rows, start = top.reshape(*top.shape[:2]), 0
+        for level, length in zip(self._levels, self._lengths, strict=True):
+            part = rows[:, start : start + length]
+            yield level, self._pooled.overwrite()[: part.size].reshape(*part.shape), part
+            start += length
+
+
+def image_shape(bottom: Blob) -> geometry.Shape:
+    """The shape of a bottom that must be a batch of images."""
+    if len(bottom.shape) != 4 or 0 in bottom.shape[2:]:
+        raise ShapeError(
+            f"it needs (num, channels, height, width) with some pixels, but the bottom is "
+            f"{bottom.shape}."
+        )
+    return bottom.shape
+
+
+def _backward(ops: Ops, method: Method, bottom: Blob, dy: Array, out: Tensor) -> None:
+    x, dx = (array.reshape(*method.in_shape) for array in (bottom.values.read(), out.overwrite()))
+    method.backward(ops, x, dy.reshape(*method.out_shape), dx)
+
+
+def _windows(
+    shape: geometry.Shape, kernel: Pair, stride: Pair, pad: Pair, rounds_down: bool
+) -> geometry.Pooling:
+    def count(axis: int) -> int:
+        size, step = shape[2 + axis], stride[axis]
+        slack = size + 2 * pad[axis] - kernel[axis]
+        last = slack // step if rounds_down else ceil_div(slack, step)
+        # Caffe drops a window that starts past the image, but only if either axis is padded.
+        return last if any(pad) and last * step >= size + pad[axis] else last + 1
+
+    images, channels, height, width = shape
+    if min(count(0), count(1)) < 1:
+        raise ShapeError(f"its kernel {kernel} does not fit a bottom of shape {shape}.")
+    sizes = height, width, count(0), count(1)
+    return geometry.Pooling(images * channels, *sizes, *kernel, *stride, *pad)
 
 
 def _pair(options: PoolingParameter, name: str, stem: str) -> Pair:

@@ -53,6 +53,36 @@ def test_convolutions_that_are_cut_into_pieces(device, random, shape, outputs, k
     check(random, shape, outputs, [kernel] * 2, [stride] * 2, [pad] * 2, [1, 1])
 
 
+@pytest.mark.parametrize(("multiplier", "stride"), [(1, 1), (1, 2), (2, 1)])
+def test_depthwise_convolutions(device, random, multiplier, stride):
+    check(random, (2, 19, 28, 27), 19 * multiplier, [3, 3], [stride] * 2, [1, 1], [1, 1], 19)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_deconvolutions_are_transposed_convolutions(device, seed):
+    random = np.random.default_rng(seed)
+    rank, groups = random.choice([1, 2, 2, 3]), int(random.choice([1, 2, 3]))
+    kernel, stride, dilation, size = (random.integers(1, top, rank) for top in (6, 5, 3, 7))
+    pad = random.integers(0, (stride * (size - 1) + dilation * (kernel - 1)) // 2 + 1)
+    channels, outputs = (groups * int(random.choice([1, 3, 17])) for _ in range(2))
+    options = f"num_output: {outputs} group: {groups} kernel_size: {kernel.tolist()} "
+    options += f"stride: {stride.tolist()} pad: {pad.tolist()} dilation: {dilation.tolist()}"
+    deconv = layer("Deconvolution", options=f"convolution_param {{ {options} }}")
+    net = make_net("force_backward: true " + inputs(x=(2, channels, *size.tolist())) + deconv)
+    x, y, (weights, bias) = net.blobs["x"], net.blobs["y"], net.params["deconvolution"]
+    assert y.shape[2:] == tuple(stride * (size - 1) + dilation * (kernel - 1) + 1 - 2 * pad)
+    for array in x.data, x.diff, y.diff, weights.data, bias.data:
+        array[...] = random.standard_normal(array.shape)
+    net.forward()
+    net.backward()
+    dx, expected_y, d_weights = reference.convolution(
+        y.diff, weights.data, x.data, stride, pad, dilation, groups
+    )
+    assert_close(y.data, expected_y + bias.data.reshape(-1, *[1] * rank))
+    assert_close(x.diff, dx)
+    assert_close(weights.diff, d_weights)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
 def test_a_small_gpu_workspace_cuts_through_images(device, random, monkeypatch):

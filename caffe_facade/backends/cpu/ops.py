@@ -6,17 +6,20 @@ from dataclasses import astuple
 
 from caffe_facade.backends.cpu import blas, loops
 from caffe_facade.backends.cpu.convolution import ConvolutionPlan
-from caffe_facade.backends.cpu.kernels import classification, pooling, random
+from caffe_facade.backends.cpu.kernels import classification, indexing, pooling, random
+from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.program import ProgramBuilder, Workspace
 from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Convolution, Pooling
+from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
 from caffe_facade.backends.protocol import Array, FaultSite, Operand, Ops, Program, Resolver, Row
 
 _POOLED_PIXELS = 1024  # Of LANES planes at a time.
 _SCATTERED_ELEMENTS = 16384
 _EXPONENTIALS = 2048
+_LRN_VECTORS = 64  # Of one channel at a time, so that a window of channels stays in the L1 cache.
+_MOST_ROW_OWNERS = 32  # Each of them reads all the indices.
 
 
 class CpuEngine:
@@ -84,12 +87,7 @@ class CpuOps:
         self._pool(shape, *self._addresses(x, out, argmax), True)
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
-        share = ceil_div(_SCATTERED_ELEMENTS, shape.height * shape.width)
-        self._program.launch(
-            pooling.max_pool_grad.address,
-            ceil_div(shape.planes, share),
-            *(*self._addresses(dy, argmax, out), self._program.table(astuple(shape)), share),
-        )
+        self._over_planes(pooling.max_pool_grad.address, shape, dy, argmax, out)
 
     def average_pool(self, shape: Pooling, x: Array, *, out: Array) -> None:
         self._pool(shape, *self._addresses(x, out), 0, False)
@@ -106,13 +104,41 @@ class CpuOps:
 
     def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None:
         band = min(shape.height, ceil_div(_POOLED_PIXELS, shape.width))
-        out_rows = ceil_div(band + shape.kernel_height, shape.stride_height)
+        out_rows = min(shape.out_height, ceil_div(band + shape.kernel_height, shape.stride_height))
         self._program.launch(
             pooling.average_pool_grad.address,
             ceil_div(shape.planes, LANES) * ceil_div(shape.height, band),
             *(*self._addresses(dy, out), self._program.table(astuple(shape)), band),
             scratch=(band * shape.width + out_rows * shape.out_width) * LANES,
         )
+
+    def sample_pool(
+        self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
+    ) -> None:
+        self._over_planes(pooling.sample_pool.address, shape, x, chances, out, places)
+
+    def _over_planes(self, kernel: int, shape: Pooling, *arrays: Array) -> None:
+        share = ceil_div(_SCATTERED_ELEMENTS, shape.height * shape.width)
+        arguments = *self._addresses(*arrays), self._program.table(astuple(shape)), share
+        self._program.launch(kernel, ceil_div(shape.planes, share), *arguments)
+
+    def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
+        self._lrn(lrn_kernels.forward.address, lrn, x, out)
+
+    def lrn_grad(self, lrn: Lrn, x: Array, y: Array, dy: Array, *, out: Array) -> None:
+        self._lrn(lrn_kernels.backward.address, lrn, x, y, dy, out)
+
+    def _lrn(self, kernel: int, lrn: Lrn, x: Array, *others: Array) -> None:
+        images, channels, pixels = x.shape
+        if x.size:
+            vectors = ceil_div(pixels, LANES)
+            stretch = LANES * ceil_div(vectors, ceil_div(vectors, _LRN_VECTORS))
+            self._program.launch(
+                kernel,
+                images * ceil_div(pixels, stretch),
+                *(*lrn, *self._addresses(x, *others), channels, pixels, stretch),
+                scratch=2 * (min(lrn.radius, channels) + 1) * stretch,
+            )
 
     def softmax(self, x: Array, *, out: Array) -> None:
         outer, classes, inner = x.shape
@@ -140,6 +166,31 @@ class CpuOps:
             1,
             *(*self._addresses(x, labels, out, classes), *x.shape),
             *(ignore is not None, ignore or 0, self._resolve(fault.status), fault.code),
+        )
+
+    def take_rows(
+        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
+    ) -> None:
+        share = ceil_div(_SCATTERED_ELEMENTS, max(1, table.shape[1]))
+        self._program.launch(
+            indexing.take_rows.address,
+            ceil_div(indices.size, share) if out.size else 0,
+            *(*self._addresses(table, indices, out), *table.shape, indices.size, share),
+            *((self._resolve(fault.status), fault.code) if fault else (0, 0)),
+        )
+
+    def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
+        tasks = min(_MOST_ROW_OWNERS, ceil_div(terms.size, _SCATTERED_ELEMENTS))
+        arguments = *self._addresses(terms, indices, out), *out.shape, indices.size, tasks
+        self._program.launch(indexing.add_rows.address, tasks, *arguments)
+
+    def top_k(self, x: Array, *, out: Array, places: Array) -> None:
+        (outer, length, inner), k = x.shape, out.shape[1]
+        share = ceil_div(_SCATTERED_ELEMENTS, length * k)
+        self._program.launch(
+            indexing.top_k.address,
+            ceil_div(outer * inner, share),
+            *(*self._addresses(x, out, places), outer * inner, share, length, inner, k),
         )
 
     def uniform(self, state: Array, *, out: Array) -> None:

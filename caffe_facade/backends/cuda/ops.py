@@ -10,9 +10,12 @@ from caffe_facade.backends.cuda.convolution import ConvolutionPlan
 from caffe_facade.backends.cuda.cublas import Matrix
 from caffe_facade.backends.cuda.program import WARP_THREADS, Argument, ProgramBuilder, Resources
 from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Convolution, Pooling
+from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
 from caffe_facade.backends.protocol import Array, FaultSite, Operand, Ops, Program, Resolver, Row
+
+LRN_WORKSPACE_FLOATS = 2**24
+_ROW_OWNING_THREADS = 2**16  # Each of them reads all the indices.
 
 
 class CudaEngine:
@@ -86,6 +89,25 @@ class CudaOps:
     def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None:
         self._launch("pooling", "average_pool_grad", out.size, astuple(shape), dy, out)
 
+    def sample_pool(
+        self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
+    ) -> None:
+        self._launch("pooling", "sample_pool", out.size, astuple(shape), x, chances, out, places)
+
+    def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
+        self._launch("lrn", "lrn", x.size, *lrn, x.size, *x.shape[1:], x, out)
+
+    def lrn_grad(self, lrn: Lrn, x: Array, y: Array, dy: Array, *, out: Array) -> None:
+        images, channels, pixels = x.shape
+        share = max(1, LRN_WORKSPACE_FLOATS // max(1, channels * pixels))
+        ratios, factor = self._program.workspace(x[:share].size), 2 * lrn.weight * lrn.beta
+        for first in range(0, images, share):
+            some = slice(first, first + share)
+            count = x[some].size
+            common = count, channels, pixels, x[some], out[some], ratios
+            self._launch("lrn", "begin_lrn_grad", count, *lrn, *common, y[some], dy[some])
+            self._launch("lrn", "finish_lrn_grad", count, lrn.radius, factor, *common)
+
     def softmax(self, x: Array, *, out: Array) -> None:
         outer, _, inner = x.shape
         name, lanes = ("softmax_by_warp", WARP_THREADS) if inner == 1 else ("softmax_by_thread", 1)
@@ -105,6 +127,24 @@ class CudaOps:
         self._launch(
             "classification", "pick", out.size, x, labels, out, classes, *x.shape, *options
         )
+
+    def take_rows(
+        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
+    ) -> None:
+        site = (fault.status, float(fault.code)) if fault else (0, 0.0)
+        sizes = *table.shape, indices.size
+        self._launch("indexing", "take_rows", out.size, table, indices, out, *sizes, *site)
+
+    def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
+        rows, width = out.shape
+        most = min(rows, indices.size, _ROW_OWNING_THREADS // max(1, width))
+        owners = 1 << max(0, most.bit_length() - 1)
+        sizes = rows, width, indices.size, owners
+        self._launch("indexing", "add_rows", owners * width, terms, indices, out, *sizes)
+
+    def top_k(self, x: Array, *, out: Array, places: Array) -> None:
+        outer, k, inner = out.shape
+        self._launch("indexing", "top_k", outer * inner, x, out, places, *x.shape, k)
 
     def uniform(self, state: Array, *, out: Array) -> None:
         self._launch("random", "uniform", ceil_div(out.size, 4), state, out, out.size)

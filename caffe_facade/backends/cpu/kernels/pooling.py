@@ -5,6 +5,7 @@ A task transposes a band of rows of LANES planes into scratch, works there, and 
 """
 
 import numpy as np
+from numba import float32
 
 from caffe_facade.backends.cpu.compiler import Kernel
 from caffe_facade.backends.cpu.kernels.primitives import (
@@ -132,3 +133,32 @@ def max_pool_grad(
             # The upper bound matters only if the net was reshaped since its forward pass.
             if 0 <= place < inputs:
                 image[place] += dy[i]
+
+
+@Kernel
+def sample_pool(
+    task: int,
+    scratch: Floats,
+    x: Floats,
+    chances: Floats,
+    y: Floats,
+    places: Floats,
+    shape: Ints,
+    share: int,
+) -> None:
+    width, outputs = shape[2], shape[3] * shape[4]
+    for i in range(task * share * outputs, min(shape[0], (task + 1) * share) * outputs):
+        image = at(x, i // outputs * shape[1] * width)
+        top, bottom, _ = _window(shape, _ROWS, i % outputs // shape[4])
+        left, right, _ = _window(shape, _COLUMNS, i % shape[4])
+        total = running = float32(0)
+        for row in range(top, bottom):
+            for pixel in range(row * width + left, row * width + right):
+                total += image[pixel]
+        place = -1
+        for row in range(top, bottom):
+            for pixel in range(row * width + left, row * width + right):
+                running += image[pixel]
+                if place < 0 and running >= chances[i] * total:
+                    place = pixel
+        y[i], places[i] = 0.0 if place < 0 else image[place], float_of_bits(place)

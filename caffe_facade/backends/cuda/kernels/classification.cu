@@ -46,9 +46,8 @@ extern "C" __global__ void pick(const float* x, const float* labels, float* out,
     if (label > -1 && label < classes && classes > 0) {
       out[position] = x[(position / inner * classes + int(label)) * inner + position % inner];
       picked_classes[position] = int(label);
-    } else if (atomicCAS((int*)status, 0, __float_as_int(code)) == 0) {
-      status[1] = label;
-      status[2] = classes;
+    } else {
+      report_fault(status, code, label, classes);
     }
   }
 }

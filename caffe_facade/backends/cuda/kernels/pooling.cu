@@ -35,6 +35,14 @@ __device__ __forceinline__ Window columns_of(const Pooling& p, int column) {
   return window(column, p.width, p.kernel_width, p.stride_width, p.pad_width);
 }
 
+// Calls visit(pixel) for each input of an output's window, row by row.
+template <typename Visit>
+__device__ __forceinline__ void over_window(const Pooling& p, Point out, Visit visit) {
+  const Window rows = rows_of(p, out.row), columns = columns_of(p, out.column);
+  for (int row = rows.start; row < rows.end; ++row)
+    for (int column = columns.start; column < columns.end; ++column) visit(row * p.width + column);
+}
+
 // The outputs along one axis whose windows hold an input.
 __device__ __forceinline__ Range covering(int input, int outputs, int kernel, int stride, int pad) {
   const int padded = input + pad;
@@ -57,18 +65,15 @@ extern "C" __global__ void max_pool(const Pooling p, const float* __restrict__ x
                                     float* __restrict__ y, int* __restrict__ argmax) {
   FOR_EACH(i, p.planes * p.out_height * p.out_width) {
     const Point out = locate(i, p.out_height, p.out_width);
-    const Window rows = rows_of(p, out.row), columns = columns_of(p, out.column);
     const float* image = x + out.plane * p.height * p.width;
     float best = LOWEST_FLOAT;
     int place = -1;
-    for (int row = rows.start; row < rows.end; ++row) {
-      for (int pixel = row * p.width + columns.start; pixel < row * p.width + columns.end; ++pixel) {
-        if (image[pixel] > best) {
-          best = image[pixel];
-          place = pixel;
-        }
+    over_window(p, out, [&](int pixel) {
+      if (image[pixel] > best) {
+        best = image[pixel];
+        place = pixel;
       }
-    }
+    });
     y[i] = best;
     argmax[i] = place;
   }
@@ -89,13 +94,10 @@ extern "C" __global__ void average_pool(const Pooling p, const float* __restrict
                                         float* __restrict__ y) {
   FOR_EACH(i, p.planes * p.out_height * p.out_width) {
     const Point out = locate(i, p.out_height, p.out_width);
-    const Window rows = rows_of(p, out.row), columns = columns_of(p, out.column);
     const float* image = x + out.plane * p.height * p.width;
     float sum = 0;
-    for (int row = rows.start; row < rows.end; ++row)
-      for (int column = columns.start; column < columns.end; ++column)
-        sum += image[row * p.width + column];
-    y[i] = sum / (rows.span * columns.span);
+    over_window(p, out, [&](int pixel) { sum += image[pixel]; });
+    y[i] = sum / (rows_of(p, out.row).span * columns_of(p, out.column).span);
   }
 }
 
@@ -106,5 +108,23 @@ extern "C" __global__ void average_pool_grad(const Pooling p, const float* __res
     dx[i] = sum_over_covering(p, in, [&](int row, int column, unsigned output) {
       return dy[output] / (rows_of(p, row).span * columns_of(p, column).span);
     });
+  }
+}
+
+extern "C" __global__ void sample_pool(const Pooling p, const float* __restrict__ x,
+                                       const float* __restrict__ chances, float* __restrict__ y,
+                                       int* __restrict__ places) {
+  FOR_EACH(i, p.planes * p.out_height * p.out_width) {
+    const Point out = locate(i, p.out_height, p.out_width);
+    const float* image = x + out.plane * p.height * p.width;
+    float total = 0, running = 0;
+    int place = -1;
+    over_window(p, out, [&](int pixel) { total += image[pixel]; });
+    over_window(p, out, [&](int pixel) {
+      running += image[pixel];
+      if (place < 0 && running >= chances[i] * total) place = pixel;
+    });
+    y[i] = place < 0 ? 0.0f : image[place];
+    places[i] = place;
   }
 }

@@ -24,3 +24,11 @@ __device__ __forceinline__ void store_sum(float sum, float* out, int accumulate,
   else
     *out = accumulate ? *out + sum : sum;
 }
+
+// Fills the status block, unless it already holds a fault.
+__device__ __forceinline__ void report_fault(float* status, float code, float index, float limit) {
+  if (atomicCAS((int*)status, 0, __float_as_int(code)) == 0) {
+    status[1] = index;
+    status[2] = limit;
+  }
+}

@@ -1,0 +1,125 @@
+"""The ways to pool one set of windows, which Pooling and SPP share."""
+
+import numpy as np
+
+from caffe_facade import rng
+from caffe_facade.backends.formula import Value, square, where
+from caffe_facade.backends.geometry import Pooling
+from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.blob.tensor import Tensor
+
+
+class Method:
+    """The arrays that it is given are contiguous, with the shapes `in_shape` and `out_shape`."""
+
+    def reshape(self, windows: Pooling) -> None:
+        self.windows = windows
+        self.in_shape = windows.planes, windows.height, windows.width
+        self.out_shape = windows.planes, windows.out_height, windows.out_width
+
+    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+        raise NotImplementedError
+
+    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
+        raise NotImplementedError
+
+    def restart_streams(self) -> None:
+        """Follow a new random seed."""
+
+
+class Average(Method):
+    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+        ops.average_pool(self.windows, x, out=y)
+
+    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
+        ops.average_pool_grad(self.windows, dy, out=dx)
+
+
+class Choice(Method):
+    """Passes on one element of each window, and keeps its place."""
+
+    def __init__(self) -> None:
+        self.places = Tensor()
+
+    def reshape(self, windows: Pooling) -> None:
+        super().reshape(windows)
+        self.places.reshape(self.out_shape)
+
+    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
+        ops.max_pool_grad(self.windows, dy, self.places.read(), out=dx)
+
+
+class Maximum(Choice):
+    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+        ops.max_pool(self.windows, x, out=y, argmax=self.places.overwrite())
+
+
+class Sample(Choice):
+    """Stochastic pooling in training: an element's chance is its share of the window's sum."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream, self._state, self._chances = rng.Stream(), Tensor((4,)), Tensor()
+        self.restart_streams()
+
+    def restart_streams(self) -> None:
+        self._stream.restart()
+        self._state.host().view(np.uint32)[...] = [*self._stream.key, 0, 0]
+
+    def reshape(self, windows: Pooling) -> None:
+        super().reshape(windows)
+        self._chances.reshape(self.out_shape)
+
+    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+        chances = self._chances.overwrite()
+        ops.uniform(self._state.modify(), out=chances)
+        ops.sample_pool(self.windows, x, chances, out=y, places=self.places.overwrite())
+
+
+def _over_mean(value: Value, mean: Value) -> Value:
+    return where(mean > 0.0, value / mean, 0.0)
+
+
+def _through_mean(dy: Value, mean_square: Value, mean: Value) -> Value:
+    return _over_mean(-dy * (mean_square / mean), mean)
+
+
+def _add_through_square(so_far: Value, x: Value, d_square: Value) -> Value:
+    return so_far + 2.0 * x * d_square
+
+
+class Expectation(Method):
+    """Stochastic pooling in testing: what `Sample` gives on average, sum(x²) / sum(x)."""
+
+    def __init__(self) -> None:
+        self._squares, self._terms = Tensor(), Tensor()
+        self._means, self._mean_squares = Tensor(), Tensor()
+
+    def reshape(self, windows: Pooling) -> None:
+        super().reshape(windows)
+        self._squares.reshape(self.in_shape)
+        for tensor in self._terms, self._means, self._mean_squares:
+            tensor.reshape(self.out_shape)
+
+    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+        squares = self._squares.overwrite()
+        means, mean_squares = self._means.overwrite(), self._mean_squares.overwrite()
+        ops.map(square, x, out=squares)
+        ops.average_pool(self.windows, squares, out=mean_squares)
+        ops.average_pool(self.windows, x, out=means)
+        ops.map(_over_mean, mean_squares, means, out=y)
+
+    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
+        means = self._means.read()
+        terms, d_squares = self._terms.overwrite(), self._squares.overwrite()
+        ops.map(_over_mean, dy, means, out=terms)
+        ops.average_pool_grad(self.windows, terms, out=d_squares)
+        ops.map(_through_mean, dy, self._mean_squares.read(), means, out=terms)
+        ops.average_pool_grad(self.windows, terms, out=dx)
+        ops.map(_add_through_square, dx, x, d_squares, out=dx)
+
+
+def create_method(name: str, training: bool) -> Method:
+    """`name` is one of the schema's PoolMethod."""
+    methods = {"MAX": Maximum, "AVE": Average, "STOCHASTIC": Sample if training else Expectation}
+    return methods[name]()
