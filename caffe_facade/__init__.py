@@ -1,10 +1,16 @@
 """Caffe for today's machines: its prototxt files, weights and scripts, on the CPU and CUDA."""
 
-from caffe_facade import errors, pycuda_util
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from caffe_facade import _caffe, errors, pycuda_util  # noqa: F401 (scripts reach for _caffe)
 from caffe_facade.backends.cuda import skcuda_hook as _skcuda_hook
 from caffe_facade.blob import Blob
 from caffe_facade.errors import CaffeError
+from caffe_facade.glog import info as log
+from caffe_facade.glog import init_log
 from caffe_facade.layer_types import layer_type_list
+from caffe_facade.layer_types.python import Layer, register_layer
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN
 from caffe_facade.pycuda_util import cublas_handle, get_blocks, get_cuda_num_threads
@@ -12,36 +18,53 @@ from caffe_facade.rng import set_random_seed
 from caffe_facade.runtime import (
     check_mode_cpu,
     check_mode_gpu,
+    current_device,
+    device_count,
+    gpu_available,
     set_device,
     set_mode_cpu,
     set_mode_gpu,
     set_precision,
+    using_device,
 )
-from caffe_facade.solvers import SGDSolver, Solver, get_solver
+from caffe_facade.solvers import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
+from caffe_facade.timer import Timer
 
 __version__ = "1.0.0"
 __all__ = [
-    "TEST",
-    "TRAIN",
-    "Blob",
-    "CaffeError",
-    "Net",
-    "SGDSolver",
-    "Solver",
-    "check_mode_cpu",
-    "check_mode_gpu",
-    "cublas_handle",
-    "errors",
-    "get_blocks",
-    "get_cuda_num_threads",
-    "get_solver",
-    "layer_type_list",
-    "pycuda_util",
-    "set_device",
-    "set_mode_cpu",
-    "set_mode_gpu",
-    "set_precision",
-    "set_random_seed",
-]
+    "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "Blob", "CaffeError",
+    "Layer", "NesterovSolver", "Net", "RMSPropSolver", "SGDSolver", "Solver", "Timer",
+    "check_mode_cpu", "check_mode_gpu", "cublas_handle", "current_device", "device_count",
+    "errors", "get_blocks", "get_cuda_num_threads", "get_solver", "gpu_available", "init_log",
+    "layer_type_list", "log", "pycuda_util", "register_layer", "set_device", "set_mode_cpu",
+    "set_mode_gpu", "set_precision", "set_random_seed", "using_device",
+]  # fmt: skip
+
+# Imported on first use: these modules, and these names from them.
+_LAZY_MODULES = ("classifier", "coord_map", "detector", "draw", "io", "net_spec", "pycaffe")
+_LAZY_NAMES = {
+    "Classifier": "classifier",
+    "Detector": "detector",
+    **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
+}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_MODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        if name in _LAZY_NAMES:
+            return getattr(__getattr__(_LAZY_NAMES[name]), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 _skcuda_hook.install()

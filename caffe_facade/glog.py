@@ -1,14 +1,29 @@
 """Log lines in glog's format on standard error, which is what Caffe's log parsers read."""
 
+import contextlib
+import functools
 import os
+import platform
 import sys
 import threading
 from datetime import datetime
+from pathlib import Path
+from typing import TextIO
 
 _SEVERITIES = "IWE"
+settings: dict[str, str] = {}  # From flags and `init_log`. They override the GLOG_ variables.
+
+
+def init_log(level: int | None = None, to_stderr: bool | None = None) -> None:
+    """Drop messages below `level` (0 info, 1 warning, 2 error); `to_stderr` forgoes a log file."""
+    if level is not None:
+        settings["minloglevel"] = str(int(level))
+    if to_stderr is not None:
+        settings["logtostderr"] = str(int(to_stderr))
 
 
 def info(message: str) -> None:
+    """Write a line to the log."""
     _write(0, message)
 
 
@@ -20,9 +35,13 @@ def error(message: str) -> None:
     _write(2, message)
 
 
+def _setting(name: str) -> str:
+    return settings.get(name) or os.environ.get(f"GLOG_{name}", "")
+
+
 def _write(level: int, message: str) -> None:
-    threshold = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (glog's own spelling)
-    if (threshold.isdecimal() and level < int(threshold)) or sys.stderr is None:
+    threshold = _setting("minloglevel")
+    if threshold.isdecimal() and level < int(threshold):
         return
     caller = sys._getframe(2)
     prefix = (
@@ -30,5 +49,30 @@ def _write(level: int, message: str) -> None:
         f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}] "
     )
     # Parsers take every line for a log line, so each gets the prefix and none is blank.
-    sys.stderr.write("".join(f"{prefix}{line}\n" for line in message.splitlines() if line.strip()))
-    sys.stderr.flush()
+    text = "".join(f"{prefix}{line}\n" for line in str(message).splitlines() if line.strip())
+    only_stderr = _setting("logtostderr").lower() in ("1", "true", "t", "yes", "y")
+    folder = "" if only_stderr else _setting("log_dir")
+    for stream in filter(None, (sys.stderr, _log_file(folder) if folder else None)):
+        stream.write(text)
+        stream.flush()
+
+
+@functools.cache
+def _log_file(folder: str) -> TextIO | None:
+    """Named as glog names it, and with its `caffe.INFO` link to the newest one."""
+    user = os.environ.get("USER") or os.environ.get("USERNAME") or "invalid-user"
+    started = f"{datetime.now():%Y%m%d-%H%M%S}.{os.getpid()}"
+    path, link = (
+        Path(folder, f"caffe.{platform.node()}.{user}.log.INFO.{started}"),
+        Path(folder, "caffe.INFO"),
+    )
+    try:
+        stream = path.open("a", encoding="utf-8")
+    except OSError as refusal:
+        print(f"Cannot write a log file in {folder}: {refusal.strerror}.", file=sys.stderr)
+        return None
+    with contextlib.suppress(OSError):
+        if link.is_symlink():
+            link.unlink()
+        link.symlink_to(path.name)
+    return stream

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade import runtime
+from caffe_facade import glog, runtime
 from tests import gpusim
 
 
@@ -32,6 +32,7 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GLOG_minloglevel", raising=False)
     monkeypatch.setattr(runtime, "_gpu_index", 0)
+    monkeypatch.setattr(glog, "settings", {})
     caffe.set_mode_cpu()
     caffe.set_precision("float32")
     caffe.set_random_seed(0)

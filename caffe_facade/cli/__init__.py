@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from caffe_facade import __version__
+from caffe_facade.cli import gflags
 from caffe_facade.errors import CaffeError
 
 _INTERRUPTED = 130
@@ -26,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         module.add_flags(command)
         command.set_defaults(run=module.run)
-    flags = parser.parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    flags = parser.parse_args(gflags.for_argparse(arguments, commands.choices))
     if "run" not in flags:
         parser.print_help(sys.stderr)
         return 2

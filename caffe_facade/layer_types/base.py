@@ -8,6 +8,7 @@ from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device, Ops
 from caffe_facade.blob import Blob
+from caffe_facade.blob.lists import BlobVec
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
 from caffe_facade.layer_types.faults import FaultLog
@@ -32,7 +33,7 @@ class Layer:
 
     def __init__(self, spec: LayerParameter, faults: FaultLog) -> None:
         self.spec, self.faults = spec, faults
-        self.blobs: list[Blob] = []
+        self.blobs = BlobVec()
         self.needs_param_grad: list[bool] = []
         self._param_shapes: list[Shape] = []
 

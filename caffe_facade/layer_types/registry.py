@@ -23,12 +23,16 @@ def layer_type_list() -> list[str]:
     return sorted(_classes)
 
 
+def layer_class(type_name: str) -> type[Layer] | None:
+    return _classes.get(type_name)
+
+
 def create_layer(spec: LayerParameter, faults: FaultLog) -> Layer:
     if spec.type not in _classes:
         close = difflib.get_close_matches(spec.type, _classes, 1, cutoff=0.85)
         hint = f"Did you mean {close[0]!r}? " if close else ""
         raise DefinitionError(
             f"unknown layer type {spec.type!r}. {hint}"
-            f"This version has: {', '.join(layer_type_list())}."
+            "layer_type_list() gives the known ones, and register_layer() adds your own."
         )
     return _classes[spec.type](spec, faults)

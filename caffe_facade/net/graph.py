@@ -32,6 +32,8 @@ class Graph:
                 with in_layer(spec):
                     node = self._add_layer(spec)
                 node.reshape()
+                with in_layer(spec):
+                    self.parameters.add_layer(node)  # Python layers may make some in reshape.
                 self._weigh_tops(node)
         mark_gradients(self.nodes, definition.force_backward)
         self.outputs = sorted(self._unconsumed)
@@ -64,7 +66,6 @@ class Graph:
             raise WeightsError(f"it gives {len(spec.blobs)} blobs, but needs {len(layer.blobs)}.")
         spec.ClearField("blobs")
         node = Node(layer, bottoms, tops, top_names, weights)
-        self.parameters.add_layer(node)
         self.nodes.append(node)
         if spec.type == "Input":
             self.inputs += top_names

@@ -1,8 +1,7 @@
 """The net as Python scripts see it."""
 
 import os
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +9,12 @@ from numpy.typing import ArrayLike
 
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
+from caffe_facade.blob.lists import ByName
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.layer_types.python import Python
+from caffe_facade.net.batching import Batches, Results
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.passes import Passes
 from caffe_facade.net.plan import Engines
@@ -59,13 +61,16 @@ class Net:
         self._passes = Passes(graph, engines)
         nodes = graph.nodes
         self._layer_names, self._blob_names = [node.name for node in nodes], list(graph.blobs)
-        self.layers = [node.layer for node in nodes]
-        self.layer_dict = OrderedDict((node.name, node.layer) for node in nodes)
-        self.blobs = OrderedDict(graph.blobs)
-        self.params = OrderedDict((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
-        self.blob_loss_weights = OrderedDict(graph.loss_weights)
-        self.top_names = OrderedDict((node.name, list(node.top_names)) for node in nodes)
-        self.bottom_names = OrderedDict((node.name, list(node.spec.bottom)) for node in nodes)
+        self._passes.logs_debug_info = definition.debug_info
+        self.layers: list[Any] = [
+            n.layer.user if isinstance(n.layer, Python) else n.layer for n in nodes
+        ]
+        self.layer_dict = ByName(zip(self._layer_names, self.layers, strict=True))
+        self.blobs = ByName(graph.blobs)
+        self.params = ByName((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
+        self.blob_loss_weights = ByName(graph.loss_weights)
+        self.top_names = ByName((node.name, list(node.top_names)) for node in nodes)
+        self.bottom_names = ByName((node.name, list(node.spec.bottom)) for node in nodes)
         self.inputs, self.outputs = list(graph.inputs), list(graph.outputs)
 
     def forward(
@@ -106,6 +111,62 @@ class Net:
         self._copy_in("diff", outputs, "outputs", self.outputs)
         self._passes.backward(first, last + 1)
         return {name: blob.diff for name, blob in results.items()}
+
+    def forward_all(
+        self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
+    ) -> dict[str, HostArray]:
+        """As `forward`, for any number of items. Returns copies."""
+        batches, blobs = self._batches(inputs), list(blobs or ())
+        outputs = Results(batches)
+        for batch in batches:
+            outputs.add(self.forward(blobs, None, None, **batch))
+        return outputs.joined()
+
+    def forward_backward_all(
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **arrays: ArrayLike,
+    ) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
+        """As `forward_all`, with `backward` after each batch. Keywords for outputs give diffs."""
+        if unknown := set(arrays) - {*self.inputs, *self.outputs}:
+            raise UsageError(f"{self._graph.source} has no input or output {unknown.pop()!r}.")
+        batches, blobs, diffs = self._batches(arrays), list(blobs or ()), list(diffs or ())
+        outputs, gradients = Results(batches), Results(batches)
+        for batch in batches:
+            ins, outs = (
+                {n: batch[n] for n in side if n in batch} for side in (self.inputs, self.outputs)
+            )
+            outputs.add(self.forward(blobs, None, None, **ins))
+            gradients.add(self.backward(diffs, None, None, **outs))
+        return outputs.joined(), gradients.joined()
+
+    def _forward(self, start: int, end: int) -> float:
+        """pycaffe's pass by layer numbers, which returns the loss."""
+        self._check_range(start, end)
+        self._passes.forward(start, end + 1)
+        self._graph.faults.check()
+        return self._passes.read_loss()
+
+    def _backward(self, start: int, end: int) -> None:
+        self._check_range(end, start)
+        self._passes.backward(end, start + 1)
+
+    def before_forward(self, callback: Callable[[int], object]) -> None:
+        """Call this with each layer's index, before the layer runs forward."""
+        self._passes.forward_callbacks.before.append(callback)
+
+    def after_forward(self, callback: Callable[[int], object]) -> None:
+        """Call this with each layer's index, after the layer has run forward."""
+        self._passes.forward_callbacks.after.append(callback)
+
+    def before_backward(self, callback: Callable[[int], object]) -> None:
+        """As `before_forward`, also for the layers that need no backward pass."""
+        self._passes.backward_callbacks.before.append(callback)
+
+    def after_backward(self, callback: Callable[[int], object]) -> None:
+        """As `after_forward`, also for the layers that need no backward pass."""
+        self._passes.backward_callbacks.after.append(callback)
 
     def reshape(self) -> None:
         """Carry changed input shapes through the net now. `forward` does so by itself."""
@@ -162,6 +223,16 @@ class Net:
                 raise ShapeError(f"params_{side}[{index}] is {view.shape}, not {values.shape}.")
         for view, values in zip(views, given, strict=True):
             view[...] = _with_four_axes(values)
+
+    def _batches(self, arrays: Mapping[str, ArrayLike]) -> Batches:
+        blobs = self._named(list(arrays)).values()
+        return Batches(arrays, next((blob.shape[0] for blob in blobs if blob.shape), 0))
+
+    def _check_range(self, first: int, last: int) -> None:
+        if first < 0 or last >= len(self.layers):
+            raise UsageError(
+                f"{self._graph.source} has {len(self.layers)} layers, not {first} to {last}."
+            )
 
     def _index(self, layer: str | None, default: int) -> int:
         if layer is None:

@@ -6,6 +6,7 @@ from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, E
 from caffe_facade.blob.storage import Storage, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
+from caffe_facade.runtime import Placement
 
 # Records ops. It may return tensors that it depends on without passing them to any op.
 Recorder = Callable[[Ops], Iterable[Tensor] | None]
@@ -51,7 +52,10 @@ class Plan:
 
 
 class Engines(dict[Device, Engine]):
-    """The workspaces of one net, or of a solver and its nets."""
+    """The place and the workspaces of one net, or of a solver and its nets."""
+
+    def __init__(self) -> None:
+        self.placement = Placement()
 
     def __missing__(self, device: Device) -> Engine:
         engine = self[device] = device.new_engine()

@@ -1,5 +1,23 @@
 """The training loop, update rules, rate schedules and snapshots."""
 
-from caffe_facade.solvers.solver import SGDSolver, Solver, get_solver
+from caffe_facade.solvers.solver import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
 
-__all__ = ["SGDSolver", "Solver", "get_solver"]
+__all__ = [
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
+    "NesterovSolver",
+    "RMSPropSolver",
+    "SGDSolver",
+    "Solver",
+    "get_solver",
+]

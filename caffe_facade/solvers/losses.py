@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from caffe_facade import runtime
 from caffe_facade.backends.formula import Value, equal, where
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
@@ -27,7 +26,7 @@ class LossWindow:
 
     def add(self, batches: int) -> None:
         """Note the net's present loss, which is a sum over so many batches."""
-        device = runtime.active_device()
+        device = self._passes.placement.device
         self._latest = (self._latest + 1) % self._size
         self._filled = min(self._size, self._filled + 1)
         self._batches[self._latest] = batches

@@ -1,41 +1,122 @@
 """Update rules. Clipping, weight decay and schedules are the same for all, and live elsewhere."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
-from caffe_facade.backends.formula import Value
+import numpy as np
+
+from caffe_facade.backends.formula import Value, sqrt
+from caffe_facade.errors import DefinitionError
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 
+Values = Sequence[Value]
 
-class Rule(Protocol):
-    history_slots: ClassVar[int]
+
+class Rule:
+    history_slots: ClassVar[int] = 1
+    constants: ClassVar[tuple[str, ...]]  # The solver's fields that `compute` is given.
 
     @staticmethod
-    def constants(options: SolverParameter) -> tuple[float, ...]: ...
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        """The step to subtract from a weight whose gradient is g, and its new history."""
+        raise TypeError("a rule must have a formula")
 
     @staticmethod
-    def compute(
-        grad: Value, rate: Value, history: Sequence[Value], constants: Sequence[Value]
-    ) -> tuple[Value, Sequence[Value]]:
-        """The step to subtract from a weight, and its new history."""
+    def rate_factor(options: SolverParameter, iteration: int) -> float:
+        return 1.0
+
+    @classmethod
+    def check(cls, options: SolverParameter) -> None:
+        if options.momentum and "momentum" not in cls.constants:
+            raise DefinitionError(
+                f"{options.type} takes no momentum, but it is {options.momentum:g}."
+            )
+        if "rms_decay" in cls.constants and not 0 <= options.rms_decay < 1:
+            raise DefinitionError(f"rms_decay is {options.rms_decay:g}, but must be in [0, 1).")
 
 
-class Momentum:
+def _blend(old: Value, new: Value, decay: Value) -> Value:
+    return decay * old + (1.0 - decay) * new
+
+
+class Momentum(Rule):
     """h <- momentum * h + rate * g, and the step is h. Past steps keep the rate they had."""
 
-    history_slots: ClassVar[int] = 1
+    constants = ("momentum",)
 
     @staticmethod
-    def constants(options: SolverParameter) -> tuple[float, ...]:
-        return (options.momentum,)
-
-    @staticmethod
-    def compute(
-        grad: Value, rate: Value, history: Sequence[Value], constants: Sequence[Value]
-    ) -> tuple[Value, Sequence[Value]]:
-        (velocity,), (momentum,) = history, constants
-        velocity = momentum * velocity + rate * grad
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        velocity = constants[0] * history[0] + rate * g
         return velocity, [velocity]
 
 
-RULES: dict[str, type[Rule]] = {"SGD": Momentum}
+class Nesterov(Rule):
+    """As `Momentum`, but the step looks ahead: (1 + momentum) * h - momentum * the old h."""
+
+    constants = ("momentum",)
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        (old,), (momentum,) = history, constants
+        velocity = momentum * old + rate * g
+        return (1.0 + momentum) * velocity - momentum * old, [velocity]
+
+
+class AdaGrad(Rule):
+    """Divides by the root of the sum of all squared gradients."""
+
+    constants = ("delta",)
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        squares = history[0] + g * g
+        return rate * g / (sqrt(squares) + constants[0]), [squares]
+
+
+class RMSProp(Rule):
+    """Divides by the root of a running mean of squared gradients."""
+
+    constants = ("rms_decay", "delta")
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        decay, delta = constants
+        squares = _blend(history[0], g * g, decay)
+        return rate * g / (sqrt(squares) + delta), [squares]
+
+
+class AdaDelta(Rule):
+    """Scales g by the ratio of recent steps to recent gradients. The rate comes in only last."""
+
+    history_slots = 2
+    constants = ("momentum", "delta")
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        decay, delta = constants
+        squares = _blend(history[0], g * g, decay)
+        step = g * sqrt((history[1] + delta) / (squares + delta))
+        return rate * step, [squares, _blend(history[1], step * step, decay)]
+
+
+class Adam(Rule):
+    """The running mean of g over the root of that of g². Caffe adds delta before correcting it."""
+
+    history_slots = 2
+    constants = ("momentum", "momentum2", "delta")
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        mean, squares = _blend(history[0], g, constants[0]), _blend(history[1], g * g, constants[1])
+        return rate * mean / (sqrt(squares) + constants[2]), [mean, squares]
+
+    @staticmethod
+    def rate_factor(options: SolverParameter, iteration: int) -> float:
+        first, second = np.array([options.momentum, options.momentum2]) ** (iteration + 1)
+        return float(np.sqrt(1 - second) / (1 - first))
+
+
+RULES: dict[str, type[Rule]] = {
+    "SGD": Momentum,
+    **{rule.__name__: rule for rule in (Nesterov, AdaGrad, RMSProp, AdaDelta, Adam)},
+}

@@ -73,6 +73,18 @@ class Solver(StepwiseSolver):
             self.run_test()
         self.output_finish()
 
+    def apply_update(self) -> None:
+        """Update the weights from the present diffs, and count an iteration."""
+        displays = self._is_due(self.param.display)
+        if displays:
+            self.output_learning_rate()
+        self._compute_update(and_apply=True)
+        self._iter += 1
+        if displays:
+            self._updater.log_clipping()
+
+    _apply_update = apply_update  # As in Caffe, `step` does not call a subclass's own.
+
     def _is_due(self, interval: int) -> bool:
         return interval != 0 and self._iter % interval == 0
 
@@ -80,17 +92,13 @@ class Solver(StepwiseSolver):
         self._passes.clear_param_diffs()
         for callback in self._on_start:
             callback()
+        self._passes.logs_debug_info = displays and self.param.debug_info
         self._accumulate_gradients()
         if displays:
             self._display()
         for callback in self._on_gradients_ready:
             callback()
-        if displays:
-            self.output_learning_rate()
-        self._updater.compute(self._advance_rate(), and_apply=True)
-        self._iter += 1
-        if displays:
-            self._updater.log_clipping()
+        self._apply_update()
 
     def _display(self) -> None:
         self.calculate_train_info()
@@ -110,7 +118,39 @@ class SGDSolver(Solver):
     _fixed_type = "SGD"
 
 
-_CLASSES = {kind._fixed_type: kind for kind in Solver.__subclasses__()}
+class NesterovSolver(SGDSolver):
+    """Nesterov's accelerated gradient, whatever `type` the file gives."""
+
+    _fixed_type = "Nesterov"
+
+
+class AdaGradSolver(SGDSolver):
+    """AdaGrad, whatever `type` the file gives."""
+
+    _fixed_type = "AdaGrad"
+
+
+class RMSPropSolver(SGDSolver):
+    """RMSProp, whatever `type` the file gives."""
+
+    _fixed_type = "RMSProp"
+
+
+class AdaDeltaSolver(SGDSolver):
+    """AdaDelta, whatever `type` the file gives."""
+
+    _fixed_type = "AdaDelta"
+
+
+class AdamSolver(SGDSolver):
+    """Adam, whatever `type` the file gives."""
+
+    _fixed_type = "Adam"
+
+
+_CLASSES: dict[str | None, type[Solver]] = {
+    kind._fixed_type: kind for kind in [SGDSolver, *SGDSolver.__subclasses__()]
+}
 
 
 def get_solver(solver_file: AnyPath) -> Solver:

@@ -8,6 +8,7 @@ from caffe_facade import glog, rng, runtime
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.net import Net
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.losses import LossWindow
@@ -38,13 +39,15 @@ class StepwiseSolver:
                 rng.seed_new_streams(options.random_seed)
             self.net, self.test_nets = build_nets(options)
             self._graph, self._passes = self.net._graph, self.net._passes
-            self._updater = Updater(options, RULES[options.type], self._graph, self._passes.plans)
+            self._updater = Updater(options, RULES[options.type], self._graph, self._passes)
             self._schedule = Schedule(options)
             self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)
             if options.snapshot:
                 self._snapshots.check_writable()
             for weights in options.weights:
                 self._load_weights(weights)
+        for net in self.test_nets:
+            net._passes.logs_debug_info = options.debug_info
         self._losses = LossWindow(options.average_loss, self._passes)
         self._requests: set[Effect] = set()
         self._iter = 0
@@ -117,7 +120,7 @@ class StepwiseSolver:
 
     def compute_update_value(self) -> None:
         """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
-        self._updater.compute(self._advance_rate(), and_apply=False)
+        self._compute_update(and_apply=False)
 
     def update(self) -> None:
         """data -= diff, for every parameter."""
@@ -127,6 +130,15 @@ class StepwiseSolver:
         """The rate of an update at the present `iter`."""
         with located(self._source):
             return self._schedule.rate(self._iter)
+
+    @property
+    def lr(self) -> float:
+        """The same as `get_learning_rate()`."""
+        return self.get_learning_rate()
+
+    def share_weights(self, net: Net) -> None:
+        """Have `net` use the very weights that this solver trains."""
+        net.share_with(self.net)
 
     def clear_history(self) -> None:
         """Forget the momentum."""
@@ -199,9 +211,9 @@ class StepwiseSolver:
         self._losses.add(self.param.iter_size)
         self._train_loss = None
 
-    def _advance_rate(self) -> float:
+    def _compute_update(self, and_apply: bool) -> None:
         with located(self._source):
-            return self._schedule.advance(self._iter)
+            self._updater.compute(self._iter, self._schedule.advance(self._iter), and_apply)
 
     def _test(self, index: int) -> Scores | None:
         """Returns None if a signal cut the test short."""
@@ -237,10 +249,8 @@ def _output_lines(phase: str, scores: Scores) -> list[str]:
 def _check(options: SolverParameter) -> None:
     if options.type not in RULES:
         raise DefinitionError(
-            f"unknown solver type {options.type!r}. This version has: {', '.join(RULES)}."
+            f"unknown solver type {options.type!r}. The types are: {', '.join(RULES)}."
         )
     for name in ("average_loss", "iter_size"):
         if (value := getattr(options, name)) < 1:
             raise DefinitionError(f"{name} is {value}, but must be at least 1.")
-    if options.debug_info:
-        glog.warning("This version ignores debug_info.")

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from caffe_facade import glog, runtime
+from caffe_facade import glog
 from caffe_facade.backends.formula import Value, indicator, product, sqrt, where
 from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.plan import Plans
+from caffe_facade.net.passes import Passes
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.rules import Rule
 
@@ -43,12 +43,14 @@ def _subtract(weight: Value, step: Value, fault: Value) -> Value:
 
 
 class Updater:
-    def __init__(self, options: SolverParameter, rule: type[Rule], graph: Graph, plans: Plans):
+    def __init__(self, options: SolverParameter, rule: type[Rule], graph: Graph, passes: Passes):
         if options.regularization_type not in ("L1", "L2"):
             raise DefinitionError(
                 f'regularization_type is {options.regularization_type!r}, not "L1" or "L2".'
             )
-        self._options, self._rule, self._plans = options, rule, plans
+        rule.check(options)
+        self._options, self._rule = options, rule
+        self._plans, self._placement = passes.plans, passes.placement
         self._parameters, self._faults = graph.parameters.learnable, graph.faults
         # In Caffe's order: every parameter's first history, then every second one.
         self.history = [
@@ -58,24 +60,26 @@ class Updater:
         self._rate, self._squares = Tensor(), Tensor()
         self._rate_written: tuple[Device, float] | None = None
 
-    def compute(self, rate: float, and_apply: bool) -> None:
+    def compute(self, iteration: int, rate: float, and_apply: bool) -> None:
         """Replace each diff by the step to subtract, as scripts expect to find it afterwards."""
-        device, options = runtime.active_device(), self._options
+        device, options = self._placement.device, self._options
+        rate *= self._rule.rate_factor(options, iteration)
         if self._rate_written != (device, rate):
             self._rate.storage.write(device, rate)
             self._rate_written = device, rate
         l1 = options.regularization_type == "L1"
         step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
         settings = options.clip_gradients, options.iter_size, options.weight_decay
-        constants = self._rule.constants(options)
-        self._plans.run(device, (step, settings, constants), partial(self._record_step, step))
+        self._plans.run(
+            device, (step, settings, self._constants()), partial(self._record_step, step)
+        )
 
     def apply(self) -> None:
-        self._plans.run(runtime.active_device(), "subtract", self._record_subtraction)
+        self._plans.run(self._placement.device, "subtract", self._record_subtraction)
 
     def clear_history(self) -> None:
         for tensor in self.history:
-            tensor.storage.write(runtime.active_device(), 0.0)
+            tensor.storage.write(self._placement.device, 0.0)
 
     def log_clipping(self) -> None:
         """Report on the last update. On a GPU this waits, so it is not done for every one."""
@@ -85,6 +89,9 @@ class Updater:
                 f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
                 f"by scale factor {limit / norm:g}"
             )
+
+    def _constants(self) -> tuple[float, ...]:
+        return tuple(getattr(self._options, name) for name in self._rule.constants)
 
     def _record_step(self, step: _Step, ops: Ops) -> None:
         options, squares, rows = self._options, self._squares, []
@@ -111,7 +118,7 @@ class Updater:
             decay = options.weight_decay * own.decay_mult
             scalars = options.clip_gradients, 1 / options.iter_size, own.lr_mult, decay
             inputs: list[Operand] = [weight, grad, *shared, *scalars, *history]
-            inputs += self._rule.constants(options)
+            inputs += self._constants()
             rows.append(Row(inputs, [grad, *history, weight] if step.applies else [grad, *history]))
         ops.map_each(step, rows)
 

@@ -1,0 +1,62 @@
+"""Stands in for a Caffe checkout: its built tools, and its `caffe` package."""
+
+import os
+import runpy
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from caffe_facade.alias import bind_caffe
+from caffe_facade.errors import FileError
+from caffe_facade.formats.files import file_errors, read_bytes, write_bytes
+
+_SIGNATURE = "#!/bin/sh\n# Written by `caffe-facade link`.\n"
+# By their folder under build/. The empty name is the `caffe` command itself.
+_COMMANDS = {
+    "tools": [
+        "",
+        "compute_image_mean",
+        "convert_imageset",
+        "extract_features",
+        "upgrade_net_proto_binary",
+        "upgrade_net_proto_text",
+        "upgrade_solver_proto_text",
+    ],
+    "examples/cifar10": ["convert_cifar_data"],
+    "examples/mnist": ["convert_mnist_data"],
+    "examples/siamese": ["convert_mnist_siamese_data"],
+}
+
+
+def write_launchers(folder: Path) -> list[Path]:
+    """`folder` is a project's root, its `build` folder, or the `tools` folder alone."""
+    name = folder.absolute().name
+    build = folder if name == "build" else folder / "build"
+    places = {build / place: commands for place, commands in _COMMANDS.items()}
+    launchers = {
+        place / f"{command or 'caffe'}{ending}": command
+        for place, commands in ({folder: _COMMANDS["tools"]} if name == "tools" else places).items()
+        for command in commands
+        for ending in ("", ".bin")
+    }
+    for path in launchers:
+        if os.path.lexists(path) and not read_bytes(path).startswith(_SIGNATURE.encode()):
+            raise FileError(f"{path} exists, and is not one of our launchers. Move it away first.")
+    for path, command in launchers.items():
+        # With -P, a folder named caffe_facade in the working folder cannot stand in for this one.
+        words = [sys.executable, "-P", "-m", "caffe_facade", *filter(None, [command])]
+        with file_errors("write", path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, os.fsencode(f'{_SIGNATURE}exec {shlex.join(words)} "$@"\n'))
+            path.chmod(0o755)
+    return list(launchers)
+
+
+def run_script(script: str, arguments: Sequence[str]) -> None:
+    """Run it as Python would, but with `caffe` bound before it can put another on `sys.path`."""
+    read_bytes(script)  # So that a missing script is our error, and not a traceback.
+    bind_caffe()
+    sys.argv[:] = script, *arguments
+    sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+    runpy.run_path(script, run_name="__main__")

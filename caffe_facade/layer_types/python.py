@@ -1,0 +1,141 @@
+"""Layers that users write in Python, on NumPy arrays."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from caffe_facade.backends.protocol import Device
+from caffe_facade.blob.lists import BlobVec
+from caffe_facade.errors import DefinitionError, UsageError, located
+from caffe_facade.formats.blobs import read_data
+from caffe_facade.layer_types import registry
+from caffe_facade.layer_types.base import Blobs, HostLayer
+from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
+
+
+class _Phase(int):
+    """Scripts written for different forks compare a phase with 0, or its `str` with "TRAIN"."""
+
+    def __str__(self) -> str:
+        return str(Phase.Name(self))
+
+
+class Layer:
+    """The base class of Python layers. The object in `net.layers` is the user's own.
+
+    Before `setup`, it is given `param_str`, `phase`, and `layer_param`, its whole definition.
+    """
+
+    blobs: BlobVec
+    layer_param: LayerParameter
+    param_str: str
+    phase: int
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        # Not in __init__, which subclasses override without calling it.
+        layer = super().__new__(cls)
+        layer.blobs, layer.layer_param = BlobVec(), LayerParameter(type="Python")
+        return layer
+
+    def __init__(self, layer_param: LayerParameter | None = None) -> None:
+        pass
+
+    @property
+    def type(self) -> str:
+        """The type that the definition gives."""
+        return self.layer_param.type
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        """Called once: read `param_str`, and create parameters with `blobs.add_blob`."""
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        """Called after `setup`, and before every `forward`: shape the tops."""
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        """Write the tops' data."""
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        """Write the diffs of the bottoms that `propagate_down` asks for; add to the parameters'."""
+
+
+LayerClass = TypeVar("LayerClass", bound=type[Layer])
+
+
+@registry.register
+class Python(HostLayer):
+    """Runs the class that `python_param` names."""
+
+    bottom_counts = (0, None)
+    top_counts = (0, None)
+    works_in_place = True
+
+    def user_class(self) -> type[Layer]:
+        options = self.spec.python_param
+        if not (options.module and options.layer) or options.module.startswith("."):
+            raise DefinitionError("python_param needs a `module` to import, and a `layer` in it.")
+        try:
+            module = importlib.import_module(options.module)
+        except ModuleNotFoundError as error:
+            if not f"{options.module}.".startswith(f"{error.name}."):
+                raise  # The module is there, and this is its own failure.
+            raise _MissingModuleError(
+                f"cannot find the module {options.module!r}. Add its folder to PYTHONPATH."
+            ) from None
+        found = getattr(module, options.layer, None)
+        if not (isinstance(found, type) and issubclass(found, Layer)):
+            raise DefinitionError(
+                f"the module {options.module!r} has no subclass of Layer named {options.layer!r}."
+            )
+        return found
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        spec, user_class = self.spec, self.user_class()
+        self.user = user = user_class(spec)  # Caffe passes this argument.
+        user.layer_param, user.phase = spec, _Phase(spec.phase)
+        user.param_str = spec.python_param.param_str
+        vars(user)["param_str_"] = user.param_str  # Its name in py-faster-rcnn's fork.
+        self.blobs = user.blobs
+        for index, saved in enumerate(spec.blobs):
+            with located(f"blob {index}"):
+                values = read_data(saved)
+            self.blobs.add_blob(*values.shape)
+            self.blobs[-1].data[...] = values
+        spec.ClearField("blobs")
+        user.setup(list(bottoms), list(tops))
+
+    def check_params(self) -> None:
+        """No kernel of this layer reads them."""
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.user.reshape(list(bottoms), list(tops))
+
+    def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        self.reshape(bottoms, tops)
+        self.user.forward(list(bottoms), list(tops))
+
+    def run_backward_on_host(self, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        self.user.backward(list(tops), list(wanted), list(bottoms))
+
+
+class _MissingModuleError(DefinitionError, ImportError):
+    """Scripts written for pycaffe catch an ImportError here."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # ImportError's own would miss the place that is added later.
+
+
+def register_layer(type_name: str) -> Callable[[LayerClass], LayerClass]:
+    """A class decorator that makes a subclass of `Layer` a type that definitions can name."""
+    if not isinstance(type_name, str) or not type_name:
+        raise UsageError('register_layer takes the name of the type: @register_layer("MyType").')
+    existing = registry.layer_class(type_name)
+    if existing and (existing is Python or not issubclass(existing, Python)):
+        raise UsageError(f"{type_name!r} is a built-in layer type. Choose another name.")
+
+    def decorate(user_class: LayerClass) -> LayerClass:
+        if not (isinstance(user_class, type) and issubclass(user_class, Layer)):
+            raise UsageError(f"register_layer takes a subclass of Layer, not {user_class!r}.")
+        registry.register(type(type_name, (Python,), {"user_class": lambda _: user_class}))
+        return user_class
+
+    return decorate
