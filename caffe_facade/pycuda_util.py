@@ -156,6 +156,10 @@ def _operands(
 
 def _span(caller: str, gpu: CudaDevice, array: Any) -> _Span:
     if isinstance(array, Blob):
+        if array.device not in ("cpu", f"cuda:{gpu.context.index}"):
+            raise UsageError(
+                f"{caller} works on GPU {gpu.context.index}, but a blob is on {array.device}."
+            )
         loan = array.values.storage.lend(gpu)
         return _Span(loan.address, array.count, loan)
     if not (hasattr(array, "gpudata") and hasattr(array, "dtype")):
@@ -171,7 +175,6 @@ def _span(caller: str, gpu: CudaDevice, array: Any) -> _Span:
             f"{caller} takes C-contiguous arrays, not one of shape {array.shape} with strides "
             f"{array.strides}."
         )
-    ordinal = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    if (index := driver.call("cuPointerGetAttribute", ordinal, array.ptr)) != gpu.context.index:
+    if (index := driver.gpu_holding(array.ptr)) != gpu.context.index:
         raise UsageError(f"{caller} works on GPU {gpu.context.index}, but an array is on {index}.")
     return _Span(int(array.ptr), int(array.size), array)

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import numpy as np
@@ -9,10 +10,13 @@ from tests import gpusim
 
 
 def pytest_collection_modifyitems(config, items):
-    """Unless a mark expression asks for them, leave out the tests whose device is missing."""
+    """Leave out the tests whose device or peer is missing. A mark expression insists on a GPU."""
     missing = set() if gpusim.active() else {"simulator"}
     if not config.option.markexpr and runtime.why_no_gpu():
         missing.add("gpu")
+    missing.update(name for name in ("torch", "cupy") if not importlib.util.find_spec(name))
+    if gpusim.active():
+        missing.add("hardware")
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if not any(map(item.get_closest_marker, missing))]

@@ -4,12 +4,17 @@ from collections.abc import Iterable
 from typing import Any, SupportsInt
 
 from caffe_facade import runtime
+from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.cuda.pycuda_interop import as_gpuarray
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob.storage import publish_host_writes
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import ShapeError
+from caffe_facade.blob.transfer import copy_into
+from caffe_facade.blob.view import ArrayView, view_of
+from caffe_facade.errors import ShapeError, located
+
+_UNMOVED = runtime.Placement()
 
 
 class Blob:
@@ -21,6 +26,7 @@ class Blob:
     def __init__(self, shape: Iterable[SupportsInt] = ()) -> None:
         sizes = _whole_numbers(shape)
         self.values, self.grads = Tensor(sizes), Tensor(sizes)
+        self._placement = _UNMOVED  # A net gives its blobs its own.
 
     def __repr__(self) -> str:
         return f"Blob({self.shape})"
@@ -72,22 +78,48 @@ class Blob:
         return self.grads.host()
 
     @property
+    def device(self) -> str:
+        """Where the blob's net runs, or else where the mode points: "cpu" or "cuda:N"."""
+        return str(self._placement.mode)
+
+    @property
+    def data_view(self) -> ArrayView:
+        """`data` on `device`, with no copy, for NumPy, PyTorch, CuPy and JAX."""
+        return view_of(self.values, self._placement.mode)
+
+    @property
+    def diff_view(self) -> ArrayView:
+        """As `data_view`, for the gradient."""
+        return view_of(self.grads, self._placement.mode)
+
+    def copy_from(self, source: Any) -> None:
+        """Set `data` from a blob or any library's array, with NumPy's broadcasting.
+
+        An array on the blob's own GPU is copied there, without passing through the host.
+        """
+        array = source.data_view if isinstance(source, Blob) else source
+        with located("Copying into a blob"):
+            copy_into(self.values, self._placement.device, array)
+
+    @property
     def gpu_data_ptr(self) -> int:
         """The device address of `data`, valid until the blob grows, is rebound or is dropped."""
-        return _device_address(self.values)
+        return self._device_address(self.values)
 
     @property
     def gpu_diff_ptr(self) -> int:
         """As `gpu_data_ptr`, for the gradient."""
-        return _device_address(self.grads)
+        return self._device_address(self.grads)
+
+    _gpu_data_ptr, _gpu_diff_ptr = gpu_data_ptr, gpu_diff_ptr  # Their names in Caffe's master.
 
     def data_as_pycuda_gpuarray(self) -> Any:
         """A `pycuda.gpuarray.GPUArray` over `data`'s own device memory, which it keeps alive."""
-        return _lend(self.values)
+        return self._lend(self.values)
 
     def diff_as_pycuda_gpuarray(self) -> Any:
         """As `data_as_pycuda_gpuarray`, for the gradient."""
-        return _lend(self.grads)
+        return self._lend(self.grads)
 
     def _legacy_size(self, axis: int) -> int:
         if len(self.shape) > 4:
@@ -97,17 +129,15 @@ class Blob:
             )
         return self.shape[axis] if axis < len(self.shape) else 1
 
+    def _device_address(self, tensor: Tensor) -> int:
+        publish_host_writes()
+        return tensor.storage.lend_for_good(open_device(self._placement.mode.gpu))
 
-def _device_address(tensor: Tensor) -> int:
-    publish_host_writes()
-    return tensor.storage.lend_for_good(runtime.chosen_gpu())
-
-
-def _lend(tensor: Tensor) -> Any:
-    publish_host_writes()
-    gpu = runtime.chosen_gpu()
-    loan = tensor.storage.lend(gpu)
-    return as_gpuarray(gpu.context, loan.address, tensor.shape, owner=loan)
+    def _lend(self, tensor: Tensor) -> Any:
+        publish_host_writes()
+        gpu = open_device(self._placement.mode.gpu)
+        loan = tensor.storage.lend(gpu)
+        return as_gpuarray(gpu.context, loan.address, tensor.shape, owner=loan)
 
 
 def _whole_numbers(sizes: Iterable[SupportsInt]) -> Shape:

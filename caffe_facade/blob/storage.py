@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,6 +120,20 @@ class Storage:
             self._memory_on(device).feed(np.ascontiguousarray(values, np.float32))
         else:
             self._memory_on(device).fill(values)
+
+    def write_host(self, shape: Shape, values: HostArray) -> None:
+        """As `lease(shape)[...] = values`, but fetches nothing that is about to be replaced."""
+        with self._lock:
+            if prod(shape) == self.count and not (self._loans or self._leases):
+                self._newest = _Newest.HOST
+        self.lease(shape)[...] = values
+
+    def leave_other_devices(self, device: Device) -> None:
+        """Give back the memory on any other GPU, unless it is on loan."""
+        with self._lock:
+            if self._memory is not None and self._device is not device and not self._loans:
+                self._open_host()
+                self._device = self._memory = None
 
     def lend(self, device: Device) -> "Loan":
         with self._lock:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +10,22 @@ from numpy.typing import ArrayLike
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import ByName
+from caffe_facade.blob.transfer import copy_into
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net.batching import Batches, Results
 from caffe_facade.net.graph import Graph
+from caffe_facade.net.movable import Movable
+from caffe_facade.net.node import in_layer
 from caffe_facade.net.passes import Passes
 from caffe_facade.net.plan import Engines
-from caffe_facade.net.weights import load_weights, save_weights, share_weights
+from caffe_facade.net.weights import load_weights, save_weights, save_weights_hdf5, share_weights
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
 
-class Net:
+class Net(Movable):
     """`Net(file, phase, level=0, stages=None, weights=None)`, or `Net(file, weights, phase)`.
 
     `blobs` maps names to blobs, and `params` the names of layers to their parameter blobs.
@@ -59,7 +62,9 @@ class Net:
             raise DefinitionError(f"{source}: it defines no layers.")
         self._graph = graph = Graph(definition, source)
         self._passes = Passes(graph, engines)
-        nodes = graph.nodes
+        self._engines, nodes = engines, graph.nodes
+        for blob in (blob for node in nodes for blob in (*node.tops, *node.layer.blobs)):
+            blob._placement = engines.placement
         self._layer_names, self._blob_names = [node.name for node in nodes], list(graph.blobs)
         self._passes.logs_debug_info = definition.debug_info
         self.layers: list[Any] = [
@@ -88,7 +93,7 @@ class Net:
         results = self._named(
             [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
         )
-        self._copy_in("data", inputs, "inputs", self.inputs)
+        self._copy_in("values", inputs, "inputs", self.inputs)
         self._passes.forward(first, last + 1)
         self._graph.faults.check()
         return {name: blob.data for name, blob in results.items()}
@@ -108,7 +113,7 @@ class Net:
         results = self._named(
             [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
         )
-        self._copy_in("diff", outputs, "outputs", self.outputs)
+        self._copy_in("grads", outputs, "outputs", self.outputs)
         self._passes.backward(first, last + 1)
         return {name: blob.diff for name, blob in results.items()}
 
@@ -190,6 +195,22 @@ class Net:
         """Write the weights as a caffemodel."""
         save_weights(self._graph, path)
 
+    def save_hdf5(self, path: AnyPath) -> None:
+        """Write the weights as an HDF5 file."""
+        save_weights_hdf5(self._graph, path)
+
+    def load_hdf5(self, path: AnyPath) -> None:
+        """As `copy_from`, which also recognises an HDF5 file."""
+        load_weights(self._graph, path)
+
+    def set_input_arrays(self, data: Any, labels: Any) -> None:
+        """Give the net's MemoryData layer its float32 items, which it reads without copying."""
+        node = next((n for n in self._graph.nodes if n.spec.type == "MemoryData"), None)
+        if node is None:
+            raise UsageError(f"{self._graph.source} has no MemoryData layer to take arrays.")
+        with located(self._graph.source), in_layer(node.spec):
+            cast(Any, node.layer).set_arrays(data, labels)
+
     @property
     def params_data(self) -> list[HostArray]:
         """Writable views of all parameters, padded to four axes. Assigning copies values in."""
@@ -253,13 +274,11 @@ class Net:
         if arrays and set(arrays) != set(names):
             raise UsageError(f"{source}: its {role} are {list(names)}, not {list(arrays)}.")
         for name, array in arrays.items():
-            blob, shape = self.blobs[name], np.shape(array)
-            if shape[:1] != blob.shape[:1] or not _broadcasts(shape, blob.shape):
-                raise ShapeError(
-                    f"{source}: blob {name!r} has shape {blob.shape}, but was given {shape}. "
-                    f"To change it, call net.blobs[{name!r}].reshape(...) first."
-                )
-            getattr(blob, side)[...] = array
+            blob = self.blobs[name]
+            given = array.data_view if isinstance(array, Blob) else array
+            with located(f"{source}: blob {name!r}"):
+                # As in pycaffe, the batch is never broadcast.
+                copy_into(getattr(blob, side), self._engines.placement.device, given, exact_axes=1)
 
 
 def _is_phase_name(argument: object) -> bool:
@@ -268,8 +287,3 @@ def _is_phase_name(argument: object) -> bool:
 
 def _with_four_axes(array: HostArray) -> HostArray:
     return array.reshape(array.shape + (1,) * (4 - array.ndim))
-
-
-def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, needed) for size, needed in pairs)

@@ -1,12 +1,13 @@
 """A recorded program, with the storages that it touches."""
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Ops, Program
 from caffe_facade.blob.storage import Storage, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
-from caffe_facade.runtime import Placement
+from caffe_facade.runtime import Mode, Placement
 
 # Records ops. It may return tensors that it depends on without passing them to any op.
 Recorder = Callable[[Ops], Iterable[Tensor] | None]
@@ -22,8 +23,9 @@ class Plan:
         def resolve(array: Array) -> int:
             touched.add(array.storage)
             storage: Storage = array.storage.storage
-            # Old contents matter only if the *first* access reads them.
-            first = self._accesses.setdefault(storage, array.access)
+            # Old contents matter only if the *first* access reads them, or leaves some alone.
+            shrunk = array.storage.count < storage.count
+            first = self._accesses.setdefault(storage, Access.READ if shrunk else array.access)
             self._accesses[storage] = first | (array.access & Access.WRITE)
             return storage.address(device) + array.offset * FLOAT_BYTES
 
@@ -33,6 +35,10 @@ class Plan:
         self._tensors = list(touched)
         self._versions = [tensor.version for tensor in self._tensors]
         self._addresses = [storage.address(device) for storage in self._accesses]
+
+    @property
+    def storages(self) -> Iterable[Storage]:
+        return self._accesses
 
     def is_current(self) -> bool:
         device = self._device
@@ -56,6 +62,15 @@ class Engines(dict[Device, Engine]):
 
     def __init__(self) -> None:
         self.placement = Placement()
+        self.users: weakref.WeakSet[Plans] = weakref.WeakSet()
+
+    def move(self, mode: Mode) -> None:
+        """Give back the memory on the device that is left. The new one gets data as it needs it."""
+        device, self.placement.own = mode.device, mode
+        for plans in self.users:
+            plans.leave_other_devices(device)
+        for other in set(self) - {device}:
+            del self[other]
 
     def __missing__(self, device: Device) -> Engine:
         engine = self[device] = device.new_engine()
@@ -68,6 +83,13 @@ class Plans:
     def __init__(self, engines: Engines, faults: FaultLog) -> None:
         self._engines, self._faults = engines, faults
         self._plans: dict[tuple[Device, Hashable], Plan] = {}
+        engines.users.add(self)
+
+    def leave_other_devices(self, device: Device) -> None:
+        for key in [key for key in self._plans if key[0] is not device]:
+            self._faults.check()
+            for storage in self._plans.pop(key).storages:
+                storage.leave_other_devices(device)
 
     def run(self, device: Device, key: Hashable, record: Recorder) -> None:
         plan = self._plans.get((device, key))

@@ -148,9 +148,7 @@ class AdamSolver(SGDSolver):
     _fixed_type = "Adam"
 
 
-_CLASSES: dict[str | None, type[Solver]] = {
-    kind._fixed_type: kind for kind in [SGDSolver, *SGDSolver.__subclasses__()]
-}
+_CLASSES = {"SGD": SGDSolver} | {str(kind._fixed_type): kind for kind in SGDSolver.__subclasses__()}
 
 
 def get_solver(solver_file: AnyPath) -> Solver:

@@ -9,6 +9,7 @@ from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net import Net
+from caffe_facade.net.movable import Movable
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.losses import LossWindow
@@ -20,7 +21,7 @@ from caffe_facade.solvers.snapshots import Snapshots
 from caffe_facade.solvers.updater import Updater
 
 
-class StepwiseSolver:
+class StepwiseSolver(Movable):
     """`forward_backward`, `compute_update_value`, `update` and `iter += 1` make one step."""
 
     _fixed_type: ClassVar[str | None] = None
@@ -39,6 +40,7 @@ class StepwiseSolver:
                 rng.seed_new_streams(options.random_seed)
             self.net, self.test_nets = build_nets(options)
             self._graph, self._passes = self.net._graph, self.net._passes
+            self._engines = self.net._engines
             self._updater = Updater(options, RULES[options.type], self._graph, self._passes)
             self._schedule = Schedule(options)
             self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)

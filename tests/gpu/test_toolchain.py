@@ -7,28 +7,19 @@ from pathlib import Path
 
 import pytest
 
-import caffe_facade as caffe
-from caffe_facade.backends.cuda import compiler, cublas, program
+from caffe_facade.backends.cuda import compiler, cublas, driver, program
 from caffe_facade.errors import DeviceError
+from caffe_facade.solvers.rules import RULES
 from tests.gpu.support import output_of
 from tests.gpusim.locations import find_toolkit
+from tests.layers.test_gradients import CASES
 from tests.support import inputs, layer, lenet_solver, make_net
 
 pytestmark = pytest.mark.gpu
 ARCHITECTURES = [75, 90, 120]
 
-# With the small LeNet, these take in every type of layer. A new type needs a line here.
-OTHER_LAYERS = [
-    inputs(x=[2, 3, 6, 6], label=[2, 6, 6], wide=[64, 4096]),
-    layer("DummyData", "", "dummy", "dummy_data_param { shape { dim: 2 } }"),
-    layer("Dropout", "x", "dropped"),
-    layer("ReLU", "dropped", "leaky", "relu_param { negative_slope: 0.1 }"),
-    layer("Pooling", "x", "mean", "pooling_param { pool: AVE kernel_size: 2 } loss_weight: 1"),
-    layer("Softmax", "wide", "probabilities", "loss_weight: 1"),
-    layer("SoftmaxWithLoss", "leaky label", "loss", "loss_param { ignore_label: 1 }"),
-    layer("Accuracy", "x label", "accuracy per_class", "accuracy_param { top_k: 2 }"),
-]
 SOLVERS = ["", 'clip_gradients: 1 regularization_type: "L1" iter_size: 2 average_loss: 2']
+SOLVERS += [f"type: '{name}' momentum: 0" for name in RULES]
 
 
 def file_sources():
@@ -40,21 +31,21 @@ def file_sources():
 
 
 @pytest.fixture
-def generated_sources(gpu_mode, monkeypatch):
+def generated_sources(gpu_mode, monkeypatch, random):
     """Of every layer type and the solver. The launches are only noted, as none need run."""
     sources = set()
     monkeypatch.setattr(program.ProgramBuilder, "launch", lambda _, text, *rest: sources.add(text))
-    nets = [make_net("force_backward: true\n" + "".join(OTHER_LAYERS), phase) for phase in (0, 1)]
-    for net in nets:
-        net.forward()
+    for case in CASES:  # Those of the gradient harness, which has every type with a gradient.
+        net, values = case.build(random)
+        net.forward(**values)
         net.backward()
+    accuracy = layer("Accuracy", "x label", "accuracy per_class", "accuracy_param { top_k: 2 }")
+    make_net(inputs(x=[2, 3, 6, 6], label=[2, 6, 6]) + accuracy).forward()
     for options in SOLVERS:
         solver = lenet_solver(options)
         solver.step(1)
         solver.compute_update_value()
         solver.update()
-        nets.append(solver.net)
-    assert {each.type for net in nets for each in net.layers} == set(caffe.layer_type_list())
     return sources - set(file_sources())
 
 
@@ -76,8 +67,14 @@ def test_a_kernel_that_does_not_compile_gives_the_compilers_log():
 
 
 def test_a_card_too_old_for_nvrtc_is_named():
-    with pytest.raises(DeviceError, match=r"sm_61.*sm_75"):
+    with pytest.raises(DeviceError, match=r"sm_61.*sm_75.*\[cuda12\]"):
         compiler.compile_source("", 61)
+
+
+def test_a_driver_too_old_for_the_packages_names_the_extra():
+    driver.check_driver_version(12020, 12090)
+    with pytest.raises(DeviceError, match=r"CUDA 12\.4.*CUDA 13.*\[cuda12\]"):
+        driver.check_driver_version(12040, 13000)
 
 
 SAME_KINDS = """

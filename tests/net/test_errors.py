@@ -85,7 +85,7 @@ def test_a_shrunken_parameter_is_never_read_past_its_end():
 
 def test_bad_arguments_to_a_pass_say_what_is_wanted():
     net = make_net(inputs(x=(2, 3)) + layer("ReLU"))
-    with pytest.raises(ShapeError, match=r"'x' has shape \(2, 3\), but was given \(2, 4\)"):
+    with pytest.raises(ShapeError, match=r"'x': its shape is \(2, 3\), but it was given \(2, 4\)"):
         net.forward(x=np.zeros((2, 4)))
     with pytest.raises(UsageError, match=r"inputs are \['x'\], not \['data'\]"):
         net.forward(data=np.zeros((2, 3)))

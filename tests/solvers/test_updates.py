@@ -49,6 +49,34 @@ def test_sgd_follows_its_formula(device, options, batches, clip, pull):
         assert_close(solver.train_loss, np.mean(losses))
 
 
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("kind", "options", "peer", "settings"),
+    [
+        ("Nesterov", "momentum: 0.9", "SGD", {"momentum": 0.9, "nesterov": True}),
+        ("AdaGrad", "momentum: 0 delta: 0.01", "Adagrad", {"eps": 0.01}),
+        ("RMSProp", "momentum: 0 delta: 0.1 rms_decay: 0.8", "RMSprop", {"eps": 0.1, "alpha": 0.8}),
+        ("AdaDelta", "momentum: 0.9 delta: 0.001", "Adadelta", {"rho": 0.9, "eps": 0.001}),
+        ("Adam", "momentum: 0.8 momentum2: 0.9 delta: 1e-12", "Adam", {"betas": (0.8, 0.9), "eps": 1e-12}),
+    ],
+)
+def test_the_other_rules_agree_with_pytorchs(device, random, kind, options, peer, settings):
+    import torch
+
+    solver = lenet_solver(f"type: '{kind}' weight_decay: 0 {options}")
+    assert type(solver) is getattr(caffe, f"{kind}Solver")
+    blob = solver.net.params["ip1"][0]
+    weights = torch.tensor(blob.data.copy())
+    optimizer = getattr(torch.optim, peer)([weights], lr=0.05, **settings)
+    for _ in range(4):
+        blob.diff[...] = random.standard_normal(blob.shape)
+        weights.grad = torch.tensor(blob.diff.copy())
+        solver.apply_update()
+        optimizer.step()
+    assert solver.iter == 4
+    assert_close(blob.data, weights.numpy())
+
+
 def test_the_stepwise_calls_make_one_step_and_nothing_else(device, capfd):
     options = "iter_size: 2 clip_gradients: 1 lr_policy: 'step' stepsize: 2 gamma: 0.5"
     whole = lenet_solver(options)
@@ -129,6 +157,8 @@ def test_a_bad_label_stops_training_before_it_changes_a_weight(device):
         ("lr_policy: 'cosine'", "lr_policy is 'cosine'"),
         ("lr_policy: 'step'", "positive stepsize"),
         ("type: 'Lion'", "unknown solver type 'Lion'"),
+        ("type: 'AdaGrad'", "takes no momentum"),
+        ("type: 'RMSProp' momentum: 0 rms_decay: 1", "rms_decay is 1"),
         ("iter_size: 0", "iter_size is 0"),
         ("regularization_type: 'L3'", "'L3'"),
         ("train_net: 'net.prototxt'", "net and train_net"),

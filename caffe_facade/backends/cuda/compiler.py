@@ -42,13 +42,23 @@ def cubin(source: str, architecture: int) -> bytes:
     return path.read_bytes()
 
 
-def compile_source(source: str, architecture: int) -> bytes:
+def require_architecture(architecture: int) -> None:
     (supported,) = _nvrtc("nvrtcGetSupportedArchs")
-    if architecture not in supported:
-        raise driver.no_gpu(
-            f"this one is sm_{architecture}, and the installed NVRTC compiles for "
-            f"sm_{min(supported)} to sm_{max(supported)}."
-        )
+    if architecture in supported:
+        return
+    remedy = "The oldest that can work is sm_60."
+    if architecture > min(supported):
+        remedy = "Install the package with its [cuda] extra, and upgrade NVIDIA's packages."
+    elif architecture >= 60:
+        remedy = driver.CUDA12_HINT
+    raise driver.no_gpu(
+        f"this one is sm_{architecture}, and the installed NVRTC compiles for "
+        f"sm_{min(supported)} to sm_{max(supported)}. {remedy}"
+    )
+
+
+def compile_source(source: str, architecture: int) -> bytes:
+    require_architecture(architecture)
     (program,) = _nvrtc("nvrtcCreateProgram", source.encode(), b"caffe_facade.cu", 0, [], [])
     try:
         # NVRTC's own cache would start the driver, and we have one already.

@@ -6,13 +6,13 @@ from typing import Any
 
 from caffe_facade.errors import DeviceError
 
-INSTALL_HINT = "Install the package with its [cuda] extra."
+INSTALL_HINT = "Install the package with its [cuda] extra, or [cuda12] for a driver before 580."
+CUDA12_HINT = "Install the package with its [cuda12] extra in place of [cuda]."
 WAY_OUT = "To run on the CPU, call set_mode_cpu(), or give the command `-gpu none`."
 _FORKED = (
     "CUDA cannot be used in a process forked from one that had started it. "
     'Start workers with multiprocessing.get_context("spawn").'
 )
-_OLDEST_DRIVER = 13000
 _started_in: int | None = None
 
 
@@ -34,11 +34,19 @@ def api() -> Any:
     if status:
         raise no_gpu(f"the NVIDIA driver answered {status.name}.")
     _, version = driver.cuDriverGetVersion()
-    if version < _OLDEST_DRIVER:
-        supported = f"{version // 1000}.{version % 1000 // 10}"
-        raise no_gpu(f"the driver supports CUDA {supported}, but 13.0 (driver 580) is needed.")
+    check_driver_version(version, driver.CUDA_VERSION)
     _started_in = os.getpid()
     return driver
+
+
+def check_driver_version(driver: int, packages: int) -> None:
+    """Any driver of the packages' major version will do. Versions are as in 12090 for 12.9."""
+    if driver // 1000 < packages // 1000:
+        remedy = CUDA12_HINT if driver >= 12000 else "The oldest that can work is driver 525."
+        raise no_gpu(
+            f"the driver supports CUDA {driver // 1000}.{driver % 1000 // 10}, but NVIDIA's "
+            f"installed packages are for CUDA {packages // 1000}. {remedy}"
+        )
 
 
 def no_gpu(reason: str) -> DeviceError:
@@ -70,3 +78,8 @@ def failure(action: str, status: Any) -> DeviceError:
 def device_count() -> int:
     refuse_forked_child()
     return int(call("cuDeviceGetCount"))
+
+
+def gpu_holding(address: int) -> int:
+    ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", ordinal, address))

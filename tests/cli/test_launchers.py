@@ -1,0 +1,36 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from caffe_facade.cli import main
+from tests.support import lenet_files, run_python, write
+
+
+@pytest.mark.parametrize("folder", [".", "build", "build/tools"])
+def test_an_old_shell_script_finds_its_tools(folder):
+    lenet_files("max_iter: 1")
+    assert main(["link", folder]) == main(["link", folder]) == 0
+    script = "./build/tools/caffe --minloglevel 2 -solver solver.prototxt train --logtostderr"
+    result = subprocess.run(script, shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert Path("small_iter_1.caffemodel").exists()
+    assert "convert_imageset" in Path("build/tools/convert_imageset.bin").read_text()
+
+
+def test_link_never_replaces_a_real_tool(capfd):
+    Path("tools").mkdir()
+    write("ELF", "tools/extract_features.bin")
+    assert main(["link", "tools"]) == 1
+    assert "extract_features.bin exists" in capfd.readouterr().err
+    assert [path.read_text() for path in Path("tools").iterdir()] == ["ELF"]
+
+
+def test_run_binds_caffe_before_an_old_checkout_can():
+    Path("old/caffe").mkdir(parents=True)
+    write("raise ImportError('no _caffe.so')", "old/caffe/__init__.py")
+    script = "import sys; sys.path.insert(0, 'old'); import caffe.proto.caffe_pb2\n"
+    write(script + "print(__name__, caffe.__name__, sys.argv); sys.exit(3)", "script.py")
+    result = run_python("-m", "caffe_facade", "run", "script.py", "-v", "--gpu", "0")
+    assert result.stdout == "__main__ caffe_facade ['script.py', '-v', '--gpu', '0']\n"
+    assert result.returncode == 3
