@@ -90,7 +90,9 @@ def _read_caffemodel(graph: Graph, path: AnyPath) -> _Copies:
 
 def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
     copies, owned = [], _owned_blobs(graph)
-    layers = {node.name: node.layer.blobs for node in graph.nodes if node.layer.blobs}
+    layers: dict[str, list[Blob]] = {
+        node.name: node.layer.blobs for node in graph.nodes if node.layer.blobs
+    }
     known = {node.name for node in graph.nodes}
     with hdf5.open_hdf5(path) as file:
         if not hdf5.is_group(file.get("data")):

@@ -9,7 +9,12 @@ import pytest
 import caffe_facade as caffe
 from tests.support import inputs, layer, lenet_solver, make_net, run_python, write
 
-TWO_RELUS = "force_backward: true " + inputs(x=(2, 3)) + layer("ReLU", "x", "a", name="first") + layer("ReLU", "a", "y", "loss_weight: 2")
+TWO_RELUS = (
+    "force_backward: true "
+    + inputs(x=(2, 3))
+    + layer("ReLU", "x", "a", name="first")
+    + layer("ReLU", "a", "y", "loss_weight: 2")
+)
 
 
 def test_caffe_and_its_submodules_are_our_very_modules():

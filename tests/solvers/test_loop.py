@@ -68,7 +68,9 @@ def test_the_reporting_calls_work_at_any_time(capfd):
 def test_debug_info_gives_mean_magnitudes_on_displayed_iterations(device, capfd):
     solver, seen = lenet_solver("debug_info: true display: 2"), []
     blob = solver.net.params["ip1"][0]
-    solver.add_callback(lambda: None, lambda: seen.append([abs(blob.data).mean(), abs(blob.diff).mean()]))
+    solver.add_callback(
+        lambda: None, lambda: seen.append([abs(blob.data).mean(), abs(blob.diff).mean()])
+    )
     solver.step(3)
     logged = re.findall(r"Layer ip1, param blob 0 (?:data|diff): (.*)", capfd.readouterr().err)
     assert_close(np.float64(logged), seen[0] + seen[2])

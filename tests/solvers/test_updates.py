@@ -57,7 +57,12 @@ def test_sgd_follows_its_formula(device, options, batches, clip, pull):
         ("AdaGrad", "momentum: 0 delta: 0.01", "Adagrad", {"eps": 0.01}),
         ("RMSProp", "momentum: 0 delta: 0.1 rms_decay: 0.8", "RMSprop", {"eps": 0.1, "alpha": 0.8}),
         ("AdaDelta", "momentum: 0.9 delta: 0.001", "Adadelta", {"rho": 0.9, "eps": 0.001}),
-        ("Adam", "momentum: 0.8 momentum2: 0.9 delta: 1e-12", "Adam", {"betas": (0.8, 0.9), "eps": 1e-12}),
+        (
+            "Adam",
+            "momentum: 0.8 momentum2: 0.9 delta: 1e-12",
+            "Adam",
+            {"betas": (0.8, 0.9), "eps": 1e-12},
+        ),
     ],
 )
 def test_the_other_rules_agree_with_pytorchs(device, random, kind, options, peer, settings):

@@ -7,7 +7,7 @@ from typing import Any
 from caffe_facade.errors import DeviceError
 
 INSTALL_HINT = "Install the package with its [cuda] extra, or [cuda12] for a driver before 580."
-CUDA12_HINT = "Install the package with its [cuda12] extra in place of [cuda]."
+CUDA12_HINT = "Install the package with its [cuda12] extra, in an environment without [cuda]."
 WAY_OUT = "To run on the CPU, call set_mode_cpu(), or give the command `-gpu none`."
 _FORKED = (
     "CUDA cannot be used in a process forked from one that had started it. "
