@@ -1,15 +1,46 @@
 """Flags that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 from typing import Any
 
 from caffe_facade import glog, runtime
 from caffe_facade.backends.cuda import driver
+from caffe_facade.data.databases import BACKENDS
 
 
 def add_flag(parser: ArgumentParser, name: str, help: str, **options: Any) -> None:
     """Caffe takes each flag with one dash or two."""
     parser.add_argument(f"-{name}", f"--{name}", help=help, **options)
+
+
+def add_switch(parser: ArgumentParser, name: str, help: str) -> None:
+    """A flag that is off unless given, in gflags' forms: -x, -nox, -x=true and -x=false.
+
+    It never takes the next argument, so each value is an option of its own to argparse.
+    """
+    add_flag(parser, name, help, action="store_true")
+    add_flag(parser, f"no{name}", SUPPRESS, dest=name, action="store_false", default=False)
+    for value, words in (True, "true t yes y 1"), (False, "false f no n 0"):
+        for word in {*words.split(), *words.title().split(), *words.upper().split()}:
+            options = {"dest": name, "action": "store_const", "const": value}
+            add_flag(parser, f"{name}={word}", SUPPRESS, **options)
+
+
+def add_backend_flag(parser: ArgumentParser, default: str) -> None:
+    help = f"the kind of database (default: {default})"
+    add_flag(parser, "backend", help, choices=BACKENDS, default=default)
+
+
+def add_mnist_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("images", type=Path, help="an IDX file of images")
+    parser.add_argument("labels", type=Path, help="an IDX file of labels")
+    parser.add_argument("database", type=Path, help="the folder to create")
+
+
+def add_upgrade_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, help="the old file")
+    parser.add_argument("target", type=Path, help="the file to write, which may be the same")
 
 
 def add_gpu_flag(parser: ArgumentParser, default_help: str) -> None:
@@ -19,7 +50,7 @@ def add_gpu_flag(parser: ArgumentParser, default_help: str) -> None:
 
 def add_state_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "level", "the net's level, for include and exclude rules", type=_level)
-    add_flag(parser, "stage", "the net's stages, separated by commas", type=_names, default=[])
+    add_flag(parser, "stage", "the net's stages, separated by commas", type=comma_list, default=[])
 
 
 def add_model_flags(parser: ArgumentParser) -> None:
@@ -66,5 +97,5 @@ def _gpu_choice(text: str) -> str:
     return text
 
 
-def _names(text: str) -> list[str]:
+def comma_list(text: str) -> list[str]:
     return [name for name in text.split(",") if name]

@@ -1,17 +1,23 @@
-"""Batches of transformed images and labels from a database of Datum records."""
+"""Batches of transformed images and labels, from a database or from a list of files."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from caffe_facade import rng
+from caffe_facade import glog, rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.data.lmdb_store import Database, Record
+from caffe_facade.data.datums import decode_datum
+from caffe_facade.data.images import Colors, read_image
+from caffe_facade.data.lists import Entry, read_image_list
+from caffe_facade.data.orders import Order
+from caffe_facade.data.records import Database, Record
 from caffe_facade.data.transform import Image, Transform
 from caffe_facade.errors import DataError
-from caffe_facade.proto.caffe_pb2 import Datum
+from caffe_facade.proto.caffe_pb2 import ImageDataParameter
+
+Item = TypeVar("Item")
 
 
 class Position(NamedTuple):
@@ -33,47 +39,85 @@ class BatchReader:
 
     def first_shape(self) -> Shape:
         records, _ = self._database.read(Position().key, 1)
-        return self._size, *self._decode(records)[2]
+        return self._size, *self._batch(records, 0).images.shape[1:]
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         """The batch at `position`, and the position after it."""
         records, next_key = self._database.read(position.key, self._size)
-        images, labels, shape = self._decode(records)
-        transformed = self._transform.apply(images, shape, self._stream.at(position.batches))
-        batch = Batch(transformed, np.array(labels, np.float32))
-        return batch, Position(next_key, position.batches + 1)
+        return self._batch(records, position.batches), Position(next_key, position.batches + 1)
 
-    def _decode(self, records: list[Record]) -> tuple[list[Image], list[int], Shape]:
-        images, labels = [], []
-        common: Shape = ()
-        for key, value in records:
-            try:
-                image, label = decode_datum(value)
-                shape = self._transform.output_shape(image.shape)
-                if shape != (common := common or shape):
-                    raise DataError(
-                        f"its shape is {shape}, but its batch began with {common}. "
-                        "Set crop_size, or resize the images."
-                    )
-            except DataError as error:
-                name = key.decode(errors="backslashreplace")
-                raise DataError(f"record {name!r} of {self._database.path}: {error}") from None
-            images.append(image)
-            labels.append(label)
-        return images, labels, common
-
-
-def decode_datum(serialized: bytes) -> tuple[Image, int]:
-    try:
-        datum = Datum.FromString(serialized)
-    except DecodeError:
-        raise DataError("it is not a Datum message.") from None
-    if datum.encoded:
-        raise DataError(
-            "it is an encoded image, and this version reads only raw pixels and floats."
+    def _batch(self, records: list[Record], draw: int) -> Batch:
+        return _assemble(
+            records,
+            lambda record: decode_datum(record[1], self._transform.colors),
+            lambda record: self._database.describe(record[0]),
+            self._transform,
+            self._stream.at(draw),
         )
-    shape, pixels = (datum.channels, datum.height, datum.width), datum.data
-    values = np.frombuffer(pixels, np.uint8) if pixels else np.array(datum.float_data, np.float32)
-    if min(shape) < 1 or values.size != shape[0] * shape[1] * shape[2]:
-        raise DataError(f"it gives its shape as {shape}, and holds {values.size} values.")
-    return values.reshape(shape), datum.label
+
+
+class ImageListReader:
+    """Its position is the number of batches before it."""
+
+    def __init__(self, options: ImageDataParameter, transform: Transform) -> None:
+        self._size, self._root, self._transform = options.batch_size, options.root_folder, transform
+        self._source = options.source
+        self._colors = Colors.COLOR if options.is_color else Colors.GRAY
+        self._new_size = (options.new_height, options.new_width) if options.new_height else None
+        glog.info(f"Opening file {options.source}")
+        self._entries = read_image_list(options.source)
+        if options.shuffle:
+            glog.info("Shuffling data")
+        glog.info(f"A total of {len(self._entries)} images.")
+        self._stream, self._order = rng.Stream(), Order(options.shuffle)
+        self._skipped = 0
+        if options.rand_skip:
+            self._skipped = int(rng.Stream().at(0).integers(options.rand_skip))
+            glog.info(f"Skipping first {self._skipped} data points.")
+
+    def first_shape(self) -> Shape:
+        return self._size, *self._batch(0, 1).images.shape[1:]
+
+    def read(self, position: int) -> tuple[Batch, int]:
+        return self._batch(position, self._size), position + 1
+
+    def _batch(self, position: int, size: int) -> Batch:
+        first, count = self._skipped + position * self._size, len(self._entries)
+        places = (divmod(number, count) for number in range(first, first + size))
+        entries = [self._entries[self._order.of(epoch, count)[place]] for epoch, place in places]
+        return _assemble(
+            entries,
+            self._load,
+            lambda entry: f"{entry.name!r} in {self._source}",
+            self._transform,
+            self._stream.at(position),
+        )
+
+    def _load(self, entry: Entry) -> tuple[Image, int]:
+        return read_image(self._root + entry.name, self._colors, self._new_size), entry.label
+
+
+def _assemble(
+    items: Sequence[Item],
+    load: Callable[[Item], tuple[Image, int]],
+    describe: Callable[[Item], str],
+    transform: Transform,
+    random: np.random.Generator,
+) -> Batch:
+    images, labels = [], []
+    common: Shape = ()
+    for item in items:
+        try:
+            image, label = load(item)
+            shape = transform.output_shape(image.shape)
+            if shape != (common := common or shape):
+                remedy = "force_color" if shape[0] != common[0] else "crop_size"
+                raise DataError(
+                    f"its shape is {shape}, but its batch began with {common}. "
+                    f"Set {remedy}, or make the images alike."
+                )
+        except DataError as error:
+            raise DataError(f"{describe(item)}: {error}") from None
+        images.append(image)
+        labels.append(label)
+    return Batch(transform.apply(images, common, random), np.array(labels, np.float32))

@@ -1,51 +1,42 @@
-"""LMDB databases of serialized records, read and written in key order."""
+"""LMDB databases."""
 
 import os
-import shutil
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import lmdb
 
-from caffe_facade.errors import DataError, FileError
-from caffe_facade.formats.files import file_errors, partial_name
+from caffe_facade.data.lmdb_pages import MappedLmdb, has_caffes_layout, require_whole
+from caffe_facade.data.records import Database, Record, Records
+from caffe_facade.errors import FileError
+from caffe_facade.formats.files import file_errors
 
-Record = tuple[bytes, bytes]
-_RECORDS_A_COMMIT = 1000
+MARKER = "data.mdb"
 
 
-class Database:
-    """A read-only LMDB. It keeps no position, so threads and forked children can share it."""
+class _PackageLmdb(Database):
+    """Any layout that the lmdb package reads, such as that of LMDB 1.0."""
 
     def __init__(self, path: str, size: int) -> None:
-        self.path = path
+        super().__init__(path)
         with _lmdb_errors("open", path):
             # Without the lock file, a database on a read-only disk opens too.
             self._environment = lmdb.open(path, readonly=True, lock=False)
-            statistics, pages = self._environment.stat(), self._environment.info()["last_pgno"] + 1
-        # Reading a mapped page that the file lacks would kill the process.
-        if size < (needed := pages * statistics["psize"]):
-            self._environment.close()
-            raise DataError(f"The LMDB {path} is cut short: it has {size} of {needed} bytes.")
-        if not statistics["entries"]:
-            self._environment.close()
-            raise DataError(f"The LMDB {path} holds no records.")
+            pages = self._environment.info()["last_pgno"] + 1
+        require_whole(path, size, pages * self._environment.stat()["psize"])
 
-    def read(self, start: bytes, count: int) -> tuple[list[Record], bytes]:
-        """`count` records from key `start` on, wrapping round, and the key that follows them."""
+    def count(self) -> int:
+        return int(self._environment.stat()["entries"])
+
+    def scan(self, start: bytes = b"") -> Records:
         with _lmdb_errors("read", self.path), self._environment.begin() as transaction:
             cursor = transaction.cursor()
-            cursor.set_range(start)
-            records: list[Record] = list(islice(cursor, count + 1))
-            while len(records) <= count:
-                if not cursor.first():
-                    raise DataError(f"The LMDB {self.path} holds no records.")
-                records += islice(cursor, count + 1 - len(records))
-        return records[:count], records[count][0]
+            if cursor.set_range(start):
+                yield from cursor
 
 
 # The lmdb package refuses to open the same files twice in a process.
@@ -54,33 +45,29 @@ _opening = threading.Lock()
 
 
 def open_database(path: str) -> Database:
+    data_file = os.path.join(path, MARKER)
     with file_errors("open the LMDB", path):
-        file = os.stat(os.path.join(path, "data.mdb"))
+        file = os.stat(data_file)
+        if not file.st_size or has_caffes_layout(data_file):
+            return MappedLmdb(path, data_file)
     with _opening:
         database = _open.get((file.st_dev, file.st_ino))
         if database is None:
-            database = _open[file.st_dev, file.st_ino] = Database(path, file.st_size)
+            database = _open[file.st_dev, file.st_ino] = _PackageLmdb(path, file.st_size)
         return database
 
 
-def write_database(path: Path, records: Iterable[Record]) -> None:
-    """Write a new database, which appears under its name only once it is whole."""
-    if path.exists():
-        raise FileError(f"Cannot write the LMDB {path}: it exists. Remove it or choose a new name.")
-    partial, remaining = partial_name(path), iter(records)
-    try:
-        with file_errors("write the LMDB", path), _lmdb_errors("write", str(path)):
-            partial.mkdir()
-            with lmdb.open(str(partial), sync=False) as environment:
-                while batch := list(islice(remaining, _RECORDS_A_COMMIT)):
-                    _commit(environment, batch)
-                environment.sync(True)
-            partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+@contextmanager
+def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
+    """Yields a function that commits records to a new database. Errors call it `name`."""
+    with _lmdb_errors("write", name), lmdb.open(str(folder), sync=False) as environment:
+        yield partial(_commit, environment)
+        environment.sync(True)
 
 
 def _commit(environment: lmdb.Environment, records: list[Record]) -> None:
+    if (longest := max(len(key) for key, _ in records)) > environment.max_key_size():
+        raise lmdb.Error(f"a key has {longest} bytes, and may have {environment.max_key_size()}.")
     while True:
         try:
             with environment.begin(write=True) as transaction:
@@ -95,4 +82,5 @@ def _lmdb_errors(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except lmdb.Error as error:
-        raise FileError(f"Cannot {action} the LMDB {path}: {error}") from error
+        hint = " Call close() on it first." if "already open" in str(error) else ""
+        raise FileError(f"Cannot {action} the LMDB {path}: {error}{hint}") from error

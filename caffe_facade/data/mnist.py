@@ -2,38 +2,56 @@
 
 import gzip
 import zlib
+from collections.abc import Iterable
 from math import prod
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
-from caffe_facade.data.lmdb_store import write_database
+from caffe_facade import glog, rng
+from caffe_facade.data.databases import write_database
+from caffe_facade.data.datums import encode_datum
 from caffe_facade.errors import DataError
 from caffe_facade.formats.files import read_bytes
-from caffe_facade.proto.caffe_pb2 import Datum
 
 _GZIP = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"
+_Bytes = NDArray[np.uint8]
 
 
-def convert_mnist(image_file: Path, label_file: Path, database: Path) -> None:
+def convert_mnist(
+    image_file: Path, label_file: Path, database: Path, backend: str = "lmdb"
+) -> None:
+    images, labels = _read_set(image_file, label_file)
+    _write(database, backend, images[:, None], labels.tolist())
+
+
+def convert_mnist_pairs(image_file: Path, label_file: Path, database: Path, backend: str) -> None:
+    """As many random pairs as there are images: two channels, labelled 1 if of the same class."""
+    images, labels = _read_set(image_file, label_file)
+    pairs = rng.Stream().next().integers(len(images), size=(len(images), 2))
+    alike = labels[pairs[:, 0]] == labels[pairs[:, 1]]
+    _write(database, backend, (images[pair] for pair in pairs), alike.astype(int).tolist())
+
+
+def _write(database: Path, backend: str, images: Iterable[_Bytes], labels: list[int]) -> None:
+    datums = enumerate(map(encode_datum, images, labels))
+    write_database(database, backend, ((b"%08d" % n, datum) for n, datum in datums), len(labels))
+    glog.info(f"Processed {len(labels)} files.")
+
+
+def _read_set(image_file: Path, label_file: Path) -> tuple[_Bytes, _Bytes]:
     images, labels = _read_idx(image_file, 3, "images"), _read_idx(label_file, 1, "labels")
     count, height, width = images.shape
     if count != len(labels) or not count:
         raise DataError(f"{image_file} has {count} images, and {label_file} {len(labels)} labels.")
     glog.info(f"A total of {count} items.")
     glog.info(f"Rows: {height} Cols: {width}")
-    datums = (
-        Datum(channels=1, height=height, width=width, data=image.tobytes(), label=label)
-        for image, label in zip(images, labels.tolist(), strict=True)
-    )
-    write_database(database, ((b"%08d" % n, d.SerializeToString()) for n, d in enumerate(datums)))
-    glog.info(f"Processed {count} files.")
+    return images, labels
 
 
-def _read_idx(path: Path, axes: int, what: str) -> NDArray[np.uint8]:
+def _read_idx(path: Path, axes: int, what: str) -> _Bytes:
     content = read_bytes(path)
     if content.startswith(_GZIP):
         try:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
+from caffe_facade.data.images import Colors
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.blobs import read_data
 from caffe_facade.formats.files import read_binary_message
@@ -23,13 +24,11 @@ class Transform:
         self._crop, self._mirror, self._scale = options.crop_size, options.mirror, options.scale
         self._training = training
         self._mean_file = options.mean_file if options.HasField("mean_file") else None
-        self._mean: HostArray | None = None
-        if self._mean_file is not None:
-            if options.mean_value:
-                raise DefinitionError("give mean_file or mean_value, not both.")
-            self._mean = _read_mean(self._mean_file)
-        elif options.mean_value:
-            self._mean = np.array(options.mean_value, np.float32).reshape(-1, 1, 1)
+        self._mean = read_mean(options)
+        if options.force_color and options.force_gray:
+            raise DefinitionError("give force_color or force_gray, not both.")
+        forced = Colors.COLOR if options.force_color else Colors.GRAY
+        self.colors = forced if options.force_color or options.force_gray else Colors.STORED
 
     def output_shape(self, image: Shape) -> Shape:
         """Also checks that the transform can be applied to such an image."""
@@ -71,7 +70,18 @@ class Transform:
         return int(chance * (slack + 1)) if self._training else slack // 2
 
 
-def _read_mean(path: str) -> HostArray:
+def read_mean(options: TransformationParameter) -> HostArray | None:
+    """It has three axes, the last two of size 1 for mean_value."""
+    if options.HasField("mean_file"):
+        if options.mean_value:
+            raise DefinitionError("give mean_file or mean_value, not both.")
+        return _read_mean_file(options.mean_file)
+    return (
+        np.array(options.mean_value, np.float32).reshape(-1, 1, 1) if options.mean_value else None
+    )
+
+
+def _read_mean_file(path: str) -> HostArray:
     saved = read_binary_message(path, BlobProto, "a mean file", DataError)
     with located(f"mean file {path}"):
         mean = read_data(saved)

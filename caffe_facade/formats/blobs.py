@@ -3,6 +3,7 @@
 from math import prod
 
 import numpy as np
+from google.protobuf.message import Message
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
@@ -32,12 +33,12 @@ def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
 def write_blob(out: BlobProto, data: HostArray, diff: HostArray | None = None) -> None:
     out.shape.SetInParent()
     out.shape.dim.extend(data.shape)
-    _append_packed(out, BlobProto.DATA_FIELD_NUMBER, data)
+    append_floats(out, BlobProto.DATA_FIELD_NUMBER, data)
     if diff is not None:
-        _append_packed(out, BlobProto.DIFF_FIELD_NUMBER, diff)
+        append_floats(out, BlobProto.DIFF_FIELD_NUMBER, diff)
 
 
-def _append_packed(out: BlobProto, field: int, values: HostArray) -> None:
+def append_floats(out: Message, field: int, values: HostArray) -> None:
     # `extend` would make a Python float of each value. Their wire form is just their bytes.
     payload = values.astype("<f4", copy=False).tobytes()
     header, length = bytearray([field << 3 | _LENGTH_DELIMITED]), len(payload)

@@ -1,4 +1,4 @@
-"""Layers with no bottoms."""
+"""Layers whose tops the user or a filler makes."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -6,12 +6,8 @@ from typing import TypeVar
 from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device
-from caffe_facade.data.batches import BatchReader, Position
-from caffe_facade.data.lmdb_store import open_database
-from caffe_facade.data.prefetch import Prefetcher
-from caffe_facade.data.transform import Transform
 from caffe_facade.errors import DefinitionError
-from caffe_facade.layer_types.base import Blobs, Layer, Source, require_range
+from caffe_facade.layer_types.base import Blobs, Layer, Source
 from caffe_facade.layer_types.fillers import draw_values
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import FillerParameter
@@ -65,32 +61,6 @@ class DummyData(Source):
         if options.shape:
             raise DefinitionError("give shape, or num, channels, height and width, but not both.")
         return list(zip(*(_for_each_top(*axis, tops) for axis in legacy.items()), strict=True))
-
-
-@register
-class Data(Source):
-    """Images and labels from a database, in key order and round again."""
-
-    top_counts = (1, 2)
-
-    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        options = self.spec.data_param
-        require_range("batch_size", [options.batch_size], 1)
-        if options.backend != options.LMDB:
-            raise DefinitionError(
-                "the backend is LEVELDB (Caffe's default), and this version reads only LMDB. "
-                f"If {options.source} is an LMDB, add `backend: LMDB` to data_param."
-            )
-        transform = Transform(self.spec.transform_param, self.training)
-        reader = BatchReader(open_database(options.source), options.batch_size, transform)
-        for top, shape in zip(tops, (reader.first_shape(), (options.batch_size,)), strict=False):
-            top.reshape(*shape)
-        self._batches = Prefetcher(reader.read, Position(), max(1, options.prefetch))
-
-    def produce(self, device: Device, tops: Blobs) -> None:
-        for top, values in zip(tops, self._batches.take(), strict=False):
-            top.reshape(*values.shape)
-            top.values.storage.write(device, values)
 
 
 def _for_each_top(name: str, options: Sequence[Option], tops: Blobs) -> list[Option]:

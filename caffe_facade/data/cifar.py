@@ -1,0 +1,49 @@
+"""Converts the binary batch files of CIFAR-10 to a training and a test database."""
+
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade import glog
+from caffe_facade.data.databases import require_new, write_database
+from caffe_facade.data.datums import encode_datum
+from caffe_facade.errors import DataError
+from caffe_facade.formats.files import read_bytes
+
+_SHAPE = 3, 32, 32
+_ROW_BYTES = 1 + prod(_SHAPE)  # The label comes first.
+_TRAINING_BATCHES = 5
+
+
+def convert_cifar(source: Path, folder: Path, backend: str) -> None:
+    train, test = (folder / f"cifar10_{part}_{backend}" for part in ("train", "test"))
+    require_new(test)
+    test_rows, batches = _read_batch(source / "test_batch.bin"), []
+    glog.info("Writing Training data")
+    for number in range(1, _TRAINING_BATCHES + 1):
+        glog.info(f"Training Batch {number}")
+        batches.append(_read_batch(source / f"data_batch_{number}.bin"))
+    _write(train, backend, [row for batch in batches for row in batch])
+    glog.info("Writing Testing data")
+    _write(test, backend, list(test_rows))
+
+
+def _read_batch(path: Path) -> NDArray[np.uint8]:
+    content = read_bytes(path)
+    if not content or len(content) % _ROW_BYTES:
+        raise DataError(
+            f"{path} has {len(content)} bytes, but a batch of CIFAR-10's binary version has "
+            f"{_ROW_BYTES} for each image."
+        )
+    return np.frombuffer(content, np.uint8).reshape(-1, _ROW_BYTES)
+
+
+def _write(path: Path, backend: str, rows: list[NDArray[np.uint8]]) -> None:
+    digits = max(5, len(str(len(rows) - 1)))
+    records = (
+        (b"%0*d" % (digits, number), encode_datum(row[1:].reshape(_SHAPE), int(row[0])))
+        for number, row in enumerate(rows)
+    )
+    write_database(path, backend, records, len(rows))

@@ -1,0 +1,35 @@
+"""Images to and from Datum records."""
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from caffe_facade.data import images
+from caffe_facade.data.transform import Image
+from caffe_facade.errors import DataError
+from caffe_facade.formats.blobs import append_floats
+from caffe_facade.proto.caffe_pb2 import Datum
+
+
+def decode_datum(serialized: bytes, colors: images.Colors) -> tuple[Image, int]:
+    """`colors` applies to encoded images alone."""
+    try:
+        datum = Datum.FromString(serialized)
+    except DecodeError:
+        raise DataError("it is not a Datum message.") from None
+    if datum.encoded:
+        return images.decode(datum.data, colors), datum.label
+    shape, pixels = (datum.channels, datum.height, datum.width), datum.data
+    values = np.frombuffer(pixels, np.uint8) if pixels else np.array(datum.float_data, np.float32)
+    if min(shape) < 1 or values.size != shape[0] * shape[1] * shape[2]:
+        raise DataError(f"it gives its shape as {shape}, and holds {values.size} values.")
+    return values.reshape(shape), datum.label
+
+
+def encode_datum(image: Image, label: int | None = None) -> bytes:
+    channels, height, width = image.shape
+    datum = Datum(channels=channels, height=height, width=width, label=label)
+    if image.dtype == np.uint8:
+        datum.data = image.tobytes()
+    else:
+        append_floats(datum, Datum.FLOAT_DATA_FIELD_NUMBER, image)
+    return datum.SerializeToString()

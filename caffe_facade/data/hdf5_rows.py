@@ -1,0 +1,105 @@
+"""Rows of HDF5 datasets, read from a list of files and written to one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade import glog
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.data.lists import read_file_list
+from caffe_facade.data.orders import Order
+from caffe_facade.errors import DataError, ShapeError
+from caffe_facade.formats import hdf5
+from caffe_facade.proto.caffe_pb2 import HDF5DataParameter
+
+
+class RowPosition(NamedTuple):
+    files: int = 0  # How many have been finished, over all epochs.
+    row: int = 0
+
+
+class RowReader:
+    """As in Caffe, one whole file is in memory, and rows are shuffled within their file."""
+
+    def __init__(self, options: HDF5DataParameter, datasets: Sequence[str]) -> None:
+        self._size, self._datasets = options.batch_size, list(datasets)
+        if hdf5.is_hdf5(options.source):
+            raise DataError(
+                f"{options.source} is an HDF5 file, but source must be a text file that lists them."
+            )
+        glog.info(f"Loading list of HDF5 filenames from: {options.source}")
+        self._paths = read_file_list(options.source)
+        glog.info(f"Number of HDF5 files: {len(self._paths)}")
+        self._file_order, self._row_order = Order(options.shuffle), Order(options.shuffle)
+        self._loaded: tuple[str, list[NDArray[Any]]] | None = None
+        self.shapes: list[Shape] = []
+        self.shapes = [(self._size, *array.shape[1:]) for array in self._file(0)]
+
+    def read(self, position: RowPosition) -> tuple[list[HostArray], RowPosition]:
+        batch = [np.empty(shape, np.float32) for shape in self.shapes]
+        filled = 0
+        while filled < self._size:
+            copied, position = self._copy_rows(position, [out[filled:] for out in batch])
+            filled += copied
+        return batch, position
+
+    def _copy_rows(self, position: RowPosition, outs: list[HostArray]) -> tuple[int, RowPosition]:
+        files, row = position
+        arrays = self._file(files)
+        rows = self._row_order.of(files, len(arrays[0]))[row : row + len(outs[0])]
+        for out, array in zip(outs, arrays, strict=True):
+            out[: len(rows)] = array[rows].reshape(len(rows), *out.shape[1:])
+        row += len(rows)
+        return len(rows), RowPosition(files, row) if row < len(arrays[0]) else RowPosition(
+            files + 1
+        )
+
+    def _file(self, number: int) -> list[NDArray[Any]]:
+        epoch, place = divmod(number, len(self._paths))
+        path = self._paths[self._file_order.of(epoch, len(self._paths))[place]]
+        if self._loaded is None or self._loaded[0] != path:
+            self._loaded = None  # Two files might not fit in memory.
+            with hdf5.open_hdf5(path) as file:
+                arrays = [hdf5.read_numbers(file, name, DataError) for name in self._datasets]
+                self._check(arrays)
+            self._loaded = path, arrays
+        return self._loaded[1]
+
+    def _check(self, arrays: list[NDArray[Any]]) -> None:
+        found = {name: array.shape for name, array in zip(self._datasets, arrays, strict=True)}
+        lengths = {array.shape[:1] for array in arrays}
+        if len(lengths) > 1 or lengths & {(), (0,)}:
+            raise DataError(
+                f"its datasets need the same, positive number of rows, but are {found}."
+            )
+        for name, array, shape in zip(self._datasets, arrays, self.shapes, strict=False):
+            if array[0].size != np.prod(shape[1:]):
+                raise DataError(
+                    f"the rows of {name!r} are {array.shape[1:]}, but the first file's {shape[1:]}."
+                )
+
+
+class RowWriter:
+    """The first rows replace the file, and later ones are added to it."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._begun = path, False
+
+    def write(self, datasets: Mapping[str, HostArray]) -> None:
+        if not self._begun:
+            with hdf5.new_hdf5(self._path) as file:
+                for name, rows in datasets.items():
+                    file.create_dataset(name, data=rows, maxshape=(None, *rows.shape[1:]))
+            self._begun = True
+            return
+        with hdf5.open_hdf5(self._path, "r+") as file:
+            for name, rows in datasets.items():
+                if rows.shape[1:] != (earlier := file[name].shape[1:]):
+                    raise ShapeError(f"its {name} rows are {earlier}, but these {rows.shape[1:]}.")
+            for name, rows in datasets.items():
+                end = len(file[name])
+                file[name].resize(end + len(rows), axis=0)
+                file[name][end:] = rows

@@ -1,0 +1,142 @@
+"""Decodes and resizes images to the pixels that OpenCV gives Caffe.
+
+Pixels are bytes of shape (channels, height, width). Colours are in the order BGR or BGRA.
+"""
+
+from __future__ import annotations
+
+import io
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade import glog
+from caffe_facade.errors import DataError, UsageError, located
+from caffe_facade.formats.files import read_bytes
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+Pixels = NDArray[np.uint8]
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "SUN")
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+_WEIGHT_ONE = 2**11  # OpenCV interpolates bytes in fixed point.
+
+
+class Colors(Enum):
+    STORED = auto()
+    COLOR = auto()
+    GRAY = auto()
+
+
+def read_image(path: str, colors: Colors, size: tuple[int, int] | None = None) -> Pixels:
+    """`size` is a height and a width to resize to."""
+    content = read_bytes(path)
+    with located(path):
+        pixels = decode(content, colors)
+    return resize(pixels, *size) if size else pixels
+
+
+def decode(content: bytes, colors: Colors) -> Pixels:
+    from PIL import UnidentifiedImageError
+
+    try:
+        return _decode(content, colors)
+    except UnidentifiedImageError:
+        raise DataError(
+            f"it is not an image in any of the formats {', '.join(_FORMATS)}."
+        ) from None
+    except Exception as error:  # Pillow's decoders raise errors of many kinds.
+        if content.startswith(_JPEG_START) and not content.endswith(_JPEG_END):
+            # Public data sets hold such files, and Caffe trains on them.
+            pixels = decode(content + _JPEG_END, colors)
+            glog.warning("Premature end of JPEG file")
+            return pixels
+        raise DataError(f"the image cannot be decoded: {error}") from None
+
+
+def encode(pixels: Pixels, extension: str) -> bytes:
+    """`pixels` has one channel or three."""
+    from PIL import Image
+
+    kind, content = format_of(extension), io.BytesIO()
+    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels[::-1].transpose(1, 2, 0))
+    try:
+        picture.save(content, kind, **_SAVE_OPTIONS.get(kind, {}))
+    except (OSError, ValueError) as error:
+        raise DataError(f"the image cannot be encoded as {kind}: {error}") from None
+    return content.getvalue()
+
+
+def format_of(extension: str) -> str:
+    from PIL import Image
+
+    kind = Image.registered_extensions().get(f".{extension.lower().lstrip('.')}", "")
+    if kind not in _FORMATS or kind not in Image.SAVE:
+        raise UsageError(f"{extension!r} is not an image type to encode as, such as png or jpg.")
+    return kind
+
+
+def resize(pixels: Pixels, height: int, width: int) -> Pixels:
+    """Bilinear, with no anti-aliasing."""
+    if pixels.shape[1:] == (height, width):
+        return pixels
+    rows, row_weights = _neighbours(pixels.shape[1], height)
+    columns, column_weights = _neighbours(pixels.shape[2], width)
+    total = np.full((len(pixels), height, width), 2, np.int32)
+    for row, row_weight in zip(rows, row_weights, strict=True):
+        lines = pixels[:, row]
+        mixed = lines[:, :, columns[0]] * column_weights[0]
+        mixed += lines[:, :, columns[1]] * column_weights[1]
+        total += (mixed >> 4) * row_weight[:, None] >> 16
+    return (total >> 2).astype(np.uint8)
+
+
+def _neighbours(old: int, new: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+    """The two old pixels around each new one, and their weights. Both have shape (2, new)."""
+    places = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    before = np.floor(places)
+    weights = np.rint(np.stack([1 - (places - before), places - before]) * _WEIGHT_ONE)
+    indices = np.stack([before, before + 1]).clip(0, old - 1)
+    return indices.astype(np.intp), weights.astype(np.int32)
+
+
+def _decode(content: bytes, colors: Colors) -> Pixels:
+    from PIL import Image, ImageOps
+
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+        kind = picture.format
+        if colors is Colors.GRAY and picture.mode == "RGB":
+            picture.draft("L", None)  # A JPEG's own luminance. Other formats ignore this.
+        picture.load()
+        if colors is not Colors.STORED:
+            ImageOps.exif_transpose(picture, in_place=True)
+        pixels = _planes(picture)
+    if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
+        return pixels
+    if colors is Colors.COLOR:
+        return pixels.repeat(3, axis=0) if len(pixels) == 1 else pixels[:3]
+    blue, green, red = pixels[:3].astype(np.int32)
+    if kind == "PNG":  # libpng converts these, and rounds down.
+        gray = (3737 * blue + 19234 * green + 9797 * red) >> 15
+    else:
+        gray = (1868 * blue + 9617 * green + 4899 * red + 2**13) >> 14
+    return np.asarray(gray, np.uint8)[None]
+
+
+def _planes(picture: Picture) -> Pixels:
+    mode = picture.mode
+    if mode.startswith("I"):  # Grey of 16 bits. Pillow itself takes the high byte of colours.
+        return np.asarray(np.asarray(picture) >> 8, np.uint8)[None]
+    if mode in ("1", "L", "F"):
+        return np.asarray(picture.convert("L"))[None]
+    if mode == "CMYK" and picture.format == "JPEG":
+        inks = np.asarray(picture, np.int32).transpose(2, 0, 1)
+        light = 255 - inks[3]
+        return np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
+    target = "RGBA" if "A" in mode or "transparency" in picture.info else "RGB"
+    planes = np.asarray(picture if mode == target else picture.convert(target)).transpose(2, 0, 1)
+    return np.asarray(planes[[2, 1, 0, 3][: len(planes)]])

@@ -1,0 +1,97 @@
+"""Converts a list of image files to a database."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffe_facade import glog, rng
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.data import images
+from caffe_facade.data.databases import new_database
+from caffe_facade.data.datums import encode_datum
+from caffe_facade.data.lists import read_image_list
+from caffe_facade.errors import DataError, FileError, located
+from caffe_facade.formats.files import read_bytes
+from caffe_facade.progress import progress_bar
+from caffe_facade.proto.caffe_pb2 import Datum
+
+_FILES_A_LINE = 1000
+
+
+@dataclass(frozen=True)
+class Conversion:
+    backend: str
+    gray: bool
+    shuffle: bool
+    resize_height: int
+    resize_width: int
+    check_size: bool
+    encoded: bool
+    encode_type: str
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        size = self.resize_height, self.resize_width
+        return size if min(size) > 0 else None
+
+
+def convert_imageset(root: str, list_file: Path, database: Path, options: Conversion) -> None:
+    """An image that cannot be read is logged and left out, as in Caffe."""
+    entries = read_image_list(list_file)
+    if options.shuffle:
+        glog.info("Shuffling data")
+        entries = [entries[index] for index in rng.Stream().next().permutation(len(entries))]
+    glog.info(f"A total of {len(entries)} images.")
+    _check(options)
+    colors = images.Colors.GRAY if options.gray else images.Colors.COLOR
+    count = 0
+    first: Shape = ()
+    with (
+        new_database(database, options.backend) as put,
+        progress_bar("Converting", len(entries)) as advance,
+    ):
+        for number, (name, label) in enumerate(entries):
+            advance()
+            path = root + name
+            try:
+                pixels = images.read_image(path, colors, options.size)
+            except (FileError, DataError) as error:
+                glog.error(f"Could not open or find file {path} ({error})")
+                continue
+            with located(path):
+                if options.check_size and pixels.shape != (first := first or pixels.shape):
+                    raise DataError(f"its shape is {pixels.shape}, but the first image's {first}.")
+                record = _record(path, pixels, label, options)
+            put(b"%08d_%s" % (number, os.fsencode(name)), record)
+            count += 1
+            if count % _FILES_A_LINE == 0:
+                glog.info(f"Processed {count} files.")
+        if not count:
+            raise DataError(
+                f"None of the images in {list_file} can be read. The first is "
+                f"{root + entries[0].name}: the root folder is put before each name as it is, so "
+                "it must end in a slash."
+            )
+    if count % _FILES_A_LINE:
+        glog.info(f"Processed {count} files.")
+    if count < len(entries):
+        glog.warning(f"Left out {len(entries) - count} of {len(entries)} images.")
+
+
+def _check(options: Conversion) -> None:
+    if options.encode_type:
+        images.format_of(options.encode_type)
+        if not options.encoded:
+            glog.info("encode_type specified, assuming encoded=true.")
+    if not options.size and max(options.resize_height, options.resize_width) > 0:
+        glog.warning("Images keep their sizes unless resize_height and resize_width are both set.")
+
+
+def _record(path: str, pixels: images.Pixels, label: int, options: Conversion) -> bytes:
+    if not (options.encoded or options.encode_type):
+        return encode_datum(pixels, label)
+    if options.encode_type or options.size:
+        content = images.encode(pixels, options.encode_type or os.path.splitext(path)[1])
+    else:
+        content = read_bytes(path)  # Caffe stores the file itself, even if told to make it gray.
+    return Datum(data=content, label=label, encoded=True).SerializeToString()

@@ -1,0 +1,66 @@
+"""Text files that list other files, as editors on any system save them."""
+
+import os
+import re
+from typing import NamedTuple
+
+from caffe_facade import glog
+from caffe_facade.errors import DataError
+from caffe_facade.formats.files import AnyPath, read_bytes
+
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_BLANKS = " \t\xa0\ufeff"  # Joining files leaves byte order marks at the starts of lines.
+_LABEL = re.compile(r"([+-]?\d+)(\.\d*)?", re.ASCII)
+
+
+class Entry(NamedTuple):
+    name: str
+    label: int
+
+
+def read_lines(path: AnyPath) -> list[tuple[int, str]]:
+    """The lines that are not empty, trimmed, each with its number."""
+    name, content = os.fsdecode(path), read_bytes(path)
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        text = content.decode("utf-16", errors="replace")
+    else:
+        # Names in a legacy code page keep their bytes, and so still find their files.
+        text = content.decode(errors="surrogateescape")
+    if "\0" in text:
+        raise DataError(
+            f"{name} is a binary file, but a text file that lists files is needed here."
+        )
+    trimmed = enumerate((line.strip(_BLANKS) for line in _LINE_END.split(text)), 1)
+    if not (lines := [(number, line) for number, line in trimmed if line]):
+        raise DataError(f"{name} is empty, but must list at least one file.")
+    return lines
+
+
+def read_image_list(path: AnyPath) -> list[Entry]:
+    """Each line is a name, which may have spaces, and a label. A bare name gets the label 0."""
+    entries, doubtful = [], []
+    for number, line in read_lines(path):
+        place = f"{os.fsdecode(path)}:{number}"
+        name, *rest = line.rsplit(maxsplit=1) or [line]
+        label = _LABEL.fullmatch(rest[0] if rest else "0")
+        if not label or len(label[1]) > 20 or not -(2**31) <= int(label[1]) < 2**31:
+            raise DataError(
+                f"{place}: the line ends in {rest[0]!r}, but needs a file's name, a space and an "
+                "integer label."
+            )
+        if not rest or (label[2] or "").strip(".0"):
+            doubtful.append(f"{place}: {line!r} gets the label {int(label[1])}")
+        entries.append(Entry(name, int(label[1])))
+    if doubtful:
+        glog.warning(f"{doubtful[0]}. Lines without an integer label: {len(doubtful)}.")
+    return entries
+
+
+def read_file_list(path: AnyPath) -> list[str]:
+    """A line is one name with spaces, unless it only makes sense as several."""
+    names = []
+    for _, line in read_lines(path):
+        words = line.split()
+        several = len(words) > 1 and not os.path.exists(line) and os.path.exists(words[0])
+        names += words if several else [line]
+    return names

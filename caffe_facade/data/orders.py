@@ -1,0 +1,24 @@
+"""The order in which each pass over some items takes them."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_facade import rng
+
+
+class Order:
+    def __init__(self, shuffle: bool) -> None:
+        self._stream = rng.Stream() if shuffle else None
+        self._latest = (0, 0), np.arange(0)
+
+    def of(self, epoch: int, count: int) -> NDArray[np.int_]:
+        """The indices of `count` items. They depend on the arguments and the seed alone."""
+        arguments, indices = self._latest
+        if arguments != (epoch, count):
+            indices = np.arange(count)
+            if self._stream:
+                self._stream.at(epoch).shuffle(indices)
+            self._latest = (epoch, count), indices
+        return indices

@@ -1,0 +1,194 @@
+"""Layers that bring a data set into a net, or write one out."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from caffe_facade import glog
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Device, HostArray
+from caffe_facade.data.batches import BatchReader, ImageListReader, Position
+from caffe_facade.data.databases import open_database
+from caffe_facade.data.hdf5_rows import RowPosition, RowReader, RowWriter
+from caffe_facade.data.prefetch import Prefetcher
+from caffe_facade.data.transform import Transform
+from caffe_facade.data.windows import WindowReader
+from caffe_facade.errors import DefinitionError, FileError, ShapeError, UsageError
+from caffe_facade.layer_types.base import Blobs, HostLayer, Source, require_range
+from caffe_facade.layer_types.registry import register
+
+Place = TypeVar("Place")
+
+
+class _ArraysError(UsageError, RuntimeError):
+    """Scripts written for pycaffe expect a RuntimeError."""
+
+
+class _Prefetched(Source):
+    def _start(
+        self,
+        tops: Blobs,
+        shapes: Sequence[Shape],
+        read: Callable[[Place], tuple[Sequence[HostArray], Place]],
+        start: Place,
+    ) -> None:
+        for top, shape in zip(tops, shapes, strict=False):
+            top.reshape(*shape)
+        # Caffe takes the depth from data_param for every type.
+        self._batches = Prefetcher(read, start, max(1, self.spec.data_param.prefetch))
+
+    def produce(self, device: Device, tops: Blobs) -> None:
+        _fill(device, tops, self._batches.take())
+
+
+@register
+class Data(_Prefetched):
+    """Images and labels from a database, in key order and round again."""
+
+    top_counts = (1, 2)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.data_param
+        require_range("batch_size", [options.batch_size], 1)
+        transform = Transform(self.spec.transform_param, self.training)
+        database = open_database(options.source, options.DB.Name(options.backend).lower())
+        reader = BatchReader(database, options.batch_size, transform)
+        self._start(tops, _with_labels(reader.first_shape()), reader.read, Position())
+
+
+@register
+class ImageData(_Prefetched):
+    """Images and labels from a list of files."""
+
+    top_counts = (2, 2)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.image_data_param
+        require_range("batch_size", [options.batch_size], 1)
+        if options.new_height or options.new_width:
+            require_range("new_height, new_width", [options.new_height, options.new_width], 1)
+            tops[0].reshape(1, 1, options.new_height, options.new_width)  # Checks the size.
+        reader = ImageListReader(options, Transform(self.spec.transform_param, self.training))
+        self._start(tops, _with_labels(reader.first_shape()), reader.read, 0)
+
+
+@register
+class WindowData(_Prefetched):
+    """Random windows of images: first the background, labelled 0, and then the objects."""
+
+    top_counts = (2, 2)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        require_range("batch_size", [self.spec.window_data_param.batch_size], 1)
+        reader = WindowReader(self.spec.window_data_param, self.spec.transform_param)
+        self._start(tops, _with_labels(reader.shape), reader.read, 0)
+
+
+@register
+class HDF5Data(_Prefetched):
+    """Rows of the datasets that are named like the tops."""
+
+    top_counts = (1, None)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        require_range("batch_size", [self.spec.hdf5_data_param.batch_size], 1)
+        if self.spec.HasField("transform_param"):
+            raise DefinitionError("it does not transform data. Remove its transform_param.")
+        reader = RowReader(self.spec.hdf5_data_param, self.spec.top)
+        self._start(tops, reader.shapes, reader.read, RowPosition())
+
+
+@register
+class MemoryData(Source):
+    """Batches of the user's own arrays, read as they are at each pass, and round again."""
+
+    top_counts = (2, 2)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.memory_data_param
+        self._shape = options.batch_size, options.channels, options.height, options.width
+        require_range("batch_size, channels, height, width", self._shape, 1)
+        tops[0].reshape(*self._shape)
+        tops[1].reshape(options.batch_size)
+        self._arrays: list[HostArray] = []
+        self._row = 0
+
+    def set_arrays(self, data: HostArray, labels: HostArray) -> None:
+        """Start on these arrays without copying them. `transform_param` does not apply."""
+        if isinstance(labels, np.ndarray) and labels.ndim == 1:
+            labels = np.ascontiguousarray(labels).reshape(-1, 1, 1, 1)
+        _check_array("data", data, self._shape[1:])
+        _check_array("labels", labels, (1, 1, 1))
+        if len(data) != len(labels):
+            raise _ArraysError(
+                "data and labels must have the same first dimension, "
+                f"but have {len(data)} and {len(labels)}."
+            )
+        if not len(data) or len(data) % self._shape[0]:
+            raise _ArraysError(
+                f"The first dimension must be a multiple of batch size {self._shape[0]}, "
+                f"but is {len(data)}."
+            )
+        if self.spec.HasField("transform_param"):
+            glog.warning(f"Layer {self.spec.name} does not apply its transform_param to arrays.")
+        self._arrays, self._row = [data.view(), labels.view()], 0  # Views keep their shapes.
+
+    def produce(self, device: Device, tops: Blobs) -> None:
+        if not self._arrays:
+            raise UsageError("it has no data yet. Call net.set_input_arrays(data, labels) first.")
+        end = self._row + self._shape[0]
+        _fill(device, tops, [array[self._row : end] for array in self._arrays])
+        self._row = end % len(self._arrays[0])
+
+
+@register
+class HDF5Output(HostLayer):
+    """Adds its bottoms, padded to four axes, to the datasets `data` and `label` of a file."""
+
+    bottom_counts = (2, 2)
+    top_counts = (0, 0)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        path = self.spec.hdf5_output_param.file_name
+        if not path:
+            raise DefinitionError("it needs a file_name in hdf5_output_param.")
+        if not os.path.isdir(os.path.dirname(path) or os.curdir):
+            raise FileError(f"Cannot write {path}: its folder does not exist.")
+        self._writer = RowWriter(os.path.abspath(path))
+
+    def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        self.faults.check()
+        arrays = [bottom.values.peek() for bottom in bottoms]
+        data, label = (array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays)
+        if len(data) != len(label):
+            raise ShapeError(f"its bottoms have {len(data)} and {len(label)} rows, not the same.")
+        glog.info(f"Saving HDF5 file {self.spec.hdf5_output_param.file_name}")
+        self._writer.write({"data": data, "label": label})
+        glog.info(f"Successfully saved {len(data)} rows")
+
+
+def _with_labels(images: Shape) -> tuple[Shape, Shape]:
+    glog.info(f"output data size: {','.join(map(str, images))}")
+    return images, images[:1]
+
+
+def _fill(device: Device, tops: Blobs, batch: Sequence[HostArray]) -> None:
+    for top, values in zip(tops, batch, strict=False):
+        top.reshape(*values.shape)
+        top.values.storage.write(device, values)
+
+
+def _check_array(name: str, array: object, row: Shape) -> None:
+    if not isinstance(array, np.ndarray):
+        needed, found = "a NumPy array", type(array).__name__
+    elif not array.flags.c_contiguous:
+        needed, found = "C contiguous", "strided. Use numpy.ascontiguousarray"
+    elif array.dtype != np.float32:
+        needed, found = "float32", str(array.dtype)
+    elif array.shape[1:] != row:
+        needed, found = f"4-d, with channels, height and width {row}", str(array.shape)
+    else:
+        return
+    raise _ArraysError(f"The {name} array must be {needed}, but is {found}.")
