@@ -1,26 +1,18 @@
-"""Softmax, and the layers that compare class scores with labels."""
+"""Softmax, Accuracy, and what the layers that compare class scores with labels share."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from caffe_facade.backends.formula import (
-    Value,
-    equal,
-    indicator,
-    log,
-    maximum,
-    product,
-    where,
-)
-from caffe_facade.backends.protocol import Array, Operand, Ops
+from caffe_facade.backends.formula import Value, equal, indicator, product, where
+from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
+from caffe_facade.layer_types.losses import mean
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import AccuracyParameter, LossParameter
-
-_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
 
 
 def _softmax_grad(y: Value, dy: Value, dot: Value) -> Value:
@@ -52,21 +44,26 @@ class Softmax(Layer):
         ops.map(_softmax_grad, y, dy, self._dots.read(), out=dx)
 
 
-class _Labelled(Layer):
+class Labelled(Layer):
     """Takes scores, seen as (outer, classes, inner), and a label for each (outer, inner)."""
 
-    bottom_counts = (2, 2)
-    top_counts = (1, 2)
+    bottom_counts: ClassVar[tuple[int, int | None]] = (2, 2)
 
-    def _prepare(self, axis: int, options: LossParameter | AccuracyParameter) -> None:
+    def _prepare(self, axis: int | None, options: LossParameter | AccuracyParameter) -> None:
+        """With no `axis`, all of an item's scores are its classes."""
         self._axis = axis
         self._ignored = options.ignore_label if options.HasField("ignore_label") else None
         self._picked, self._labels, self._class_numbers = Tensor(), Tensor(), Tensor()
         self._sum, self._count = Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        scores, labels = bottoms
-        self._sizes = outer, classes, inner = around_axis(self._axis, scores.shape)
+        scores, labels = bottoms[:2]
+        if self._axis is None:
+            _, items, classes = around_axis(0, scores.shape)
+            self._sizes = items, classes, 1
+        else:
+            self._sizes = around_axis(self._axis, scores.shape)
+        outer, classes, inner = self._sizes
         if labels.count != outer * inner:
             raise ShapeError(
                 f"scores of shape {scores.shape} need {outer * inner} labels, but "
@@ -86,76 +83,6 @@ class _Labelled(Layer):
         ops.pick(scores, labels, self._ignored, fault, out=picked, classes=classes)
         return self._picked.read(), self._labels.read()
 
-    def _refuse_label_gradient(self) -> None:
-        raise DefinitionError(
-            f"it has no gradient for its labels, but {self.spec.bottom[1]!r} asks for one. "
-            "Set propagate_down to false for that bottom."
-        )
-
-
-def _mean(total: Value, count: Value) -> Value:
-    return total / maximum(count, 1.0)
-
-
-def _log_loss(probability: Value, label: Value) -> tuple[Value, Value]:
-    counts = label >= 0.0
-    return where(counts, -log(maximum(probability, _SMALLEST_FLOAT)), 0.0), indicator(counts)
-
-
-def _log_loss_grad(
-    probability: Value, number: Value, label: Value, weight: Value, count: Value
-) -> Value:
-    error = probability - indicator(equal(number, label))
-    return where(label >= 0.0, error * _mean(weight, count), 0.0)
-
-
-@register
-class SoftmaxWithLoss(_Labelled):
-    """The mean of -log(softmax(x)[label]). A second top gets the probabilities."""
-
-    is_loss = True
-
-    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        self._prepare(self.spec.softmax_param.axis, self.spec.loss_param)
-        self._probabilities = Tensor()
-
-    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        super().reshape(bottoms, tops)
-        self._probabilities.reshape(self._sizes)
-        for top in tops[1:]:
-            top.reshape(*bottoms[0].shape)
-            top.values.share(self._probabilities)
-
-    def can_force_backward(self, bottom: int) -> bool:
-        return bottom == 0
-
-    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        scores = bottoms[0].values.read().reshape(*self._sizes)
-        ops.softmax(scores, out=self._probabilities.overwrite())
-        picked, labels = self._pick(ops, self._probabilities.read(), bottoms)
-        ops.reduce(_log_loss, picked, labels, out=(self._sum.overwrite(), self._count.overwrite()))
-        ops.map(_mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
-
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[1]:
-            self._refuse_label_gradient()
-        if wanted[0]:
-            ops.map(
-                _log_loss_grad,
-                *(self._probabilities.read(), self._class_numbers.read(), self._labels.read()),
-                *(tops[0].grads.read(), self._normalizer()),
-                out=bottoms[0].grads.overwrite().reshape(*self._sizes),
-            )
-
-    def _normalizer(self) -> Operand:
-        options, (outer, _, inner) = self.spec.loss_param, self._sizes
-        mode = options.normalization
-        if options.HasField("normalize") and not options.HasField("normalization"):
-            mode = options.VALID if options.normalize else options.BATCH_SIZE
-        if mode == options.VALID:
-            return self._count.read()
-        return {options.FULL: outer * inner, options.BATCH_SIZE: outer, options.NONE: 1}[mode]
-
 
 def _outranks(score: Value, number: Value, picked: Value, label: Value) -> Value:
     # Among equal scores Caffe 1.0 ranks the later class higher. NaN is never a right answer.
@@ -172,8 +99,10 @@ def _class_hits(rank: Value, label: Value, top_k: Value, number: Value) -> tuple
 
 
 @register
-class Accuracy(_Labelled):
+class Accuracy(Labelled):
     """The share of labels among the `top_k` best scores. A second top gets it for each class."""
+
+    top_counts = (1, 2)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.accuracy_param
@@ -198,12 +127,12 @@ class Accuracy(_Labelled):
         ops.reduce(_outranks, scores, numbers, picked, labels, out=self._ranks.overwrite())
         outcome = self._ranks.read(), labels, self.spec.accuracy_param.top_k
         ops.reduce(_hits, *outcome, out=(self._sum.overwrite(), self._count.overwrite()))
-        ops.map(_mean, self._sum.read(), self._count.read(), out=tops[0].values.overwrite())
+        ops.map(mean, self._sum.read(), self._count.read(), out=tops[0].values.overwrite())
         for top in tops[1:]:
             sums, counts = self._class_sums, self._class_counts
             ops.reduce(_class_hits, *outcome, numbers, out=(sums.overwrite(), counts.overwrite()))
             ops.map(
-                _mean, sums.read(), counts.read(), out=top.values.overwrite().reshape(*sums.shape)
+                mean, sums.read(), counts.read(), out=top.values.overwrite().reshape(*sums.shape)
             )
 
     def can_force_backward(self, bottom: int) -> bool:

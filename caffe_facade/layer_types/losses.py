@@ -200,7 +200,7 @@ def _cross_entropy_error(x: Value, target: Value, ignored: Value) -> Value:
     return where(_truncates_to(target, ignored), 0.0, sigmoid(x) - target)
 
 
-def _scaled_error(error: Value, weight: Value, count: Value) -> Value:
+def scaled_error(error: Value, weight: Value, count: Value) -> Value:
     return error * mean(weight, count)
 
 
@@ -228,4 +228,4 @@ class SigmoidCrossEntropyLoss(_Paired):
 
     def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
         errors = self._errors.read()
-        ops.map(_scaled_error, errors, weight, self._normalizer(), out=self._by_item(out))
+        ops.map(scaled_error, errors, weight, self._normalizer(), out=self._by_item(out))

@@ -93,3 +93,20 @@ def forward(kind, options="", tops="y", phase=caffe.TRAIN, **arrays):
     net = make_net(text + layer(kind, " ".join(arrays), tops, options), phase)
     outputs = net.forward(**arrays, blobs=tops.split())
     return [outputs[top] for top in tops.split()] if " " in tops else outputs[tops]
+
+
+def run_both_passes(net, tops, weights, **arrays):
+    """The tops, and the inputs' diffs when the tops' are `weights`."""
+    outputs = net.forward(**arrays, blobs=tops)
+    values = [outputs[top].copy() for top in tops]
+    for top, weight in zip(tops, weights, strict=True):
+        net.blobs[top].diff[...] = weight
+    net.backward()
+    return values, [net.blobs[name].diff for name in arrays]
+
+
+def gradients(kind, options, dy, **arrays):
+    """Run one layer forward and backward, and return the diff of each array."""
+    text = inputs(**{name: np.shape(array) for name, array in arrays.items()})
+    net = make_net("force_backward: true " + text + layer(kind, " ".join(arrays), "y", options))
+    return run_both_passes(net, ["y"], [dy], **arrays)[1]

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy import special
 
 import caffe_facade as caffe
-from tests.layers.cases import Bottom, Case, apart, both_ways, forward, positive
+from caffe_facade.errors import DefinitionError
+from tests.layers.cases import Bottom, Case, apart, both_ways, forward, gradients, positive
 from tests.support import assert_close, inputs, layer, make_net
 
 CASES = [
@@ -68,3 +70,64 @@ def test_a_seed_repeats_dropout_and_is_the_same_on_every_back_end(device):
     first, other = mask(5), mask(6)
     caffe.set_mode_cpu()
     assert mask(5) == first != other
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        ("Sigmoid", "", special.expit),
+        ("TanH", "", np.tanh),
+        ("BNLL", "", lambda x: np.logaddexp(0, x)),
+        ("AbsVal", "", np.abs),
+        ("ELU", "elu_param { alpha: 2 }", lambda x: x.clip(0) + 2 * np.expm1(x.clip(None, 0))),
+        ("Swish", "swish_param { beta: 2 }", lambda x: x * special.expit(2 * x)),
+        ("Clip", "clip_param { min: -1 max: 6 }", lambda x: x.clip(-1, 6)),
+        ("Threshold", "threshold_param { threshold: 0.5 }", lambda x: x > 0.5),
+        ("Power", "power_param { scale: 2 shift: 1 }", lambda x: 2 * x + 1),
+        ("Power", "power_param { power: 2 shift: 1 }", lambda x: (x + 1) ** 2),
+        ("Power", "power_param { power: 3 scale: 0.5 }", lambda x: (x / 2) ** 3),
+        ("Power", "power_param { power: 0 }", np.ones_like),
+        ("Power", "power_param { power: 3 scale: 0 shift: 2 }", lambda x: np.full_like(x, 8)),
+        ("Exp", "exp_param { scale: 0.01 }", lambda x: np.exp(x / 100)),
+        ("Exp", "exp_param { base: 2 scale: 0.1 shift: 1 }", lambda x: 2 ** (x / 10 + 1)),
+        ("Log", "log_param { shift: 501 }", lambda x: np.log(x + 501)),
+        ("Log", "log_param { base: 2 scale: -1 shift: 501 }", lambda x: np.log2(501 - x)),
+    ],
+)
+def test_activations_follow_their_definitions_out_to_extremes(device, kind, options, expected):
+    x = np.array([-500, -20, -1.5, -0.25, 0, 0.5, 3, 20, 500])
+    np.testing.assert_allclose(forward(kind, options, x=x), expected(x), rtol=2e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "slopes"),
+    [
+        ("AbsVal", "", [-1, 0, 1]),
+        ("ELU", "elu_param { alpha: 0.5 }", [0, 0.5, 1]),
+        ("BNLL", "", [0, 0.5, 1]),
+        ("Swish", "", [0, 0.5, 1]),
+        ("Clip", "clip_param { min: 0 max: 500 }", [0, 1, 1]),
+        ("Power", "power_param { power: 3 }", [750000, 0, 750000]),
+    ],
+)
+def test_slopes_at_zero_and_at_extremes(device, kind, options, slopes):
+    assert_close(gradients(kind, options, 1, x=[-500, 0, 500])[0], slopes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "top", "options", "message"),
+    [
+        ("Exp", "y", "exp_param { base: 0 }", "base is 0, but must be positive"),
+        ("Log", "y", "log_param { base: 1 }", "no logarithm"),
+        ("Clip", "y", "clip_param { min: 0 }", "both min and max"),
+        ("AbsVal", "x", "", "cannot work in place"),
+    ],
+)
+def test_impossible_options_are_refused(kind, top, options, message):
+    with pytest.raises(DefinitionError, match=message):
+        forward(kind, options, top, x=[1])
+
+
+def test_threshold_refuses_to_pass_a_gradient_back():
+    with pytest.raises(DefinitionError, match=r"'threshold'.* no gradient"):
+        gradients("Threshold", "propagate_down: true loss_weight: 1", 1, x=[1])

@@ -1,4 +1,9 @@
-from tests.layers.cases import Bottom, Case, apart, both_ways, positive
+import numpy as np
+import pytest
+
+from caffe_facade.errors import DefinitionError, ShapeError
+from tests.layers.cases import Bottom, Case, apart, both_ways, forward, gradients, positive
+from tests.support import assert_all_close, assert_close
 
 
 def eltwise(options):
@@ -30,3 +35,52 @@ CASES = [
         for operation, axis in [("SUM", 0), ("MEAN", 1), ("ASUM", -1), ("SUMSQ", 2)]
     ),
 ]
+
+
+@pytest.mark.parametrize("count", [2, 11])
+def test_eltwise_combines_any_number_of_bottoms(device, random, count):
+    xs, weights = random.uniform(0.5, 2, (count, 5)), np.arange(count) - 3
+    arrays = {f"x{number}": x for number, x in enumerate(xs)}
+    for option, y, slopes in [
+        (f"coeff: {weights.tolist()}", weights @ xs, np.outer(weights, np.ones(5))),
+        ("operation: PROD", xs.prod(0), xs.prod(0) / xs),
+        ("operation: MAX", xs.max(0), xs == xs.max(0)),
+    ]:
+        assert_close(forward("Eltwise", eltwise(option), **arrays), y)
+        assert_all_close(gradients("Eltwise", eltwise(option), 2, **arrays), 2 * slopes)
+
+
+def test_a_tie_for_the_maximum_goes_to_the_second_bottom_and_never_to_a_later_one(device):
+    diffs = gradients("Eltwise", eltwise("operation: MAX"), 1, a=[1, 1], b=[1, 0], c=[1, 1])
+    assert_all_close(diffs, [[0, 1], [1, 0], [0, 0]])
+
+
+def test_the_gradient_of_a_product_survives_a_zero(device):
+    assert_all_close(gradients("Eltwise", eltwise("operation: PROD"), 1, a=[0], b=[3]), [[3], [0]])
+
+
+def test_a_sum_in_place_is_right_and_warns_that_caffe_differs(device, capfd):
+    assert forward("Eltwise", tops="a", a=[1, 2], b=[10, 20]).tolist() == [11, 22]
+    assert "BVLC Caffe loses its first bottom" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("option", "b", "message"),
+    [
+        ("", [[1, 2]], r"'a' has \(2,\) and 'b' has \(1, 2\)"),
+        ("coeff: 1", [1, 2], "coeff 1 times"),
+        ("operation: PROD coeff: [1, 1]", [1, 2], "a product takes none"),
+    ],
+)
+def test_eltwise_refuses_what_does_not_match(option, b, message):
+    with pytest.raises((DefinitionError, ShapeError), match=message):
+        forward("Eltwise", eltwise(option), a=[1, 2], b=b)
+
+
+@pytest.mark.parametrize(("axis", "axes"), [(0, (0, 1, 2)), (-2, (1, 2))])
+def test_reduction_sums_the_trailing_axes(device, random, axis, axes):
+    x = random.standard_normal((2, 3, 4)) + 1
+    sums = {"SUM": x, "MEAN": x / (x.size / x.sum(axes).size), "ASUM": abs(x), "SUMSQ": x**2}
+    for operation, terms in sums.items():
+        options = f"reduction_param {{ operation: {operation} axis: {axis} coeff: -2 }}"
+        assert_close(forward("Reduction", options, x=x), -2 * terms.sum(axes))

@@ -1,4 +1,4 @@
-"""Checks every layer type's backward pass against finite differences of its forward pass."""
+"""Checks every layer type: its gradient by finite differences, and that it stays on the GPU."""
 
 import importlib
 import pkgutil
@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from tests import layers
+from tests import gpusim, layers
+from tests.layers.cases import Case, labels
 
 MODULES = [
     importlib.import_module(f"{layers.__name__}.{module.name}")
@@ -16,6 +17,11 @@ MODULES = [
 ]
 CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
 WITHOUT_GRADIENT = {kind for module in MODULES for kind in getattr(module, "WITHOUT_GRADIENT", [])}
+FORWARD_CASES = [
+    Case("Accuracy", [(4, 3), labels((4,), 3)], tops=2),
+    Case("Threshold", [(2, 3)]),
+]
+ON_THE_HOST = {"Python", "Filter"}  # The shape of Filter's tops depends on its data.
 STEP = 1e-2
 PROBES = 24  # For each array.
 
@@ -68,3 +74,20 @@ def test_backward_matches_finite_differences(device, random, case):
         np.testing.assert_allclose(
             gradient.flat[probes], slopes, rtol=0, atol=limit, equal_nan=False
         )
+
+
+@pytest.mark.gpu
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "case", [c for c in CASES + FORWARD_CASES if c.type not in ON_THE_HOST], ids=str
+)
+def test_passes_on_a_gpu_copy_nothing_to_the_host(random, case):
+    caffe.set_mode_gpu()
+    net, values = case.build(random)
+    for name, value in values.items():
+        net.blobs[name].data[...] = value
+    before = gpusim.counters()
+    for _ in range(2):  # The second round finds everything newer on the device.
+        net._passes.forward()
+        net._passes.backward()
+    assert (gpusim.counters() - before).bytes_to_host == 0

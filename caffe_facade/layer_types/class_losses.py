@@ -1,0 +1,220 @@
+"""The losses that compare class scores with labels."""
+
+import numpy as np
+
+from caffe_facade.backends.formula import (
+    Formula,
+    Value,
+    equal,
+    identity,
+    indicator,
+    log,
+    maximum,
+    sign,
+    square,
+    where,
+)
+from caffe_facade.backends.protocol import Array, Operand, Ops
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
+from caffe_facade.formats.blobs import read_data
+from caffe_facade.formats.files import read_binary_message
+from caffe_facade.layer_types.base import Blobs
+from caffe_facade.layer_types.classification import Labelled
+from caffe_facade.layer_types.composition import average
+from caffe_facade.layer_types.losses import Loss, mean, normalizer, scaled_error
+from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import BlobProto, HingeLossParameter, LossParameter
+
+# Caffe's floors under a probability: one for SoftmaxWithLoss, and one for the others.
+_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+_LEAST_PROBABILITY = 1e-20
+
+
+class _SoftmaxLoss(Labelled, Loss):
+    """Applies a softmax to its scores. A second top gets the probabilities."""
+
+    top_counts = (1, 2)
+
+    def _prepare_softmax(self, axis: int) -> None:
+        self._prepare(axis, self.spec.loss_param)
+        self._probabilities = Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        self._probabilities.reshape(self._sizes)
+        for top in tops[1:]:
+            top.reshape(*bottoms[0].shape)
+            top.values.share(self._probabilities)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        scores = bottoms[0].values.read().reshape(*self._sizes)
+        ops.softmax(scores, out=self._probabilities.overwrite())
+        self._add_up(ops, *self._pick(ops, self._probabilities.read(), bottoms))
+        ops.map(mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
+
+    def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
+        """Set the sum of the losses, and the number of labels that count."""
+        raise NotImplementedError
+
+    def _normalizer(self) -> Operand:
+        sizes = self._sizes[0], self._labels.count
+        return normalizer(self.spec.loss_param, LossParameter.VALID, *sizes, self._count.read())
+
+
+def _log_loss(probability: Value, label: Value) -> tuple[Value, Value]:
+    counts = label >= 0.0
+    return where(counts, -log(maximum(probability, _SMALLEST_FLOAT)), 0.0), indicator(counts)
+
+
+def _log_loss_grad(
+    probability: Value, number: Value, label: Value, weight: Value, count: Value
+) -> Value:
+    error = probability - indicator(equal(number, label))
+    return where(label >= 0.0, scaled_error(error, weight, count), 0.0)
+
+
+@register
+class SoftmaxWithLoss(_SoftmaxLoss):
+    """The mean of -log(softmax(x)[label])."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._prepare_softmax(self.spec.softmax_param.axis)
+
+    def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
+        ops.reduce(_log_loss, picked, labels, out=(self._sum.overwrite(), self._count.overwrite()))
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        inputs = self._probabilities.read(), self._class_numbers.read(), self._labels.read()
+        ops.map(_log_loss_grad, *inputs, weight, self._normalizer(), out=out.reshape(*self._sizes))
+
+
+def _surprise(probability: Value) -> Value:
+    return -log(maximum(probability, _LEAST_PROBABILITY))
+
+
+def _infogain(probability: Value, gain: Value, number: Value, label: Value) -> tuple[Value, Value]:
+    return where(label >= 0.0, gain * _surprise(probability), 0.0), indicator(equal(number, label))
+
+
+def _infogain_grad(
+    probability: Value, gain: Value, total_gain: Value, label: Value, weight: Value, count: Value
+) -> Value:
+    return where(label >= 0.0, scaled_error(probability * total_gain - gain, weight, count), 0.0)
+
+
+@register
+class InfogainLoss(_SoftmaxLoss):
+    """The mean of -H[label] · log(softmax(x)). H is a third bottom, or is read from `source`."""
+
+    bottom_counts = (2, 3)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        if self.spec.loss_param.HasField("normalize"):
+            raise DefinitionError("it does not take `normalize`. Use `normalization`.")
+        self._prepare_softmax(self.spec.infogain_loss_param.axis)
+        self._matrix = bottoms[2].values if len(bottoms) == 3 else self._read_matrix()
+        self._rows, self._row_sums = Tensor(), Tensor()
+
+    def _read_matrix(self) -> Tensor:
+        source = self.spec.infogain_loss_param.source
+        if not source:
+            raise DefinitionError("it needs its matrix, as a third bottom or as a `source` file.")
+        saved = read_binary_message(source, BlobProto, "a blob", WeightsError)
+        with located(source):
+            values = read_data(saved)
+        matrix = Tensor(values.shape)
+        matrix.host()[...] = values
+        return matrix
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        classes = self._sizes[1]
+        if self._matrix.count != classes**2:
+            raise ShapeError(
+                f"its matrix has shape {self._matrix.shape}, but {classes} classes need "
+                f"{classes} by {classes} values."
+            )
+        self._rows.reshape((self._labels.count, classes))
+        self._row_sums.reshape(self._labels.shape)
+
+    def _gains(self) -> Array:
+        """Each label's row of the matrix, laid out as the scores are."""
+        outer, classes, inner = self._sizes
+        return self._rows.read().reshape(outer, inner, classes).transpose(0, 2, 1)
+
+    def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
+        matrix = self._matrix.read().reshape(self._sizes[1], self._sizes[1])
+        ops.take_rows(matrix, labels.reshape(labels.size), None, out=self._rows.overwrite())
+        inputs = self._probabilities.read(), self._gains(), self._class_numbers.read(), labels
+        ops.reduce(_infogain, *inputs, out=(self._sum.overwrite(), self._count.overwrite()))
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        gains = self._gains()
+        ops.reduce(identity, gains, out=self._row_sums.overwrite())
+        inputs = self._probabilities.read(), gains, self._row_sums.read(), self._labels.read()
+        ops.map(_infogain_grad, *inputs, weight, self._normalizer(), out=out.reshape(*self._sizes))
+
+
+class _ItemLoss(Labelled, Loss):
+    """The mean of a loss over items with one label each. As in Caffe, `loss_param` is not read."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._prepare(None, LossParameter())
+
+
+def _surprise_grad(picked: Value, number: Value, label: Value, weight: Value, n: Value) -> Value:
+    return where(equal(number, label), -mean(weight, n) / maximum(picked, _LEAST_PROBABILITY), 0.0)
+
+
+@register
+class MultinomialLogisticLoss(_ItemLoss):
+    """The mean of -log(x[label]), where x holds probabilities."""
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        picked, _ = self._pick(ops, bottoms[0].values.read().reshape(*self._sizes), bottoms)
+        average(ops, _surprise, picked, count=self._sizes[0], out=tops[0].values)
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        inputs = self._picked.read(), self._class_numbers.read(), self._labels.read()
+        ops.map(_surprise_grad, *inputs, weight, self._sizes[0], out=out.reshape(*self._sizes))
+
+
+def _shortfall(score: Value, number: Value, label: Value) -> Value:
+    """How far a score is from its side of the margin, signed as the gradient is."""
+    side = where(equal(number, label), -1.0, 1.0)
+    return side * maximum(1.0 + side * score, 0.0)
+
+
+def _hinge_grad(shortfall: Value, weight: Value, count: Value) -> Value:
+    return scaled_error(sign(shortfall), weight, count)
+
+
+def _squared_hinge_grad(shortfall: Value, weight: Value, count: Value) -> Value:
+    return scaled_error(2.0 * shortfall, weight, count)
+
+
+@register
+class HingeLoss(_ItemLoss):
+    """One class against the rest: the label's score should be above 1, and the others below -1."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._squared = self.spec.hinge_loss_param.norm == HingeLossParameter.L2
+        self._shortfalls = Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        self._shortfalls.reshape(self._sizes)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        scores, shortfalls = bottoms[0].values.read().reshape(*self._sizes), self._shortfalls
+        _, labels = self._pick(ops, scores, bottoms)
+        ops.map(_shortfall, scores, self._class_numbers.read(), labels, out=shortfalls.overwrite())
+        norm: Formula = square if self._squared else abs
+        average(ops, norm, shortfalls.read(), count=self._sizes[0], out=tops[0].values)
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        formula = _squared_hinge_grad if self._squared else _hinge_grad
+        inputs = self._shortfalls.read(), weight, self._sizes[0]
+        ops.map(formula, *inputs, out=out.reshape(*self._sizes))
