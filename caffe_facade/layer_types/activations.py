@@ -56,7 +56,13 @@ class _Activation(Elementwise):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         value, _, constants, keeps_input = self._function
-        self._input.map(ops, value, bottoms[0].values.read(), *constants, keep=keeps_input)
+        self._input.map(
+            ops,
+            value,
+            bottoms[0].values.read(),
+            *constants,
+            keep=keeps_input and self.runs_backward,
+        )
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         if wanted[0]:

@@ -66,10 +66,12 @@ class Eltwise(Layer):
             )
         if options.coeff and options.operation == options.PROD:
             raise DefinitionError("it gives coeff, but a product takes none.")
-        if tops[0] is bottoms[0] and options.operation != options.PROD:
+        # Caffe clears the top before it sums, and models have been trained that way.
+        self._loses_first = tops[0] is bottoms[0] and options.operation == options.SUM
+        if self._loses_first:
             glog.warning(
-                f"Layer {self.spec.name!r} works in place, where BVLC Caffe loses its first "
-                "bottom. Here that bottom counts, so the results differ."
+                f"Layer {self.spec.name!r} sums in place, so as in BVLC Caffe its first bottom "
+                "does not count. Rename its top if it should."
             )
         self._weights = list(options.coeff) or [1.0] * len(bottoms)
         self._first, self._winners = KeptInput(bottoms[0], tops[0]), Tensor()
@@ -88,10 +90,11 @@ class Eltwise(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         xs, y = [bottom.values.read() for bottom in bottoms], tops[0].values
         if self._options.operation == EltwiseParameter.SUM:
-            pairs: list[Operand] = list(chain(*zip(self._weights, xs, strict=True)))
+            terms = list(zip(self._weights, xs, strict=True))[self._loses_first :]
+            pairs: list[Operand] = list(chain(*terms))
             fold(ops, _weighted_sum, pairs, y, resume=[1.0])
         elif self._options.operation == EltwiseParameter.PROD:
-            self._first.map(ops, product, xs[0], xs[1], keep=True)
+            self._first.map(ops, product, xs[0], xs[1], keep=self.runs_backward)
             if xs[2:]:
                 fold(ops, _product_of_all, [y.read(), *xs[2:]], y)
         else:

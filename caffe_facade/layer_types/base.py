@@ -34,6 +34,8 @@ class Layer:
     def __init__(self, spec: LayerParameter, faults: FaultLog) -> None:
         self.spec, self.faults = spec, faults
         self.blobs = BlobVec()
+        # The net decides these after `setup`. A layer that never runs backward need keep nothing.
+        self.runs_backward = False
         self.needs_param_grad: list[bool] = []
         self._param_shapes: list[Shape] = []
 

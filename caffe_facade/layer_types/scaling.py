@@ -108,7 +108,7 @@ class Scale(_Affine):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         small = [self._spread(blob.values.read()) for blob in (*bottoms[1:], *self.blobs)]
         formula = _scale_and_shift if self._options.bias_term else product
-        keep = len(bottoms) == 2 or self.needs_param_grad[0]
+        keep = self.runs_backward and (len(bottoms) == 2 or self.needs_param_grad[0])
         self._input.map(ops, formula, bottoms[0].values.read(), *small, keep=keep)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
@@ -148,7 +148,7 @@ class PReLU(_Broadcasting):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         slopes = self._spread(self.blobs[0].values.read())
-        self._input.map(ops, relu, bottoms[0].values.read(), slopes, keep=True)
+        self._input.map(ops, relu, bottoms[0].values.read(), slopes, keep=self.runs_backward)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         x, dy = self._input.read(), tops[0].grads.read()

@@ -64,7 +64,7 @@ class _Standardizing(Layer):
     def _apply(self, ops: Ops, x: Array, top: Tensor, copy: bool) -> None:
         """A copy of y outlasts the layers that go on to work in place on the top."""
         inputs, y = (x, self._means.read(), self._gains.read()), self._grouped(top.overwrite())
-        if copy:
+        if copy and self.runs_backward:
             ops.map(_standardize_twice, *inputs, out=(y, self._copy.overwrite()))
         else:
             ops.map(_standardize, *inputs, out=y)

@@ -12,7 +12,7 @@ def mark_gradients(nodes: Sequence[Node], forced: bool) -> None:
     if forced:
         for node in nodes:
             layer = node.layer
-            node.runs_backward = True
+            layer.runs_backward = True
             node.wanted = [w or layer.can_force_backward(i) for i, w in enumerate(node.wanted)]
             layer.needs_param_grad = [True] * len(layer.blobs)
 
@@ -26,8 +26,8 @@ def _mark_what_learns(nodes: Sequence[Node]) -> None:
         layer.needs_param_grad = [rate != 0 for rate in rates]
         upstream = [bottom in after_a_parameter for bottom in node.bottoms]
         node.wanted = list(spec.propagate_down) or upstream
-        node.runs_backward = any(upstream) or any(layer.needs_param_grad)
-        if node.runs_backward:
+        layer.runs_backward = any(upstream) or any(layer.needs_param_grad)
+        if layer.runs_backward:
             after_a_parameter.update(node.tops)
 
 
@@ -36,8 +36,8 @@ def _unmark_what_no_loss_reaches(nodes: Sequence[Node]) -> None:
     cut_off: set[Blob] = set()
     for node in reversed(nodes):
         leads_to_loss = any(node.loss_weights) or not before_a_loss.isdisjoint(node.tops)
-        if not leads_to_loss or (node.runs_backward and cut_off.issuperset(node.tops)):
-            node.runs_backward = False
+        if not leads_to_loss or (node.layer.runs_backward and cut_off.issuperset(node.tops)):
+            node.layer.runs_backward = False
             node.wanted = [False] * len(node.bottoms)
         if leads_to_loss:
             before_a_loss.update(node.bottoms)

@@ -21,7 +21,6 @@ class Node:
     tops: list[Blob]
     top_names: list[str]
     loss_weights: list[float]
-    runs_backward: bool = False
     wanted: list[bool] = field(default_factory=list)  # The bottoms that get a gradient.
 
     @property

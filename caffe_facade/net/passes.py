@@ -73,11 +73,11 @@ class Passes:
             with located(graph.source):
                 record = partial(self._record_backward, first, last)
                 self.plans.run(device, ("backward", first, last), record)
-                if first in self._python_layers and node.runs_backward:
+                if first in self._python_layers and node.layer.runs_backward:
                     with in_layer(node.spec):
                         layer = self._python_layers[first]
                         layer.run_backward_on_host(node.tops, node.wanted, node.bottoms)
-            if self.logs_debug_info and node.runs_backward:
+            if self.logs_debug_info and node.layer.runs_backward:
                 debug_info.log_backward(node)
             _call(callbacks.after, first)
         if self.logs_debug_info and (start, stop) == (0, None):
@@ -120,7 +120,7 @@ class Passes:
         nodes = self._graph.nodes[start:stop]
         watched = _reshape(nodes)
         for node in reversed(nodes):
-            if node.runs_backward:
+            if node.layer.runs_backward:
                 with in_layer(node.spec):
                     node.layer.backward(ops, node.tops, node.wanted, node.bottoms)
         return watched

@@ -16,7 +16,8 @@ def shifted(offset):
 
 
 CASES = [
-    *both_ways("Eltwise", [(3, 4)] * 3, eltwise("coeff: [2, -1, 0.5]"), name="sum"),
+    # In place, a sum follows Caffe, whose backward pass is not the gradient of its forward pass.
+    Case("Eltwise", [(3, 4)] * 3, eltwise("coeff: [2, -1, 0.5]"), name="sum"),
     *both_ways("Eltwise", [(3, 4)] * 3, eltwise("operation: PROD"), name="product"),
     *both_ways(
         "Eltwise",
@@ -59,9 +60,9 @@ def test_the_gradient_of_a_product_survives_a_zero(device):
     assert_all_close(gradients("Eltwise", eltwise("operation: PROD"), 1, a=[0], b=[3]), [[3], [0]])
 
 
-def test_a_sum_in_place_is_right_and_warns_that_caffe_differs(device, capfd):
-    assert forward("Eltwise", tops="a", a=[1, 2], b=[10, 20]).tolist() == [11, 22]
-    assert "BVLC Caffe loses its first bottom" in capfd.readouterr().err
+def test_a_sum_in_place_loses_its_first_bottom_as_in_caffe_and_says_so(device, capfd):
+    assert forward("Eltwise", tops="a", a=[1, 2], b=[10, 20]).tolist() == [10, 20]
+    assert "its first bottom does not count" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
