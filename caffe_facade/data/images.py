@@ -23,6 +23,7 @@ Pixels = NDArray[np.uint8]
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "SUN")
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+_SRGB_GAMMA = 0.45455
 _WEIGHT_ONE = 2**11  # OpenCV interpolates bytes in fixed point.
 
 
@@ -109,22 +110,38 @@ def _decode(content: bytes, colors: Colors) -> Pixels:
 
     with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
         kind = picture.format
+        gamma = _SRGB_GAMMA if "srgb" in picture.info else picture.info.get("gamma", 1)
         if colors is Colors.GRAY and picture.mode == "RGB":
             picture.draft("L", None)  # A JPEG's own luminance. Other formats ignore this.
         picture.load()
-        if colors is not Colors.STORED:
+        if colors is not Colors.STORED and kind != "PNG":
             ImageOps.exif_transpose(picture, in_place=True)
         pixels = _planes(picture)
     if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
         return pixels
     if colors is Colors.COLOR:
         return pixels.repeat(3, axis=0) if len(pixels) == 1 else pixels[:3]
-    blue, green, red = pixels[:3].astype(np.int32)
-    if kind == "PNG":  # libpng converts these, and rounds down.
-        gray = (3737 * blue + 19234 * green + 9797 * red) >> 15
-    else:
-        gray = (1868 * blue + 9617 * green + 4899 * red + 2**13) >> 14
-    return np.asarray(gray, np.uint8)[None]
+    if kind == "PNG":
+        return _png_gray(pixels[:3], gamma)
+    return np.asarray((_mix(pixels[:3], (1868, 9617, 4899)) + 2**13) >> 14, np.uint8)
+
+
+def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
+    """OpenCV leaves these to libpng, which mixes linear light if the file states a gamma."""
+    weights = 3737, 19234, 9797
+    if gamma <= 0 or abs(gamma - 1) <= 0.05:
+        return np.asarray(_mix(pixels, weights) >> 15, np.uint8)
+    to_linear, from_linear = (
+        np.rint(255 * np.linspace(0, 1, 256) ** power).astype(np.uint8)
+        for power in (1 / gamma, gamma)
+    )
+    gray = from_linear[(_mix(to_linear[pixels], weights) + 2**14) >> 15]
+    return np.asarray(np.where((pixels == pixels[0]).all(axis=0), pixels[0], gray))
+
+
+def _mix(pixels: Pixels, weights: tuple[int, int, int]) -> NDArray[np.int32]:
+    total: NDArray[np.int32] = np.einsum("c,chw->hw", np.array(weights, np.int32), pixels)
+    return total[None]
 
 
 def _planes(picture: Picture) -> Pixels:

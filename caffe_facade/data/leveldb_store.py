@@ -87,7 +87,10 @@ def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
                 batch.put(key, value)
 
     with _leveldb_errors("write", name):
-        handle = _plyvel().DB(os.fsencode(folder), create_if_missing=True, block_size=_BLOCK_BYTES)
+        # Some builds of Caffe have a LevelDB without Snappy.
+        handle = _plyvel().DB(
+            os.fsencode(folder), create_if_missing=True, block_size=_BLOCK_BYTES, compression=None
+        )
         try:
             yield commit
         finally:

@@ -1,0 +1,141 @@
+import gc
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import plyvel
+import pytest
+
+from caffe_facade.data.databases import new_database, open_database
+from caffe_facade.errors import DataError, FileError
+from tests.support import data_layer, make_net, run_python, write_lmdb
+
+BACKENDS = pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
+
+
+def store(backend, records):
+    if backend == "lmdb":
+        with lmdb.open("db", map_size=2**26) as env, env.begin(write=True) as writing:
+            writing.cursor().putmulti(records.items())
+        return
+    with plyvel.DB("db", create_if_missing=True, write_buffer_size=2**16) as database:
+        for record in records.items():
+            database.put(*record)
+
+
+def contents():
+    return {file.name: file.read_bytes() for file in Path("db").iterdir()}
+
+
+@BACKENDS
+def test_a_scan_starts_at_any_key_of_a_deep_database(backend, random):
+    sizes = random.choice([0, 10, 900, 9000], 1500)
+    records = {random.bytes(random.integers(1, 400)): random.bytes(1) * size for size in sizes}
+    store(backend, records)
+    database, expected = open_database("db", backend), sorted(records.items())
+    assert list(database.scan()) == expected
+    for index in range(1, len(expected)):
+        assert next(database.scan(expected[index][0])) == expected[index]
+        assert next(database.scan(expected[index - 1][0] + b"\0")) == expected[index]
+    assert database.read(expected[-1][0], 2) == ([expected[-1], expected[0]], expected[1][0])
+
+
+def test_a_script_may_hold_an_lmdb_open_before_and_after_a_net_does():
+    write_lmdb("db", np.zeros((2, 1, 1, 1), np.uint8), [4, 5])
+    with lmdb.open("db"):
+        net = make_net(data_layer(batch=2))
+    with lmdb.open("db"):
+        assert net.forward()["label"].tolist() == [4, 5]
+
+
+def test_an_lmdb_shows_later_commits():
+    store("lmdb", {b"a": b"1"})
+    database = open_database("db", "lmdb")
+    store("lmdb", {b"b": bytes(10**5)})
+    assert list(database.scan()) == [(b"a", b"1"), (b"b", bytes(10**5))]
+
+
+def test_an_lmdb_of_another_layout_is_read_through_the_package():
+    store("lmdb", {b"ab": b"1"})
+    with Path("db/data.mdb").open("r+b") as file:  # The main tree's flags, in both meta pages.
+        for page in 0, 1:
+            file.seek(page * os.sysconf("SC_PAGE_SIZE") + 92)
+            file.write(b"\2")
+    first, second = open_database("db", "lmdb"), open_database("./db", "lmdb")
+    assert list(first.scan()) == list(second.scan()) == [(b"ab", b"1")]
+
+
+def test_a_damaged_lmdb_is_an_error():
+    store("lmdb", {b"a": b"1"})
+    content, metas = Path("db/data.mdb").read_bytes(), 2 * os.sysconf("SC_PAGE_SIZE")
+    Path("db/data.mdb").write_bytes(content[:metas].ljust(len(content), b"\xff"))
+    with pytest.raises(DataError, match="db is damaged"):
+        list(open_database("db", "lmdb").scan())
+
+
+def test_reading_a_leveldb_needs_no_lock_changes_nothing_and_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir="."))
+    records = {b"%04d" % number: bytes(1000) for number in range(500)}
+    store("leveldb", records)
+    assert sum(map(len, contents().values())) < 250_000  # Snappy is at work.
+    with plyvel.DB("db") as theirs:
+        theirs.compact_range()
+        theirs.delete(b"0007")
+        del records[b"0007"]
+        before = contents()
+        assert dict(open_database("db", "leveldb").scan()) == records
+        assert contents() == before
+    gc.collect()
+    assert not os.listdir(tempfile.gettempdir())
+
+
+def test_a_leveldb_reader_never_writes_through_to_an_unfinished_table():
+    store("leveldb", {b"a": b"1"})
+    for number in range(1, 20):
+        Path(f"db/{number:06}.ldb").write_text("being written")
+    before = contents()
+    assert list(open_database("db", "leveldb").scan()) == [(b"a", b"1")]
+    assert contents() == before
+
+
+def test_a_damaged_leveldb_is_an_error():
+    store("leveldb", {b"%04d" % number: bytes(1000) for number in range(500)})
+    for table in Path("db").glob("*.ldb"):
+        os.truncate(table, 100)
+    with pytest.raises(FileError, match="the LevelDB db"):
+        list(open_database("db", "leveldb").scan())
+
+
+@BACKENDS
+def test_a_forked_child_reads_and_exits_without_disturbing_its_parent(backend):
+    store(backend, {b"%04d" % number: bytes(1000) for number in range(500)})
+    script = f"""
+import os, sys
+from caffe_facade.data.databases import open_database
+database = open_database("db", "{backend}")
+if os.fork():
+    print(os.wait()[1])
+print(len(list(database.scan())))
+"""
+    assert run_python("-c", script).stdout.split() == ["500", "0", "500"]
+
+
+def test_the_wrong_backend_or_a_missing_extra_names_the_remedy(monkeypatch):
+    store("leveldb", {b"a": b"1"})
+    with pytest.raises(DataError, match="Give `backend: LEVELDB`"):
+        make_net(data_layer())
+    monkeypatch.setitem(sys.modules, "plyvel", None)
+    with pytest.raises(FileError, match=r"caffe_facade\[leveldb\]"):
+        open_database("db", "leveldb")
+
+
+@BACKENDS
+def test_an_interrupted_database_leaves_nothing(backend):
+    with pytest.raises(KeyboardInterrupt), new_database(Path("db"), backend) as put:
+        for number in range(1500):
+            put(b"%d" % number, b"")
+        raise KeyboardInterrupt
+    assert not os.listdir()
