@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from typing import NamedTuple
 
 from caffe_facade import glog
@@ -31,7 +32,7 @@ def read_lines(path: AnyPath) -> list[tuple[int, str]]:
             f"{name} is a binary file, but a text file that lists files is needed here."
         )
     trimmed = enumerate((line.strip(_BLANKS) for line in _LINE_END.split(text)), 1)
-    if not (lines := [(number, line) for number, line in trimmed if line]):
+    if not (lines := [(number, _as_path(line)) for number, line in trimmed if line]):
         raise DataError(f"{name} is empty, but must list at least one file.")
     return lines
 
@@ -64,3 +65,9 @@ def read_file_list(path: AnyPath) -> list[str]:
         several = len(words) > 1 and not os.path.exists(line) and os.path.exists(words[0])
         names += words if several else [line]
     return names
+
+
+def _as_path(text: str) -> str:
+    """The name that has the same bytes on disk, where the locale is not UTF-8."""
+    content = text.encode(errors="surrogateescape")
+    return content.decode(sys.getfilesystemencoding(), "surrogateescape")

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from caffe_facade.data.lists import read_file_list, read_image_list
 from caffe_facade.data.window_files import read_window_file
 from caffe_facade.errors import DataError
-from tests.support import write
+from tests.support import run_python, write
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -41,3 +42,11 @@ def test_a_window_files_fields_may_share_lines(gap):
     found = read_window_file(write(gap.join(fields)))
     assert (found.paths, found.overlaps.tolist()) == (["take 2.png", "b"], [0.5])
     assert found.windows.tolist() == [[1, 2, -1, 2, 3, 4]]
+
+
+def test_names_find_their_files_in_an_ascii_locale():
+    write("", "café.png")
+    Path("list").write_bytes("café.png 1".encode("utf-8-sig"))
+    script = "from caffe_facade.data.lists import *; open(read_image_list('list')[0].name)"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert run_python("-c", script, env=ascii_only).returncode == 0
