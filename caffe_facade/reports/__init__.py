@@ -1,0 +1,1 @@
+"""What the reporting commands show: net summaries, training curves and class scores."""
