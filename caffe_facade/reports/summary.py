@@ -67,7 +67,7 @@ def summarize(model: str, state: NetState, shapes: Mapping[str, Shape]) -> str:
             *_table([row.cells() for row in rows], total),
             f"\nWeights take {_memory(parameters)}, and blobs {_memory(elements)}. Training with "
             f"SGD takes about {_memory(3 * parameters + 2 * elements)}, plus workspace.",
-            "FLOPs are two for each multiply-add by a weight, in a forward pass of the whole batch.",
+            "FLOPs are two for each multiply-add by a weight, in a forward pass of the batch.",
         ]
     )
 
