@@ -69,5 +69,7 @@ class Classifier(Net):
             raise ShapeError(
                 f"The net takes (height, width, {channels}) images, but one is {np.shape(image)}."
             )
-        crops = io.oversample([io.resize_image(image, self.image_dims)], self.crop_dims)
+        resized = io.resize_image(image, self.image_dims)
+        resized = np.broadcast_to(resized, (*resized.shape[:2], channels))  # It may be grey.
+        crops = io.oversample([resized], self.crop_dims)
         return crops if oversample else crops[4:5]  # The fifth is the centre.

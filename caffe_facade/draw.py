@@ -98,10 +98,11 @@ def get_pydot_graph(
         graph.add_node(pydot.Node(name, label=label, fontsize=11, **_INK | style))
 
     def add_arrow(start: str, label: str, end: str) -> None:
+        label = _quoted(f" {label} " if label else "")
         graph.add_edge(pydot.Edge(start, end, label=label, fontsize=10, arrowsize=0.7, **_INK))
 
     def add_blob(blob: str) -> None:
-        latest[blob] = (f"blob{len(latest)}", '""')
+        latest[blob] = (f"blob{len(latest)}", "")
         add_node(latest[blob][0], _quoted(blob), BLOB_STYLE)
 
     first_nodes: dict[str, str] = {}
@@ -114,7 +115,7 @@ def get_pydot_graph(
             if bottom not in latest:
                 add_blob(bottom)
             add_arrow(*latest[bottom], node)
-        label = get_edge_label(layer) if label_edges else '""'
+        label = get_edge_label(layer).strip('"') if label_edges else ""
         for top in layer.top:
             if top in layer.bottom or (layer.top == [layer.name] and makers[top] == 1):
                 latest[top] = (node, label)

@@ -45,10 +45,10 @@ def deploy(model):
     model.build(chain)
     steps = ["It expects pixels of 0 to 255"]
     if mean := model.transform.get("mean_value") or model.transform.get("mean_file"):
-        steps.append(f"less {mean}")
+        steps.append(f"in BGR order, less {mean}")
     if scale := model.transform.get("scale"):
-        steps.append(f"divided by {1 / scale:.4g}")
-    comment = f"{model.name} for use from Python. {', '.join(steps)}."
+        steps.append(f"times {scale:g}")
+    comment = f"{model.name} for use from Python.\n# {', '.join(steps)}."
     return net_text(model, chain.spec.to_proto(), comment)
 
 
@@ -60,7 +60,7 @@ def solver(model, folder):
     for name, value in {**model.solver, "snapshot_prefix": folder}.items():
         setting = SolverParameter()
         assign_proto(setting, name, value)
-        lines += text_format.MessageToString(setting).splitlines()
+        lines += lines_of(setting)
     return "\n".join(lines) + "\n"
 
 
@@ -71,13 +71,17 @@ def net_text(model, net, comment):
 def layer_text(layer):
     """On one line if it fits, and otherwise with a line for each field."""
     fields = [""]
-    for line in text_format.MessageToString(layer).splitlines():
+    for line in lines_of(layer):
         if fields[-1].count("{") == fields[-1].count("}"):
             fields.append(line)
         else:
             fields[-1] += f" {line.strip()}"
     whole = f"layer {{{' '.join(fields)} }}"
     return whole if len(whole) <= LINE_LENGTH else "layer {" + "\n  ".join(fields) + "\n}"
+
+
+def lines_of(message):
+    return [line.removesuffix(".0") for line in text_format.MessageToString(message).splitlines()]
 
 
 def main(root):

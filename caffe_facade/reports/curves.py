@@ -74,9 +74,8 @@ def _lines(run: Run, named: bool) -> Iterator[_Line]:
         if key[:2] in too_long or key in repeated:
             continue
         net = "test" if key.net == "test0" and one_test_net else key.net or "train"
-        group = f"{run.name}: {net}" if named else net
-        name = key._replace(net="").heading()
-        label = group if key in (LOSS, RATE) else f"{group} {name}"
+        group = f"{run.name}, {net}" if named else net
+        label = f"{group} {key._replace(net='').heading()}"
         yield _Line(_panel(key, run.curves[key]), label, group, "test" in net, run.curves[key])
 
 
