@@ -82,6 +82,13 @@ def test_summarize_counts_groups_and_shared_weights_and_writes_nothing(capfd):
     assert not Path("out.h5").exists()
 
 
+@pytest.mark.parametrize(("kind", "flops"), [("LSTM", "896"), ("RNN", "272")])
+def test_summarize_counts_a_static_input_once_for_all_steps(capfd, kind, flops):
+    text = inputs(x=(3, 2, 5), cont=(3, 2), static=(2, 7))
+    text += layer(kind, "x cont static", "h", "recurrent_param { num_output: 2 }", "loop")
+    assert table_of(capfd, write(text))["loop"][3] == flops
+
+
 def log_file(name, *iterations, loss="2.5"):
     """In BVLC Caffe's words, with two test nets."""
     lines = [
