@@ -14,6 +14,7 @@ from caffe_facade.errors import UsageError
 _seed: int | None = None
 _ordinals = itertools.count()
 restarts = 0
+_ORDINALS = 2**64
 
 
 def set_random_seed(seed: int) -> None:
@@ -32,16 +33,32 @@ def seed_new_streams(seed: int) -> None:
 
 
 class Stream:
+    """`name` decides what it draws. Streams made in a row under a seed have consecutive names."""
+
     def __init__(self) -> None:
-        self._ordinal = next(_ordinals)
+        self._ordinal, self._rank = next(_ordinals), 0
         self.restart()
 
     def restart(self) -> None:
         """Take a key from the present seed, and count from zero."""
         entropy = int.from_bytes(os.urandom(16)) if _seed is None else _seed
-        sequence = np.random.SeedSequence(entropy, spawn_key=[self._ordinal])
+        self.rename(entropy * _ORDINALS + self._ordinal)
+
+    def rename(self, name: int) -> None:
+        """Draw what a new stream of this name draws, in any process."""
+        self.name, self._draws = name, 0
+        self._derive_key()
+
+    def vary_by_rank(self, rank: int) -> None:
+        """Differ from other ranks' streams of the same name, under later seeds too."""
+        self._rank = rank
+        self._derive_key()
+
+    def _derive_key(self) -> None:
+        entropy, ordinal = divmod(self.name, _ORDINALS)
+        path = [ordinal, self._rank] if self._rank else [ordinal]
+        sequence = np.random.SeedSequence(entropy, spawn_key=path)
         self.key: NDArray[np.uint32] = sequence.generate_state(2).astype(np.uint32)
-        self._draws = 0
 
     def at(self, draw: int) -> np.random.Generator:
         """The generator of one draw, which may take any amount of numbers."""

@@ -13,6 +13,7 @@ from caffe_facade.data.images import Colors, read_image
 from caffe_facade.data.lists import Entry, read_image_list
 from caffe_facade.data.orders import Order
 from caffe_facade.data.records import Database, Record
+from caffe_facade.data.sharing import EVERYTHING, Portion, Share
 from caffe_facade.data.transform import Image, Transform
 from caffe_facade.errors import DataError
 from caffe_facade.proto.caffe_pb2 import ImageDataParameter
@@ -33,26 +34,36 @@ class Batch(NamedTuple):
 
 
 class BatchReader:
+    order_key = 0
+
     def __init__(self, database: Database, size: int, transform: Transform) -> None:
         self._database, self._size, self._transform = database, size, transform
-        self._stream = rng.Stream()
+        self._stream, self._share = rng.Stream(), EVERYTHING
+
+    def share(self, share: Share) -> None:
+        self._share = share
 
     def first_shape(self) -> Shape:
         records, _ = self._database.read(Position().key, 1)
-        return self._size, *self._batch(records, 0).images.shape[1:]
+        return self._size, *self._batch(records, EVERYTHING.portion(0, 1)).images.shape[1:]
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         """The batch at `position`, and the position after it."""
-        records, next_key = self._database.read(position.key, self._size)
-        return self._batch(records, position.batches), Position(next_key, position.batches + 1)
+        share, size = self._share, self._size
+        records, next_key = self._database.read(
+            position.key, share.size * size, share.records(size)
+        )
+        batch = self._batch(records, share.portion(position.batches, size))
+        return batch, Position(next_key, position.batches + 1)
 
-    def _batch(self, records: list[Record], draw: int) -> Batch:
+    def _batch(self, records: list[Record], portion: Portion) -> Batch:
         return _assemble(
             records,
             lambda record: decode_datum(record[1], self._transform.colors),
             lambda record: self._database.describe(record[0]),
             self._transform,
-            self._stream.at(draw),
+            self._stream,
+            portion,
         )
 
 
@@ -70,27 +81,42 @@ class ImageListReader:
             glog.info("Shuffling data")
         glog.info(f"A total of {len(self._entries)} images.")
         self._stream, self._order = rng.Stream(), Order(options.shuffle)
-        self._skipped = 0
-        if options.rand_skip:
-            self._skipped = int(rng.Stream().at(0).integers(options.rand_skip))
-            glog.info(f"Skipping first {self._skipped} data points.")
+        self._skip_stream = rng.Stream() if options.rand_skip else None
+        self._shuffles, self._rand_skip = options.shuffle, options.rand_skip
+        self._share, self._skipped = EVERYTHING, 0
+        self.order_key = self._stream.name + 1
+        self._draw_skip()
+
+    def share(self, share: Share) -> None:
+        self._share = share
+        self._order.follow(share.key)
+        if self._skip_stream:
+            self._skip_stream.rename(share.key + self._shuffles)
+        self._draw_skip()
 
     def first_shape(self) -> Shape:
-        return self._size, *self._batch(0, 1).images.shape[1:]
+        return self._size, *self._batch(EVERYTHING.portion(0, 1)).images.shape[1:]
 
     def read(self, position: int) -> tuple[Batch, int]:
-        return self._batch(position, self._size), position + 1
+        return self._batch(self._share.portion(position, self._size)), position + 1
 
-    def _batch(self, position: int, size: int) -> Batch:
-        first, count = self._skipped + position * self._size, len(self._entries)
-        places = (divmod(number, count) for number in range(first, first + size))
+    def _draw_skip(self) -> None:
+        if self._skip_stream:
+            self._skipped = int(self._skip_stream.at(0).integers(self._rand_skip))
+            glog.info(f"Skipping first {self._skipped} data points.")
+
+    def _batch(self, portion: Portion) -> Batch:
+        first, count = self._skipped + portion.batch * portion.batch_size, len(self._entries)
+        numbers = range(first, first + portion.batch_size)[portion.rows]
+        places = (divmod(number, count) for number in numbers)
         entries = [self._entries[self._order.of(epoch, count)[place]] for epoch, place in places]
         return _assemble(
             entries,
             self._load,
             lambda entry: f"{entry.name!r} in {self._source}",
             self._transform,
-            self._stream.at(position),
+            self._stream,
+            portion,
         )
 
     def _load(self, entry: Entry) -> tuple[Image, int]:
@@ -102,7 +128,8 @@ def _assemble(
     load: Callable[[Item], tuple[Image, int]],
     describe: Callable[[Item], str],
     transform: Transform,
-    random: np.random.Generator,
+    stream: rng.Stream,
+    portion: Portion,
 ) -> Batch:
     images, labels = [], []
     common: Shape = ()
@@ -120,4 +147,4 @@ def _assemble(
             raise DataError(f"{describe(item)}: {error}") from None
         images.append(image)
         labels.append(label)
-    return Batch(transform.apply(images, common, random), np.array(labels, np.float32))
+    return Batch(transform.apply(images, common, stream, portion), np.array(labels, np.float32))

@@ -11,6 +11,7 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.lists import read_file_list
 from caffe_facade.data.orders import Order
+from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.errors import DataError, ShapeError
 from caffe_facade.formats import hdf5
 from caffe_facade.proto.caffe_pb2 import HDF5DataParameter
@@ -34,28 +35,38 @@ class RowReader:
         self._paths = read_file_list(options.source)
         glog.info(f"Number of HDF5 files: {len(self._paths)}")
         self._file_order, self._row_order = Order(options.shuffle), Order(options.shuffle)
+        self._share, self.order_key = EVERYTHING, self._file_order.key
         self._loaded: tuple[str, list[NDArray[Any]]] | None = None
         self.shapes: list[Shape] = []
         self.shapes = [(self._size, *array.shape[1:]) for array in self._file(0)]
 
+    def share(self, share: Share) -> None:
+        self._share = share
+        self._file_order.follow(share.key)
+        self._row_order.follow(share.key + 1)
+
     def read(self, position: RowPosition) -> tuple[list[HostArray], RowPosition]:
         batch = [np.empty(shape, np.float32) for shape in self.shapes]
-        filled = 0
-        while filled < self._size:
-            copied, position = self._copy_rows(position, [out[filled:] for out in batch])
-            filled += copied
+        ahead = np.array(self._share.records(self._size))  # Counted from `position`.
+        left = self._share.size * self._size
+        while left:
+            passed, position = self._copy_rows(position, left, ahead, batch)
+            ahead, left = ahead - passed, left - passed
         return batch, position
 
-    def _copy_rows(self, position: RowPosition, outs: list[HostArray]) -> tuple[int, RowPosition]:
+    def _copy_rows(
+        self, position: RowPosition, most: int, ahead: NDArray[np.int_], outs: list[HostArray]
+    ) -> tuple[int, RowPosition]:
+        """Pass up to `most` rows of one file, and copy those of them that are named in `ahead`."""
         files, row = position
         arrays = self._file(files)
-        rows = self._row_order.of(files, len(arrays[0]))[row : row + len(outs[0])]
+        rows = self._row_order.of(files, len(arrays[0]))[row : row + most]
+        first, stop = np.searchsorted(ahead, [0, len(rows)])
         for out, array in zip(outs, arrays, strict=True):
-            out[: len(rows)] = array[rows].reshape(len(rows), *out.shape[1:])
+            out[first:stop] = array[rows[ahead[first:stop]]].reshape(out[first:stop].shape)
         row += len(rows)
-        return len(rows), RowPosition(files, row) if row < len(arrays[0]) else RowPosition(
-            files + 1
-        )
+        after = RowPosition(files, row) if row < len(arrays[0]) else RowPosition(files + 1)
+        return len(rows), after
 
     def _file(self, number: int) -> list[NDArray[Any]]:
         epoch, place = divmod(number, len(self._paths))

@@ -13,6 +13,16 @@ class Order:
         self._stream = rng.Stream() if shuffle else None
         self._latest = (0, 0), np.arange(0)
 
+    @property
+    def key(self) -> int:
+        return self._stream.name if self._stream else 0
+
+    def follow(self, key: int) -> None:
+        """Shuffle as the order with this key does, in any process."""
+        if self._stream:
+            self._stream.rename(key)
+            self._latest = (0, 0), np.arange(0)
+
     def of(self, epoch: int, count: int) -> NDArray[np.int_]:
         """The indices of `count` items. They depend on the arguments and the seed alone."""
         arguments, indices = self._latest

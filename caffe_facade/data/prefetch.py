@@ -36,6 +36,12 @@ class Prefetcher(Generic[Item, Position]):
         self._worker = worker
         return item
 
+    def move_to(self, position: Position) -> None:
+        """Drop what was read ahead. `read` is not running from now until the next `take`."""
+        if self._worker is not None:
+            self._worker.stop()
+        self._worker, self._position = None, position
+
 
 class _Worker(Generic[Item, Position]):
     def __init__(

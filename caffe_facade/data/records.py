@@ -25,18 +25,26 @@ class Database(ABC):
         """None where only a scan could tell."""
         return None
 
-    def read(self, start: bytes, count: int) -> tuple[list[Record], bytes]:
-        """`count` records from key `start` on, wrapping round, and the key that follows them."""
-        records = self._take(start, count + 1)
-        while len(records) <= count:
-            if not (more := self._take(b"", count + 1 - len(records))):
-                raise DataError(f"The database {self.path} holds no records.")
-            records += more
-        return records[:count], records[count][0]
+    def read(
+        self, start: bytes, count: int, kept: range | None = None
+    ) -> tuple[list[Record], bytes]:
+        """`count` records from key `start` on, wrapping round, and the key that follows them.
+
+        With `kept`, only the records at those places among the `count` are returned.
+        """
+        with closing(self._cycle(start)) as records:
+            passed = enumerate(islice(records, count))
+            chosen = [record for place, record in passed if kept is None or place in kept]
+            return chosen, next(records)[0]
 
     def describe(self, key: bytes) -> str:
         return f"record {key.decode(errors='backslashreplace')!r} of {self.path}"
 
-    def _take(self, start: bytes, most: int) -> list[Record]:
-        with closing(self.scan(start)) as records:
-            return list(islice(records, most))
+    def _cycle(self, start: bytes) -> Records:
+        yield from self.scan(start)
+        while True:
+            with closing(self.scan()) as records:
+                if (first := next(records, None)) is None:
+                    raise DataError(f"The database {self.path} holds no records.")
+                yield first
+                yield from records

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.images import Colors
+from caffe_facade.data.sharing import Portion
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.blobs import read_data
 from caffe_facade.formats.files import read_binary_message
@@ -45,12 +47,12 @@ class Transform:
         return channels, self._crop or height, self._crop or width
 
     def apply(
-        self, images: Sequence[Image], shape: Shape, random: np.random.Generator
+        self, images: Sequence[Image], shape: Shape, stream: rng.Stream, portion: Portion
     ) -> HostArray:
-        """A batch from images whose `output_shape` is `shape`."""
+        """That portion of a batch, from images whose `output_shape` is `shape`."""
         _, height, width = shape
         batch = np.empty((len(images), *shape), np.float32)
-        choices = random.random((len(images), 3)).tolist()
+        choices = stream.at(portion.batch).random((portion.batch_size, 3))[portion.rows].tolist()
         for image, out, (down, across, flip) in zip(images, batch, choices, strict=True):
             top = self._offset(image.shape[1] - height, down)
             left = self._offset(image.shape[2] - width, across)

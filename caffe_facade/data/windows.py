@@ -9,6 +9,7 @@ from caffe_facade import glog, rng
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data import images
 from caffe_facade.data.batches import Batch
+from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import read_mean
 from caffe_facade.data.window_files import read_window_file
 from caffe_facade.errors import DataError, DefinitionError, located
@@ -43,17 +44,15 @@ class WindowReader:
         self._cache = list(map(read_bytes, self._paths)) if options.cache_images else None
         self.shape = options.batch_size, channels, self._side, self._side
         self._mean = _centred_mean(transform, channels)
-        self._stream = rng.Stream()
+        self._stream, self._share = rng.Stream(), EVERYTHING
+        self.order_key = self._stream.name
 
         is_object = overlaps >= np.float32(options.fg_threshold)
         objects = windows[is_object]
         background = windows[~is_object & (overlaps < np.float32(options.bg_threshold))]
         background[:, 1] = 0
-        share = int(np.float32(options.batch_size) * np.float32(options.fg_fraction))
-        self._pools = (background, options.batch_size - share), (objects, share)
-        for (pool, count), kind in zip(self._pools, ("below bg", "of at least fg"), strict=True):
-            if count and not len(pool):
-                raise DataError(f"{options.source} has no window with an overlap {kind}_threshold.")
+        self._pools = background, objects
+        self._quotas(options.batch_size)
         if (lowest := objects[:, 1].min(initial=1)) < 1:
             raise DataError(
                 f"{options.source} gives a foreground window the label {lowest}, not 1 or more."
@@ -63,12 +62,15 @@ class WindowReader:
         for label, count in zip(*np.unique(objects[:, 1], return_counts=True), strict=True):
             glog.info(f"class {label} has {count} samples")
 
+    def share(self, share: Share) -> None:
+        self._share = share
+        self._stream.rename(share.key)
+
     def read(self, position: int) -> tuple[Batch, int]:
-        random = self._stream.at(position)
-        windows = np.concatenate(
-            [random.choice(pool, count) for pool, count in self._pools if count]
-        )
-        flips = (random.random(len(windows)) < 0.5) & self._mirror
+        number, size, rows = self._share.portion(position, self._options.batch_size)
+        random, quotas = self._stream.at(number), zip(self._pools, self._quotas(size), strict=True)
+        windows = np.concatenate([random.choice(pool, count) for pool, count in quotas if count])
+        windows, flips = windows[rows], (random.random(size)[rows] < 0.5) & self._mirror
         batch = np.zeros(self.shape, np.float32)
         for image in np.unique(windows[:, 0]).tolist():
             path = self._paths[image]
@@ -79,6 +81,16 @@ class WindowReader:
                     self._warp(pixels, windows[row, 2:].tolist(), flips[row], batch[row])
         batch *= self._options.scale  # Caffe ignores the scale in transform_param here.
         return Batch(batch, windows[:, 1].astype(np.float32)), position + 1
+
+    def _quotas(self, size: int) -> tuple[int, int]:
+        """How many of a batch come from the background, and how many from the objects."""
+        objects = int(np.float32(size) * np.float32(self._options.fg_fraction))
+        quotas, kinds = (size - objects, objects), ("below bg", "of at least fg")
+        for pool, count, kind in zip(self._pools, quotas, kinds, strict=True):
+            if count and not len(pool):
+                source = self._options.source
+                raise DataError(f"{source} has no window with an overlap {kind}_threshold.")
+        return quotas
 
     def _warp(self, pixels: images.Pixels, corners: list[int], flip: bool, out: HostArray) -> None:
         x1, y1, x2, y2 = corners

@@ -4,9 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from caffe_facade import rng
 from caffe_facade.backends.formula import (
     Formula,
     Value,
@@ -27,6 +24,7 @@ from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, Layer
+from caffe_facade.layer_types.chances import Chances
 from caffe_facade.layer_types.composition import KeptInput
 from caffe_facade.layer_types.registry import register
 
@@ -319,20 +317,21 @@ class Dropout(Elementwise):
         self._ratio = self.spec.dropout_param.dropout_ratio
         if not 0 <= self._ratio < 1:
             raise DefinitionError(f"dropout_ratio is {self._ratio:g}, but must be in [0, 1).")
-        self._stream, self._state, self._chances = rng.Stream(), Tensor((4,)), Tensor()
-        self.restart_streams()
+        self._chances = Chances()
 
     def restart_streams(self) -> None:
-        self._stream.restart()
-        self._state.host().view(np.uint32)[...] = [*self._stream.key, 0, 0]
+        self._chances.restart()
+
+    def vary_by_rank(self, rank: int) -> None:
+        self._chances.vary_by_rank(rank)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         super().reshape(bottoms, tops)
-        self._chances.reshape(bottoms[0].shape)
+        self._chances.values.reshape(bottoms[0].shape)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         if self.training:
-            ops.uniform(self._state.modify(), out=self._chances.overwrite())
+            self._chances.draw(ops)
         self._mask(ops, bottoms[0].values, tops[0].values)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
@@ -341,7 +340,7 @@ class Dropout(Elementwise):
 
     def _mask(self, ops: Ops, source: Tensor, target: Tensor) -> None:
         if self.training:
-            chances, scale = self._chances.read(), 1 / (1 - self._ratio)
+            chances, scale = self._chances.values.read(), 1 / (1 - self._ratio)
             ops.map(_drop, source.read(), chances, self._ratio, scale, out=target.overwrite())
         elif source is not target:
             ops.map(identity, source.read(), out=target.overwrite())

@@ -9,6 +9,7 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import BlobVec
+from caffe_facade.data.sharing import Share
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
 from caffe_facade.layer_types.faults import FaultLog
@@ -66,6 +67,9 @@ class Layer:
     def restart_streams(self) -> None:
         """Follow a new random seed."""
 
+    def vary_by_rank(self, rank: int) -> None:
+        """Draw other random numbers than the other ranks. Rank 0 draws as a lone process does."""
+
     def add_param(self, shape: Shape, filler: FillerParameter) -> None:
         """Create a parameter, from the values in the definition if it has any."""
         blob, index = Blob(shape), len(self.blobs)
@@ -95,12 +99,18 @@ class Source(HostLayer):
     """A layer whose tops the host makes afresh before each forward pass."""
 
     bottom_counts = (0, 0)
+    # The `Share.key` that keeps the order in which this layer, if seeded, reads alone.
+    order_key = 0
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
         self.produce(device, tops)
 
     def produce(self, device: Device, tops: Blobs) -> None:
         """Write the next batch to the tops, reshaping them if need be."""
+
+    def share(self, share: Share) -> None:
+        """Start again from the beginning of the data, and read only one rank's part of it."""
+        raise NotImplementedError
 
 
 def canonical_axis(axis: int, shape: Shape) -> int:

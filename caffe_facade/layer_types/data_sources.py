@@ -1,8 +1,8 @@
 """Layers that bring a data set into a net, or write one out."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from caffe_facade.data.batches import BatchReader, ImageListReader, Position
 from caffe_facade.data.databases import open_database
 from caffe_facade.data.hdf5_rows import RowPosition, RowReader, RowWriter
 from caffe_facade.data.prefetch import Prefetcher
+from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
 from caffe_facade.errors import DefinitionError, FileError, ShapeError, UsageError
@@ -26,25 +27,34 @@ class _ArraysError(UsageError, RuntimeError):
     """Scripts written for pycaffe expect a RuntimeError."""
 
 
-class _Prefetched(Source):
+class _Reader(Protocol[Place]):
+    order_key: int
+
+    def share(self, share: Share) -> None: ...
+
+    def read(self, position: Place) -> tuple[Sequence[HostArray], Place]: ...
+
+
+class _Prefetched(Source, Generic[Place]):
     def _start(
-        self,
-        tops: Blobs,
-        shapes: Sequence[Shape],
-        read: Callable[[Place], tuple[Sequence[HostArray], Place]],
-        start: Place,
+        self, tops: Blobs, shapes: Sequence[Shape], reader: _Reader[Place], start: Place
     ) -> None:
+        self._reader, self._beginning, self.order_key = reader, start, reader.order_key
         for top, shape in zip(tops, shapes, strict=False):
             top.reshape(*shape)
         # Caffe takes the depth from data_param for every type.
-        self._batches = Prefetcher(read, start, max(1, self.spec.data_param.prefetch))
+        self._batches = Prefetcher(reader.read, start, max(1, self.spec.data_param.prefetch))
+
+    def share(self, share: Share) -> None:
+        self._batches.move_to(self._beginning)
+        self._reader.share(share)
 
     def produce(self, device: Device, tops: Blobs) -> None:
         _fill(device, tops, self._batches.take())
 
 
 @register
-class Data(_Prefetched):
+class Data(_Prefetched[Position]):
     """Images and labels from a database, in key order and round again."""
 
     top_counts = (1, 2)
@@ -55,11 +65,11 @@ class Data(_Prefetched):
         transform = Transform(self.spec.transform_param, self.training)
         database = open_database(options.source, options.DB.Name(options.backend).lower())
         reader = BatchReader(database, options.batch_size, transform)
-        self._start(tops, _with_labels(reader.first_shape()), reader.read, Position())
+        self._start(tops, _with_labels(reader.first_shape()), reader, Position())
 
 
 @register
-class ImageData(_Prefetched):
+class ImageData(_Prefetched[int]):
     """Images and labels from a list of files."""
 
     top_counts = (2, 2)
@@ -71,11 +81,11 @@ class ImageData(_Prefetched):
             require_range("new_height, new_width", [options.new_height, options.new_width], 1)
             tops[0].reshape(1, 1, options.new_height, options.new_width)  # Checks the size.
         reader = ImageListReader(options, Transform(self.spec.transform_param, self.training))
-        self._start(tops, _with_labels(reader.first_shape()), reader.read, 0)
+        self._start(tops, _with_labels(reader.first_shape()), reader, 0)
 
 
 @register
-class WindowData(_Prefetched):
+class WindowData(_Prefetched[int]):
     """Random windows of images: first the background, labelled 0, and then the objects."""
 
     top_counts = (2, 2)
@@ -83,11 +93,11 @@ class WindowData(_Prefetched):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         require_range("batch_size", [self.spec.window_data_param.batch_size], 1)
         reader = WindowReader(self.spec.window_data_param, self.spec.transform_param)
-        self._start(tops, _with_labels(reader.shape), reader.read, 0)
+        self._start(tops, _with_labels(reader.shape), reader, 0)
 
 
 @register
-class HDF5Data(_Prefetched):
+class HDF5Data(_Prefetched[RowPosition]):
     """Rows of the datasets that are named like the tops."""
 
     top_counts = (1, None)
@@ -97,7 +107,7 @@ class HDF5Data(_Prefetched):
         if self.spec.HasField("transform_param"):
             raise DefinitionError("it does not transform data. Remove its transform_param.")
         reader = RowReader(self.spec.hdf5_data_param, self.spec.top)
-        self._start(tops, reader.shapes, reader.read, RowPosition())
+        self._start(tops, reader.shapes, reader, RowPosition())
 
 
 @register
@@ -113,7 +123,10 @@ class MemoryData(Source):
         tops[0].reshape(*self._shape)
         tops[1].reshape(options.batch_size)
         self._arrays: list[HostArray] = []
-        self._row = 0
+        self._share, self._row = EVERYTHING, 0
+
+    def share(self, share: Share) -> None:
+        self._share, self._row = share, 0
 
     def set_arrays(self, data: HostArray, labels: HostArray) -> None:
         """Start on these arrays without copying them. `transform_param` does not apply."""
@@ -138,9 +151,15 @@ class MemoryData(Source):
     def produce(self, device: Device, tops: Blobs) -> None:
         if not self._arrays:
             raise UsageError("it has no data yet. Call net.set_input_arrays(data, labels) first.")
-        end = self._row + self._shape[0]
-        _fill(device, tops, [array[self._row : end] for array in self._arrays])
-        self._row = end % len(self._arrays[0])
+        size, count = self._shape[0], len(self._arrays[0])
+        records = self._share.records(size)
+        first = (self._row + records.start) % count
+        # A run of rows needs no copy, and never wraps, as the arrays hold whole batches.
+        rows = (
+            slice(first, first + size) if records.step == 1 else np.add(records, self._row) % count
+        )
+        _fill(device, tops, [array[rows] for array in self._arrays])
+        self._row = (self._row + self._share.size * size) % count
 
 
 @register

@@ -46,6 +46,9 @@ class Pooling(Layer):
     def restart_streams(self) -> None:
         self._method.restart_streams()
 
+    def vary_by_rank(self, rank: int) -> None:
+        self._method.vary_by_rank(rank)
+
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])
         kernel = (height, width) if self._options.global_pooling else self._kernel
@@ -84,6 +87,10 @@ class SPP(Layer):
     def restart_streams(self) -> None:
         for level in self._levels:
             level.restart_streams()
+
+    def vary_by_rank(self, rank: int) -> None:
+        for level in self._levels:
+            level.vary_by_rank(rank)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])

@@ -1,12 +1,10 @@
 """The ways to pool one set of windows, which Pooling and SPP share."""
 
-import numpy as np
-
-from caffe_facade import rng
 from caffe_facade.backends.formula import Value, square, where
 from caffe_facade.backends.geometry import Pooling
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
+from caffe_facade.layer_types.chances import Chances
 
 
 class Method:
@@ -25,6 +23,9 @@ class Method:
 
     def restart_streams(self) -> None:
         """Follow a new random seed."""
+
+    def vary_by_rank(self, rank: int) -> None:
+        """Draw other random numbers than the other ranks."""
 
 
 class Average(Method):
@@ -59,20 +60,20 @@ class Sample(Choice):
 
     def __init__(self) -> None:
         super().__init__()
-        self._stream, self._state, self._chances = rng.Stream(), Tensor((4,)), Tensor()
-        self.restart_streams()
+        self._chances = Chances()
 
     def restart_streams(self) -> None:
-        self._stream.restart()
-        self._state.host().view(np.uint32)[...] = [*self._stream.key, 0, 0]
+        self._chances.restart()
+
+    def vary_by_rank(self, rank: int) -> None:
+        self._chances.vary_by_rank(rank)
 
     def reshape(self, windows: Pooling) -> None:
         super().reshape(windows)
-        self._chances.reshape(self.out_shape)
+        self._chances.values.reshape(self.out_shape)
 
     def forward(self, ops: Ops, x: Array, y: Array) -> None:
-        chances = self._chances.overwrite()
-        ops.uniform(self._state.modify(), out=chances)
+        chances = self._chances.draw(ops)
         ops.sample_pool(self.windows, x, chances, out=y, places=self.places.overwrite())
 
 

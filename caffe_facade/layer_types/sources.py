@@ -6,6 +6,7 @@ from typing import TypeVar
 from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device
+from caffe_facade.data.sharing import Share
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, Layer, Source
 from caffe_facade.layer_types.fillers import draw_values
@@ -52,6 +53,13 @@ class DummyData(Source):
 
     def restart_streams(self) -> None:
         self._stream.restart()
+
+    def vary_by_rank(self, rank: int) -> None:
+        self._stream.vary_by_rank(rank)
+
+    def share(self, share: Share) -> None:
+        self._stream.rename(self._stream.name)
+        self.vary_by_rank(share.rank)
 
     def _shapes(self, tops: Blobs) -> list[Shape]:
         options = self.spec.dummy_data_param
