@@ -40,14 +40,14 @@ def set_mode_cpu() -> None:
 
 def set_mode_gpu() -> None:
     """Run nets on the GPU from their next pass on. Raises `DeviceError` if there is none."""
-    if not _held_to_cpu("set_mode_gpu"):
+    if not held_to_cpu("set_mode_gpu"):
         require_device(_mode().gpu)
         _set(Mode(True, _mode().gpu))
 
 
 def set_device(index: int) -> None:
     """Choose the GPU that GPU mode uses. The mode itself does not change."""
-    if not _held_to_cpu("set_device"):
+    if not held_to_cpu("set_device"):
         open_device(operator.index(index)).context.make_current()
         _set(Mode(_mode().on_gpu, operator.index(index)))
 
@@ -169,7 +169,8 @@ def _setting() -> str:
     return setting.lower()
 
 
-def _held_to_cpu(call: str) -> bool:
+def held_to_cpu(call: str) -> bool:
+    """Whether the environment forbids a GPU. If so, the log says that `call` is ignored."""
     if held := _setting() == "cpu":
         glog.warning(f"Ignoring {call}, as CAFFE_FACADE_DEVICE is cpu.")
     return held

@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
         module.add_flags(command)
+        gflags.add_ignored_flags(name, command)
         command.set_defaults(run=module.run)
     arguments = sys.argv[1:] if arguments is None else arguments
     flags = parser.parse_args(gflags.for_argparse(arguments, commands.choices))

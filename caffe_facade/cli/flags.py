@@ -62,11 +62,13 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
 def chosen_gpus(flags: Namespace) -> list[int] | None:
     """None if the flag was not given."""
+    if not flags.gpu:
+        return None
+    if flags.gpu == "none" or runtime.held_to_cpu(f"-gpu {flags.gpu}"):
+        return []
     if flags.gpu == "all":
         return list(range(driver.device_count()))
-    if flags.gpu == "none":
-        return []
-    return [int(index) for index in flags.gpu.split(",")] if flags.gpu else None
+    return [int(index) for index in flags.gpu.split(",")]
 
 
 def use_first_gpu(flags: Namespace) -> None:

@@ -1,13 +1,30 @@
-"""What gflags allows and argparse does not: glog's flags, and flags before the command."""
+"""What gflags allows and argparse does not: glog's flags, shared flags, and any order."""
 
 import re
+from argparse import SUPPRESS, ArgumentError, ArgumentParser
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from caffe_facade import glog
+from caffe_facade.cli.flags import add_flag
 
 # All that glog takes. Those that `glog` does not look at are accepted, and do nothing.
 _SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr", "stop_logging_if_full_disk")
 _VALUED = ("minloglevel", "log_dir", "stderrthreshold", "logbufsecs", "logbuflevel", "v", "vmodule")
+
+# These are one program in Caffe, with one set of flags.
+_CAFFE_COMMANDS = ("train", "test", "time", "device_query")
+_CAFFE_FLAGS = (
+    *("gpu", "solver", "model", "phase", "level", "stage", "snapshot", "weights", "iterations"),
+    *("sigint_effect", "sighup_effect"),
+)
+
+
+def add_ignored_flags(command: str, parser: ArgumentParser) -> None:
+    """Let each of Caffe's commands take the flags that only the others use."""
+    for name in _CAFFE_FLAGS if command in _CAFFE_COMMANDS else ():
+        with suppress(ArgumentError):  # The command has this one already.
+            add_flag(parser, name, SUPPRESS, dest="ignored")
 
 
 def for_argparse(arguments: Sequence[str], commands: Collection[str]) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade.backends.cuda import driver
 from caffe_facade.cli import main
 from caffe_facade.proto.caffe_pb2 import Datum
 from tests.support import lenet_files, run_python
@@ -103,6 +104,36 @@ def test_time_reports_every_layer(capfd, gpu_flag):
     for way in "forward", "backward":
         assert re.findall(rf"(\w+)\t{way}: {NUMBER} ms\.", "\n".join(log)) == layers
     assert log[-1] == "*** Benchmark ends ***"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train -solver solver.prototxt -model absent -iterations 0 --phase=TEST",
+        "test -model net.prototxt -weights weights -iterations 1 -solver absent -phase TRAIN",
+        "-weights absent time -model net.prototxt -iterations 1 -snapshot= -sighup_effect none",
+        "device_query -gpu none -model absent -level 1 -stage a,b -sigint_effect stop",
+    ],
+)
+def test_caffes_commands_ignore_each_others_flags(command):
+    lenet_files("max_iter: 1")
+    caffe.Net("net.prototxt", caffe.TEST).save("weights")
+    assert main(command.split()) == 0
+
+
+def test_help_leaves_out_the_ignored_flags(capfd):
+    with pytest.raises(SystemExit, match="0"):
+        main(["time", "--help"])
+    text = capfd.readouterr().out
+    assert "-phase" in text and "-weights" not in text
+
+
+@pytest.mark.parametrize("command", ["device_query", "train -solver solver.prototxt -gpu all"])
+def test_a_process_held_to_the_cpu_never_asks_the_driver(capfd, monkeypatch, command):
+    monkeypatch.setenv("CAFFE_FACADE_DEVICE", "cpu")
+    monkeypatch.setattr(driver, "api", lambda: pytest.fail("The driver was loaded."))
+    lenet_files("max_iter: 1")
+    assert "Ignoring -gpu all, as CAFFE_FACADE_DEVICE is cpu." in log_of(capfd, *command.split())
 
 
 @pytest.mark.gpu
