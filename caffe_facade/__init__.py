@@ -56,8 +56,17 @@ _LAZY_NAMES = {
     "Detector": "detector",
     **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
 }
+# What `from caffe import *` brings in pycaffe.
+__all__ += [
+    "Classifier", "Detector", "NetSpec", "classifier", "detector", "io", "layers", "net_spec",
+    "params", "proto", "pycaffe", "to_proto",
+]  # fmt: skip
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from caffe_facade.classifier import Classifier
+    from caffe_facade.detector import Detector
+    from caffe_facade.net_spec import NetSpec, layers, params, to_proto
+else:
 
     def __getattr__(name: str) -> object:
         if name in _LAZY_MODULES:

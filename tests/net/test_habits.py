@@ -32,6 +32,17 @@ import caffe.absent
     assert result.stderr.endswith("No module named 'caffe.absent'\n")
 
 
+def test_a_star_import_brings_the_names_that_a_plain_one_leaves_for_later():
+    script = """
+import caffe, sys
+assert not {"caffe_facade.io", "caffe_facade.net_spec"} & set(sys.modules)
+from caffe import *
+NetSpec, layers.ReLU, params.Pooling.MAX, to_proto, Classifier, Detector, io.Transformer
+proto.caffe_pb2, pycaffe.Net, net_spec.Top, classifier.Classifier, detector.Detector
+"""
+    assert run_python("-c", script).stderr == ""
+
+
 def test_nets_can_be_subclassed_and_take_new_attributes():
     class Mine(caffe.Net):
         def __init__(self, path):
