@@ -1,14 +1,16 @@
 """Stands in for a Caffe checkout: its built tools, and its `caffe` package."""
 
+import multiprocessing.spawn
 import os
 import runpy
 import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from caffe_facade.alias import bind_caffe
-from caffe_facade.errors import FileError
+from caffe_facade.errors import CaffeError, FileError
 from caffe_facade.formats.files import file_errors, read_bytes, write_bytes
 
 _SIGNATURE = "#!/bin/sh\n# Written by `caffe-facade link`.\n"
@@ -56,7 +58,30 @@ def write_launchers(folder: Path) -> list[Path]:
 def run_script(script: str, arguments: Sequence[str]) -> None:
     """Run it as Python would, but with `caffe` bound before it can put another on `sys.path`."""
     read_bytes(script)  # So that a missing script is our error, and not a traceback.
-    bind_caffe()
+    _bind_caffe_here_and_in_children()
     sys.argv[:] = script, *arguments
     sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
-    runpy.run_path(script, run_name="__main__")
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except CaffeError as error:
+        # The command would print only the message, but the script's author needs the line.
+        sys.excepthook(type(error), error, error.__traceback__)
+        raise SystemExit(1) from None
+
+
+def _bind_caffe_here_and_in_children() -> None:
+    """A spawned child unpickles what its parent prepared, and only then imports the script."""
+    bind_caffe()
+    prepare = multiprocessing.spawn.get_preparation_data
+
+    def prepare_binding(name: str) -> dict[str, Any]:
+        return {**prepare(name), "caffe_facade": _BindsWhenUnpickled()}
+
+    multiprocessing.spawn.get_preparation_data = prepare_binding
+    # By default a fork server imports the script, before any child has been prepared.
+    multiprocessing.set_forkserver_preload([])
+
+
+class _BindsWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bind_caffe_here_and_in_children, ()

@@ -26,11 +26,42 @@ def test_link_never_replaces_a_real_tool(capfd):
     assert [path.read_text() for path in Path("tools").iterdir()] == ["ELF"]
 
 
-def test_run_binds_caffe_before_an_old_checkout_can():
+@pytest.fixture
+def old_checkout():
     Path("old/caffe").mkdir(parents=True)
     write("raise ImportError('no _caffe.so')", "old/caffe/__init__.py")
+
+
+def test_run_binds_caffe_before_an_old_checkout_can(old_checkout):
     script = "import sys; sys.path.insert(0, 'old'); import caffe.proto.caffe_pb2\n"
     write(script + "print(__name__, caffe.__name__, sys.argv); sys.exit(3)", "script.py")
     result = run_python("-m", "caffe_facade", "run", "script.py", "-v", "--gpu", "0")
     assert result.stdout == "__main__ caffe_facade ['script.py', '-v', '--gpu', '0']\n"
     assert result.returncode == 3
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_run_binds_caffe_in_children_and_in_theirs(old_checkout, method):
+    script = f"""
+import multiprocessing, sys
+sys.path.insert(0, "old")
+import caffe
+
+def descend(depth):
+    print(depth, caffe.__name__, flush=True)
+    if depth < 2:
+        multiprocessing.get_context({method!r}).Process(target=descend, args=[depth + 1]).start()
+
+if __name__ == "__main__":
+    descend(0)
+    multiprocessing.active_children()[0].join()
+"""
+    result = run_python("-m", "caffe_facade", "run", write(script, "script.py"))
+    assert result.stdout.splitlines() == [f"{n} caffe_facade" for n in range(3)], result.stderr
+
+
+def test_run_shows_where_the_script_met_one_of_our_errors():
+    write("import caffe\ncaffe.Net('absent', caffe.TEST)", "script.py")
+    result = run_python("-m", "caffe_facade", "run", "script.py")
+    assert 'File "script.py", line 2' in result.stderr and "FileError" in result.stderr
+    assert result.returncode == 1
