@@ -53,7 +53,7 @@ $(BIN)/python:
 	touch $@ .venv/runtime-installed
 
 .venv/gpu-installed: setup.cfg | .venv/runtime-installed
-	$(PIP) --editable ".[cuda]" $(TOOLKIT)
+	$(PIP) --editable ".[nccl]" $(TOOLKIT)
 	$(BIN)/python tests/gpusim/install_pycuda.py
 	$(PIP) --editable ".[pycuda]" $(TOOLKIT)
 	touch $@

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import caffe_facade as caffe
-from caffe_facade.backends.cuda import cublas
+from caffe_facade.backends.cuda import driver
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.pycuda_util import average, axpy, copy, scal
 from tests.gpu.support import blob_of
@@ -101,7 +101,7 @@ def test_arithmetic_is_refused_in_cpu_mode():
 
 
 def test_a_users_pointer_mode_does_not_reach_the_arithmetic():
-    set_mode = cublas.load_library("cublas").cublasSetPointerMode_v2
+    set_mode = driver.load_library("cublas").cublasSetPointerMode_v2
     handle, blob = ctypes.c_void_p(caffe.cublas_handle()), blob_of([1, 2])
     assert set_mode(handle, 1) == 0
     try:

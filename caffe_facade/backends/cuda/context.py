@@ -45,12 +45,16 @@ class Context:
         key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, self.device))
 
-    def release_with(self, owner: object, release: Callable[[], object]) -> None:
-        """Call `release` when `owner` is collected and queued work can no longer need it."""
-        weakref.finalize(owner, self._release, release).atexit = False
+    def release_with(self, owner: object, release: Callable[[], object], wait: bool = True) -> None:
+        """Call `release` when `owner` is collected and queued work can no longer need it.
 
-    def _release(self, release: Callable[[], object]) -> None:
+        Streams and events need no `wait`, as the driver keeps them until their work is done.
+        """
+        weakref.finalize(owner, self._release, release, wait).atexit = False
+
+    def _release(self, release: Callable[[], object], wait: bool) -> None:
         # After a device fault or a fork nothing can be freed, and there is no caller to tell.
         with suppress(DeviceError), self.entered():
-            call("cuCtxSynchronize")  # Lent memory is also used on streams that are not ours.
+            if wait:
+                call("cuCtxSynchronize")  # Lent memory is also used on streams that are not ours.
             release()

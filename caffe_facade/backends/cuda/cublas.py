@@ -44,19 +44,9 @@ _math_mode = _DEFAULT_MATH
 _handles: "weakref.WeakSet[Cublas]" = weakref.WeakSet()
 
 
-def load_library(name: str) -> ctypes.CDLL:
-    """One of NVIDIA's libraries, from its wheel or wherever else it is installed."""
-    try:
-        from cuda import pathfinder
-
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
-    except (ImportError, RuntimeError, OSError) as error:
-        raise DeviceError(f"Cannot load NVIDIA's {name} library. {driver.INSTALL_HINT}") from error
-
-
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = load_library("cublas")
+    library = driver.load_library("cublas")
     for name, argument_types in SIGNATURES.items():
         getattr(library, name).argtypes = argument_types
     return library

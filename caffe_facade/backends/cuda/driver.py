@@ -1,5 +1,6 @@
 """Calls into the CUDA driver, with its failures turned into exceptions."""
 
+import ctypes
 import functools
 import os
 from typing import Any
@@ -37,6 +38,16 @@ def api() -> Any:
     check_driver_version(version, driver.CUDA_VERSION)
     _started_in = os.getpid()
     return driver
+
+
+def load_library(name: str, hint: str = INSTALL_HINT) -> ctypes.CDLL:
+    """One of NVIDIA's libraries, from its wheel or wherever else it is installed."""
+    try:
+        from cuda import pathfinder
+
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, RuntimeError, OSError) as error:
+        raise DeviceError(f"Cannot load NVIDIA's {name} library. {hint}") from error
 
 
 def check_driver_version(driver: int, packages: int) -> None:

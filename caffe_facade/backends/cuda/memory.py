@@ -4,12 +4,14 @@ import ctypes
 import functools
 import gc
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.driver import call
+from caffe_facade.backends.cuda.streams import Event, SideStream
 from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import DeviceError
 
@@ -19,7 +21,7 @@ _STAGING_BUFFERS = 2
 class CudaMemory:
     def __init__(self, context: Context, count: int) -> None:
         self._context, self.count = context, count
-        self._staging: deque[_PinnedBuffer] = deque()
+        self._staging: deque[PinnedArray] = deque()
         with context.entered():
             self.address = _allocate(context, max(1, count) * FLOAT_BYTES)
         context.release_with(self, functools.partial(call, "cuMemFree", self.address))
@@ -32,11 +34,11 @@ class CudaMemory:
         self._copy_and_wait("cuMemcpyDtoHAsync", out.ctypes.data, self.address, out.nbytes)
 
     def feed(self, values: HostArray) -> None:
-        with self._context.entered():
-            if len(self._staging) < _STAGING_BUFFERS:
-                self._staging.appendleft(_PinnedBuffer(self._context, self.count))
-            self._staging.rotate(-1)
-            self._staging[-1].send(values, self.address)
+        if len(self._staging) < _STAGING_BUFFERS:
+            self._staging.appendleft(PinnedArray(self._context, self.count))
+        self._staging.rotate(-1)
+        ctypes.memmove(self._staging[-1].array.ctypes.data, values.ctypes.data, values.nbytes)
+        self._staging[-1].upload(self.address, 0, values.size)
 
     def fill(self, value: float) -> None:
         bits = int(np.float32(value).view(np.uint32))
@@ -50,19 +52,70 @@ class CudaMemory:
                 call("cuStreamSynchronize", self._context.stream)
 
 
-class _PinnedBuffer:
-    def __init__(self, context: Context, count: int) -> None:
-        self._stream = context.stream
-        self._address = int(call("cuMemHostAlloc", max(1, count) * FLOAT_BYTES, 0))
-        context.release_with(self, functools.partial(call, "cuMemFreeHost", self._address))
-        self._sent = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        context.release_with(self, functools.partial(call, "cuEventDestroy", self._sent))
+class PinnedArray:
+    """Host memory that a GPU copies to and from while the host does other work.
 
-    def send(self, values: HostArray, target: int) -> None:
-        call("cuEventSynchronize", self._sent)  # The device may not have read the last batch yet.
-        ctypes.memmove(self._address, values.ctypes.data, values.nbytes)
-        call("cuMemcpyHtoDAsync", target, self._address, values.nbytes, self._stream)
-        call("cuEventRecord", self._sent, self._stream)
+    `address` is always that of element 0 on the device, and elements keep their places.
+    """
+
+    def __init__(self, context: Context, count: int) -> None:
+        self._context = context
+        size = max(1, count) * FLOAT_BYTES
+        with context.entered():
+            self._uploaded = Event(context)
+            self._address = int(call("cuMemHostAlloc", size, 0))
+        memory = (ctypes.c_byte * size).from_address(self._address)  # Every view refers to it.
+        context.release_with(memory, functools.partial(call, "cuMemFreeHost", self._address))
+        self._array = np.frombuffer(memoryview(memory), np.float32, count)
+        self._array.fill(0)
+
+    @property
+    def array(self) -> HostArray:
+        """The memory, once every upload so far has read it, so that it is safe to write.
+
+        A view that is kept across an upload is safe again after the wait for a later download.
+        """
+        with self._context.entered():
+            self._uploaded.wait()
+        return self._array
+
+    def start_download(self, address: int, start: int, stop: int) -> Callable[[], None]:
+        """Copy elements after all queued work, uploads included, and beside any later work.
+
+        Returns a wait, for any thread. Until then, write these elements on neither side.
+        """
+        offset, size = self._span(start, stop)
+        with self._context.entered():
+            stream, arrived = self._downloads, Event(self._context)
+            stream.fork()
+            if size:
+                target, source = self._address + offset, address + offset
+                call("cuMemcpyDtoHAsync", target, source, size, stream.handle)
+            arrived.record(stream.handle)
+
+        def wait() -> None:
+            with self._context.entered():
+                arrived.wait()
+
+        return wait
+
+    def upload(self, address: int, start: int, stop: int) -> None:
+        """Queue a copy on the context's stream, which reads the elements when its turn comes."""
+        offset, size = self._span(start, stop)
+        if size:
+            with self._context.entered():
+                stream = self._context.stream
+                call("cuMemcpyHtoDAsync", address + offset, self._address + offset, size, stream)
+                self._uploaded.record(stream)
+
+    @functools.cached_property
+    def _downloads(self) -> SideStream:
+        return SideStream(self._context)
+
+    def _span(self, start: int, stop: int) -> tuple[int, int]:
+        if not 0 <= start <= stop <= self._array.size:
+            raise DeviceError(f"Elements {start}:{stop} are not among these {self._array.size}.")
+        return start * FLOAT_BYTES, (stop - start) * FLOAT_BYTES
 
 
 def _allocate(context: Context, size: int) -> int:

@@ -54,9 +54,8 @@ class ProgramBuilder:
     def launch(self, source: str, name: str, threads: int, *arguments: Argument) -> None:
         """Run a kernel of `source` with up to `threads` threads, in whole blocks."""
         if threads:
-            function = _function(self._context, source, name)
-            blocks = min(_MOST_BLOCKS, ceil_div(threads, BLOCK_THREADS))
-            self._steps.append(_Launch(name, function, blocks, self._context.stream, arguments))
+            kernel = Kernel(self._context, source, name)
+            self._steps.append(kernel.bind(self._context.stream, threads, *arguments))
 
     def gemm(
         self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int = 1
@@ -83,6 +82,20 @@ class ProgramBuilder:
         with self._context.entered():
             for step in self._steps:
                 step()
+
+
+class Kernel:
+    """A loaded kernel, for any stream. It is launched with the context current."""
+
+    def __init__(self, context: Context, source: str, name: str) -> None:
+        self._name, self._function = name, _function(context, source, name)
+
+    def bind(self, stream: Any, threads: int, *arguments: Argument) -> Callable[[], None]:
+        blocks = min(_MOST_BLOCKS, ceil_div(threads, BLOCK_THREADS))
+        return _Launch(self._name, self._function, blocks, stream, arguments)
+
+    def launch(self, stream: Any, threads: int, *arguments: Argument) -> None:
+        self.bind(stream, threads, *arguments)()
 
 
 class _Launch:

@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from caffe_facade.backends.cuda import cublas
+from caffe_facade.backends.cuda import cublas, driver
 
 _MODULES = {
     f"{package}.{module}"
@@ -75,7 +75,7 @@ class _Overlay:
 def _load_library(file_name: str) -> ctypes.CDLL:
     for library in ("cublas", "cudart"):
         if library in file_name:
-            return cublas.load_library(library)
+            return driver.load_library(library)
     # The unversioned name comes only with development packages.
     return ctypes.CDLL("libcuda.so.1" if file_name == "libcuda.so" else file_name)
 

@@ -1,0 +1,52 @@
+"""Events, and streams whose work overlaps the runtime's. Methods expect the context current."""
+
+import functools
+from typing import Any
+
+from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda.context import Context
+from caffe_facade.backends.cuda.driver import call
+
+
+class Event:
+    def __init__(self, context: Context) -> None:
+        self._handle = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        destroy = functools.partial(call, "cuEventDestroy", self._handle)
+        context.release_with(self, destroy, wait=False)
+
+    def record(self, stream: Any) -> None:
+        call("cuEventRecord", self._handle, stream)
+
+    def hold_back(self, stream: Any) -> None:
+        """Make `stream` wait for the latest `record`. A later one does not move that wait."""
+        call("cuStreamWaitEvent", stream, self._handle, 0)
+
+    def wait(self) -> None:
+        call("cuEventSynchronize", self._handle)
+
+
+class SideStream:
+    """A stream that is ordered with the runtime's only by `fork` and `join`."""
+
+    def __init__(self, context: Context) -> None:
+        self._main = context.stream
+        self.handle = call("cuStreamCreate", driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING)
+        destroy = functools.partial(call, "cuStreamDestroy", self.handle)
+        context.release_with(self, destroy, wait=False)
+        self._forked, self._joined = Event(context), Event(context)
+
+    def fork(self) -> None:
+        """Put this stream's later work after all that the runtime has queued."""
+        self._forked.record(self._main)
+        self._forked.hold_back(self.handle)
+
+    def join(self) -> None:
+        """Put the runtime's later work after all that this stream has queued."""
+        self._joined.record(self.handle)
+        self._joined.hold_back(self._main)
+
+    def is_idle(self) -> bool:
+        (status,) = driver.api().cuStreamQuery(self.handle)
+        if status and status != driver.api().CUresult.CUDA_ERROR_NOT_READY:
+            raise driver.failure("cuStreamQuery", status)
+        return not status
