@@ -6,6 +6,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade import glog, runtime
+from caffe_facade.backends.cuda import nccl
 from tests import gpusim
 
 
@@ -15,6 +16,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.markexpr and runtime.why_no_gpu():
         missing.add("gpu")
     missing.update(name for name in ("torch", "cupy") if not importlib.util.find_spec(name))
+    if any(item.get_closest_marker("nccl") for item in items) and not nccl.available():
+        missing.add("nccl")
     if gpusim.active():
         missing.add("hardware")
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from caffe_facade.backends.cuda import compiler, cublas, driver, program
+from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program
 from caffe_facade.errors import DeviceError
 from caffe_facade.solvers.rules import RULES
 from tests.gpu.support import output_of
@@ -78,32 +78,60 @@ def test_a_driver_too_old_for_the_packages_names_the_extra():
 
 
 SAME_KINDS = """
-#include <cublas_v2.h>
 #include <type_traits>
 template <class T> using Kind = std::conditional_t<
     std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int, T>>;
-template <class... A> auto kinds(cublasStatus_t (*)(A...)) -> void (*)(Kind<A>...);
+template <class R, class... A> auto kinds(R (*)(A...)) -> Kind<R> (*)(Kind<A>...);
 """
+KINDS = {ctypes.c_void_p: "void*", ctypes.c_char_p: "void*", ctypes.c_int: "int"}
+KINDS |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t", nccl._UniqueId: "ncclUniqueId"}
+
+
+def check_against(header, signatures, constants):
+    claims = [f"{name} == {value}" for name, value in constants.items()]
+    for name, (result, *arguments) in signatures.items():
+        pointer = f"{KINDS[result]} (*)({', '.join(map(KINDS.get, arguments))})"
+        claims.append(f"std::is_same_v<decltype(kinds({name})), {pointer}>")
+    Path("claims.cpp").write_text(SAME_KINDS + "".join(f"static_assert({c});\n" for c in claims))
+    toolkit = find_toolkit(header)
+    command = ["g++", "-std=c++17", "-fsyntax-only", "-include", toolkit / header]
+    command += [f"-I{toolkit}/include", f"-I{toolkit}/include/cccl"]
+    result = subprocess.run([*command, "claims.cpp"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.simulator  # For the headers and the g++ that come with it.
 def test_the_cublas_signatures_and_constants_are_those_of_nvidias_header():
-    kinds = {ctypes.c_void_p: "void*", ctypes.c_int: "int"}
-    kinds |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t"}
-    claims = [
-        f"std::is_same_v<decltype(kinds({name})), void (*)({', '.join(map(kinds.get, types))})>"
-        for name, types in cublas.SIGNATURES.items()
-    ]
+    signatures = {name: (ctypes.c_int, *types) for name, types in cublas.SIGNATURES.items()}
     constants = {f"CUBLAS_STATUS_{name}": code for code, name in cublas._STATUS_NAMES.items()}
     constants |= {"CUBLAS_OP_N": 0, "CUBLAS_OP_T": 1, "MAJOR_VERSION": 0, "MINOR_VERSION": 1}
     constants["CUBLAS_DEFAULT_MATH"] = cublas._DEFAULT_MATH
     constants["CUBLAS_TF32_TENSOR_OP_MATH"] = cublas._TF32_TENSOR_OP_MATH
-    claims += [f"{name} == {value}" for name, value in constants.items()]
-    Path("claims.cpp").write_text(SAME_KINDS + "".join(f"static_assert({c});\n" for c in claims))
-    headers = find_toolkit("include/cublas_v2.h") / "include"
-    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{headers}", f"-I{headers}/cccl"]
-    result = subprocess.run([*command, "claims.cpp"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    check_against("include/cublas_v2.h", signatures, constants)
+
+
+@pytest.mark.simulator
+def test_the_nccl_signatures_and_constants_are_those_of_nvidias_header():
+    constants = {"ncclSum": nccl._SUM, "ncclFloat16": nccl._FLOAT16, "ncclFloat32": nccl._FLOAT32}
+    constants |= {"ncclSuccess": 0, "sizeof(ncclUniqueId)": ctypes.sizeof(nccl._UniqueId)}
+    check_against("../nccl/include/nccl.h", nccl.SIGNATURES, constants)
+
+
+@pytest.mark.nccl
+def test_the_real_nccl_has_every_function_and_explains_a_refusal():
+    script = """
+        from caffe_facade.backends.cuda import nccl
+        print(nccl.available(), nccl._library()._name)
+        try:
+            nccl._call("ncclCommGetAsyncError", None, None)
+        except caffe.CaffeError as error:
+            print(error)
+    """
+    loaded, refusal = output_of(script, LD_PRELOAD="", NCCL_DEBUG="").splitlines()
+    assert loaded.startswith("True")
+    assert Path(loaded.removeprefix("True ")).stat().st_size > 10**7
+    assert "invalid argument" in refusal
+    assert "comm argument is NULL" in refusal
 
 
 def test_scikit_cuda_imports_against_the_real_cublas():

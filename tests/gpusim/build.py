@@ -20,8 +20,11 @@ TOOLKIT_FILES = (
     "include/cuda.h",
     "lib/libcublas.so.13",
     "lib/libnvrtc.so.13",
+    "../nccl/include/nccl.h",
+    "../nccl/lib/libnccl.so.2",
 )
 CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED = 801, 15
+NCCL_INVALID_USAGE = 5
 
 
 def fingerprint(toolkit: Path, compiler: Path) -> str:
@@ -68,7 +71,8 @@ def build(folder: Path, toolkit: Path) -> None:
     write_launcher(folder / "build_module", script_command(folder, "build_module.py"))
 
     sources = sorted(HERE.glob("host/*.cpp"))
-    definition = re.compile(r"^(?:CUresult|cublasStatus_t|nvrtcResult) (\w+)\(", re.MULTILINE)
+    results = r"CUresult|cublasStatus_t|nvrtcResult|ncclResult_t|const char\*"
+    definition = re.compile(rf"^(?:{results}) (\w+)\(", re.MULTILINE)
     written = {name for source in sources for name in definition.findall(source.read_text())}
     nvrtc = toolkit / "lib/libnvrtc.so.13"
     (folder / "generated/driver_tables.inc").write_text(exports.driver_tables(toolkit, written))
@@ -93,15 +97,18 @@ def build(folder: Path, toolkit: Path) -> None:
     # All that is written by hand is one library, and one translation unit for a quick build.
     unit = "".join(f'#include "{source}"\n' for source in sources)
     core = ["-I", folder / "generated", "-fno-semantic-interposition", "-Wl,-Bsymbolic,-z,defs"]
+    core += ["-isystem", toolkit / "../nccl/include"]
     link("libgpusim.so", unit, *cxx, *core, "-x", "c++", "-", "-pthread", "-ldl")
 
     # Each library with a real name holds the other exports, and finds those through its link.
     driver = exports.driver_symbols(toolkit) - written
     cublas = exports.exported_by(toolkit / "lib/libcublas.so.13", "cublas") - written
+    nccl = exports.exported_by(toolkit / "../nccl/lib/libnccl.so.2", "nccl") - written
     fronts = {
         "libcuda.so.1": exports.failing_stubs(driver, CUDA_ERROR_NOT_SUPPORTED),
         "libcublas.so.13": exports.failing_stubs(cublas, CUBLAS_STATUS_NOT_SUPPORTED),
         "libcublasLt.so.13": "",
+        "libnccl.so.2": exports.failing_stubs(nccl, NCCL_INVALID_USAGE),
         "libnvrtc.so.13": exports.nvrtc_forwarders(exports.exported_by(nvrtc, "nvrtc") - written),
     }
     for name, source in fronts.items():

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from caffe_facade import CaffeError, runtime
-from caffe_facade.backends.cuda import compiler, cublas, driver
+from caffe_facade.backends.cuda import compiler, cublas, driver, nccl
 
 PACKAGES = ["numpy", "numba", "cuda-bindings", "cuda-pathfinder", "pycuda", "scikit-cuda"]
 
@@ -23,6 +23,7 @@ def describe() -> dict[str, str]:
         "Card": f"{gpu.name}, {architecture}, {memory} ({driver.device_count()} present)",
         "Driver": f"CUDA {cuda // 1000}.{cuda % 1000 // 10}, release {release}",
         "Libraries": "cuBLAS {}.{}, NVRTC {}.{}".format(*cublas.version(), *compiler.version()),
+        "NCCL": "present" if nccl.available() else "missing, so its tests are left out",
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "Packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES),
     }

@@ -23,9 +23,19 @@ def name_of(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement)[0]
 
 
-def requirements() -> list[str]:
+def _setup() -> configparser.ConfigParser:
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
+    return setup
+
+
+def nccl_requirement() -> str:
+    lines = _setup()["options.extras_require"]["nccl"].splitlines()
+    return next(line for line in lines if line.startswith("nvidia-nccl"))
+
+
+def requirements() -> list[str]:
+    setup = _setup()
     extras = [setup["options.extras_require"][name] for name in ("all", "cuda", "pycuda", "dev")]
     lines = "\n".join([setup["options"]["install_requires"], *extras]).splitlines()
     left_out = _NOT_NEEDED | _DEVELOPMENT_TOOLS
@@ -37,6 +47,8 @@ def install_missing(target: Path) -> list[str]:
     wanted = requirements()
     if any(WHEELHOUSE.glob("nvidia_cublas-*.whl")):
         wanted += _NVIDIA_LIBRARIES
+    if any(WHEELHOUSE.glob("nvidia_nccl_*.whl")):
+        wanted.append(nccl_requirement())
     # `--target` alone would ignore what is installed, so pip is first asked what is missing.
     missing = json.loads(_pip_install("--dry-run", "--report", "-", *wanted))["install"]
     if missing:

@@ -82,8 +82,10 @@ void Context::fail(const std::string& culprit, const Fault& fault) {
 }
 
 void Context::drain() {
-  for (const auto& stream : streams) stream->end().reach();
-  legacy_stream->end().reach();
+  std::vector<Marker> ends;
+  for (const auto& stream : streams) ends.push_back(stream->end());
+  ends.push_back(legacy_stream->end());
+  for (const Marker& end : ends) end.reach();
 }
 
 Context& current_context() {

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -36,10 +37,18 @@ struct Settings {
 enum class Phase { kUninitialised, kReady, kForked };
 
 // Held for the whole of every call, also while queued work runs. It guards all state.
+// Only a wait for another rank lets go of it.
 inline std::mutex big_lock;
 inline Phase phase = Phase::kUninitialised;
 inline Settings settings;
 inline Counters counters;
+
+struct Unlocked {
+  Unlocked() { big_lock.unlock(); }
+  ~Unlocked() { big_lock.lock(); }
+};
+
+constexpr std::chrono::microseconds kPollingPause{500};
 
 // Thrown by a call that is refused. The context stays usable.
 struct Refusal {

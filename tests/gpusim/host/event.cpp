@@ -55,7 +55,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
 
 CUresult cuEventSynchronize(CUevent handle) {
   return driver_call([&] {
-    if (const auto& marker = find_event(handle).marker) marker->synchronise();
+    if (const auto marker = find_event(handle).marker) marker->synchronise();
   });
 }
 

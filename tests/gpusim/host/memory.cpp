@@ -100,7 +100,7 @@ void free_memory(CUdeviceptr address, bool pinned) {
   current_context();
   const Allocation* allocation = find_allocation(address);
   require(allocation && allocation->address == address && allocation->pinned == pinned);
-  for (auto& [handle, context] : contexts.objects) {
+  for (auto& [handle, context] : std::map(contexts.objects)) {
     if (pinned || context.get() == allocation->context) context->drain();
   }
   allocation->context->require_healthy();

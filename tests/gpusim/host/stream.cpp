@@ -1,5 +1,7 @@
 #include "stream.hpp"
 
+#include <thread>
+
 #include "context.hpp"
 
 namespace gpusim {
@@ -33,8 +35,18 @@ std::vector<Marker> awaited_with(Stream& stream) {
 
 bool Marker::reached() const { return stream->finished_ >= position; }
 
+bool Marker::advance() const {
+  while (!reached()) {
+    if (!stream->run_next()) return false;
+  }
+  return true;
+}
+
 void Marker::reach() const {
-  while (!reached()) stream->run_next();
+  while (!advance()) {
+    const Unlocked while_peers_work;
+    std::this_thread::sleep_for(kPollingPause);
+  }
 }
 
 void Marker::synchronise() const {
@@ -48,20 +60,24 @@ void Marker::poll() const {
     stream->polled_ = position;
     throw Refusal{CUDA_ERROR_NOT_READY};
   }
-  reach();
+  require(advance(), CUDA_ERROR_NOT_READY);
   stream->context->require_healthy();
 }
 
 Marker Stream::enqueue(Work work, std::vector<Marker> after) {
   add_implicit_waits(*this, after);
   queue_.push_back({std::move(work), std::move(after)});
-  if (settings.eager || queue_.size() > kMaxQueued) run_next();
+  if (settings.eager) end().advance();
+  if (queue_.size() > kMaxQueued) run_next();
   return end();
 }
 
-void Stream::run_next() {
+bool Stream::run_next() {
   const Queued& next = queue_.front();
-  for (const Marker& marker : next.after) marker.reach();
+  for (const Marker& marker : next.after) {
+    if (!marker.advance()) return false;
+  }
+  if (context->status == CUDA_SUCCESS && next.work.ready && !next.work.ready()) return false;
   try {
     if (context->status == CUDA_SUCCESS) next.work.run();
   } catch (const Fault& fault) {
@@ -69,6 +85,7 @@ void Stream::run_next() {
   }
   queue_.pop_front();
   ++finished_;
+  return true;
 }
 
 std::shared_ptr<Stream> find_stream(CUstream handle) {

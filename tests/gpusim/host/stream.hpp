@@ -16,6 +16,7 @@ class Stream;
 struct Work {
   std::string name;
   std::function<void()> run;
+  std::function<bool()> ready = nullptr;  // For work that needs another rank.
 };
 
 // The point in a stream that follows its first `position` pieces of work.
@@ -25,10 +26,13 @@ struct Marker {
 
   bool reached() const;
   // Runs the work before this point and the work which that waits for, and no other.
+  // Gives up, with false, at work that is not ready.
+  bool advance() const;
+  // The same, but waits for such work. Meanwhile other threads may change any state.
   void reach() const;
   // The same on behalf of the caller, who is then told of any fault.
   void synchronise() const;
-  // Refuses with NOT_READY when first asked, then gives way, so that a polling loop ends.
+  // Refuses with NOT_READY when first asked, then advances, so that a polling loop ends.
   void poll() const;
 };
 
@@ -52,7 +56,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
     std::vector<Marker> after;
   };
 
-  void run_next();
+  bool run_next();
 
   std::deque<Queued> queue_;
   uint64_t finished_ = 0;
