@@ -4,11 +4,15 @@ A *lease* is a NumPy view that Python holds, and a *loan* is a device address th
 Either can be written without our knowledge. With only one kind about, that side simply counts
 as the newer one. When a lease is open while the device may change too, the host copy is saved,
 and the elements that come to differ from it are the host's writes.
+
+Python drops a Ctrl-C that arrives in a finalizer. So leases and loans end through weak references
+whose callback is in C, and only a lease on lent memory has a finalizer, to upload its writes.
 """
 
 import enum
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from math import prod
@@ -28,7 +32,7 @@ class _Newest(enum.Enum):
     BOTH = enum.auto()
 
 
-_FOR_GOOD = 0  # Stands among the loans for a bare address, whose end we cannot see.
+_FOR_GOOD = object()  # Stands among the loans for a bare address, whose end we cannot see.
 _leased_and_lent: set["Storage"] = set()
 
 
@@ -52,8 +56,8 @@ class Storage:
         self._memory: DeviceMemory | None = None
         self._newest = _Newest.BOTH
         self._saved: HostArray | None = None
-        self._leases: set[int] = set()
-        self._loans: set[int] = set()
+        self._leases: set[weakref.ref[_Lease]] = set()
+        self._loans: set[object] = set()
         self._host_threads: set[int] = set()  # Those in a CPU pass over lent memory.
         self._check_writer: Callable[[], None] | None = None
         self._lock = threading.RLock()  # Leases end in whichever thread drops them.
@@ -82,7 +86,10 @@ class Storage:
         with self._lock:
             memory = self._memory_on(device)
             if self._newest is not _Newest.HOST:
+                watching = bool(self._leases or self._loans)
                 self._push_host_writes()
+                if not watching:
+                    self._saved = None
             else:
                 if Access.READ in access:
                     memory.upload(self._host_array())
@@ -95,7 +102,7 @@ class Storage:
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
         lease = _Lease(self, shape)
-        self._leases.add(id(lease))
+        self._leases.add(weakref.ref(lease, self._leases.discard))
         self._open_host()
         return np.asarray(lease)
 
@@ -108,6 +115,12 @@ class Storage:
             fetched = np.empty(self.count, np.float32)
             self._memory.download(fetched)
             return fetched
+
+    def check_writer(self) -> None:
+        """Raise any fault in the work that last wrote the elements. Every host read does so."""
+        check, self._check_writer = self._check_writer, None
+        if check:
+            check()
 
     def write(self, device: Device, values: HostArray | float) -> None:
         """Overwrite the first elements, or set all to one value, without waiting for a GPU."""
@@ -138,7 +151,7 @@ class Storage:
     def lend(self, device: Device) -> "Loan":
         with self._lock:
             loan = Loan(self, self._memory_on(device))
-            self._begin_loan(device, id(loan))
+            self._begin_loan(device, weakref.ref(loan, self._loans.discard))
             return loan
 
     def lend_for_good(self, device: Device) -> int:
@@ -149,33 +162,28 @@ class Storage:
         """Send the host's writes to the device, and stop watching for them if no view is left."""
         with self._lock:
             self._host_threads.discard(finished_thread)
+            leased = bool(self._leases)  # A lease may end at any time, after one more write.
             self._push_host_writes()
             if self._host_threads and self._loans:
                 return
-            if not self._leases:
+            if not leased:
                 self._saved = None
-            if not (self._leases and self._loans):
+            if not (leased and self._loans):
                 _leased_and_lent.discard(self)
 
-    def _begin_loan(self, device: Device, loan: int) -> int:
+    def _begin_loan(self, device: Device, loan: object) -> int:
+        """The device counts as newer from now until the host fetches after the last loan."""
         address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
         self._loans.add(loan)
         if self._leases:
-            _leased_and_lent.add(self)
+            self._watch_leases()
         return address
 
-    def _end_loan(self, loan: int) -> None:
-        with self._lock:
-            if loan in self._loans:
-                self._loans.remove(loan)
-                self._newest = _Newest.DEVICE
-
-    def _end_lease(self, lease: int) -> None:
-        self._leases.discard(lease)
-        if self._saved is not None:
-            # A failed device stays failed, so the next call reports this where it can be caught.
-            with suppress(DeviceError):
-                self.settle()
+    def _watch_leases(self) -> None:
+        _leased_and_lent.add(self)
+        for reference in self._leases.copy():
+            if (lease := reference()) and not lease.finalizer:
+                lease.finalizer = _Settler(self)
 
     def _open_host(self) -> None:
         """Make the host copy current, for someone who may then write to it."""
@@ -185,16 +193,15 @@ class Storage:
             return
         with self._lock:
             self._push_host_writes()
-            check_writer, self._check_writer = self._check_writer, None
-            if self._loans or self._newest is _Newest.DEVICE:
+            lent = bool(self._loans)
+            if lent or self._newest is _Newest.DEVICE:
                 self._memory.download(host)
-            if self._loans:
+            if lent:
                 self._saved = host.copy()
-                _leased_and_lent.add(self)
+                self._watch_leases()
             else:
                 self._newest, self._saved = _Newest.HOST, None
-        if check_writer:
-            check_writer()
+        self.check_writer()
 
     def _push_host_writes(self) -> None:
         saved, memory = self._saved, self._memory
@@ -241,21 +248,27 @@ class _Lease:
 
     def __init__(self, storage: Storage, shape: Shape) -> None:
         self._storage = storage
+        self.finalizer: _Settler | None = None
         data = storage._host_array().ctypes.data, False
         self.__array_interface__ = {"version": 3, "typestr": "=f4", "shape": shape, "data": data}
 
+
+class _Settler:
+    """Ends just after the lease that holds it."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not exiting():
-            self._storage._end_lease(id(self))
+            # A failed device stays failed, so the next call reports this where it can be caught.
+            with suppress(DeviceError):
+                self._storage.settle()
 
 
 class Loan:
     """Keeps device memory alive, and counts as a possible writer to it, until it is dropped."""
 
     def __init__(self, storage: Storage, memory: DeviceMemory) -> None:
-        self._storage, self._memory = storage, memory
+        self.storage, self._memory = storage, memory
         self.address = memory.address
-
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not exiting():
-            self._storage._end_loan(id(self))

@@ -12,7 +12,7 @@ from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import dlpack
-from caffe_facade.blob.storage import publish_host_writes
+from caffe_facade.blob.storage import Loan, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.blob.transfer import to_numpy
 from caffe_facade.runtime import Mode
@@ -62,6 +62,8 @@ class ArrayView:
 
     def to_numpy(self) -> HostArray:
         """A copy on the host."""
+        if isinstance(loan := self._memory.owner, Loan):
+            loan.storage.check_writer()
         return to_numpy(self._memory)
 
     def __getitem__(self, key: _Index | tuple[_Index, ...]) -> "ArrayView":

@@ -44,6 +44,14 @@ def test_a_host_write_is_uploaded_when_its_last_view_ends():
     assert_array_equal(array.get(), [1, 7, 3])
 
 
+def test_a_view_from_before_the_loan_is_uploaded_when_it_ends_too():
+    blob = blob_of([1, 2])
+    kept, array = blob.data, blob.data_as_pycuda_gpuarray()
+    kept[0] = 7
+    del kept
+    assert_array_equal(array.get(), [7, 2])
+
+
 def test_writing_back_the_value_that_the_host_last_saw_is_not_missed():
     blob = blob_of([1, 1])
     array, kept = blob.data_as_pycuda_gpuarray(), blob.data

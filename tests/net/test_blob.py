@@ -1,4 +1,6 @@
+import _thread
 import gc
+import operator
 
 import numpy as np
 import pytest
@@ -58,3 +60,13 @@ def test_a_view_taken_long_ago_feeds_the_next_pass_and_outlives_the_net(device):
     del net
     gc.collect()
     assert y.tolist() == [0, 2, 3]
+
+
+@pytest.mark.parametrize("view", ["data", "data_view"])
+def test_ctrl_c_is_not_lost_as_a_view_ends(device, view):
+    net = make_net(inputs(x=[2]) + layer("ReLU"))
+    views = [getattr(net.blobs["x"], view)]
+    net.forward()
+    with pytest.raises(KeyboardInterrupt):
+        # No bytecode runs between the two calls, so a finalizer would be first to meet the signal.
+        list(map(operator.call, [_thread.interrupt_main, views.clear]))
