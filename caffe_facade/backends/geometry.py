@@ -1,9 +1,10 @@
 """The sizes that describe a convolution, a pooling or a normalisation to a back end."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import NamedTuple
+
+from caffe_facade.backends.exclusion import cached_property
 
 Shape = tuple[int, ...]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from caffe_facade.backends.exclusion import cached_property
 from caffe_facade.backends.formula import Formula, spell
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Array, Operand, Resolver

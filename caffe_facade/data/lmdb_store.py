@@ -10,6 +10,7 @@ from pathlib import Path
 
 import lmdb
 
+from caffe_facade.backends.exclusion import hold_over_forks
 from caffe_facade.data.lmdb_pages import MappedLmdb, has_caffes_layout, require_whole
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import FileError
@@ -42,6 +43,7 @@ class _PackageLmdb(Database):
 # The lmdb package refuses to open the same files twice in a process.
 _open: "weakref.WeakValueDictionary[tuple[int, int], Database]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
+hold_over_forks(_opening)
 
 
 def open_database(path: str) -> Database:

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -79,6 +80,80 @@ def test_a_net_that_has_run_goes_on_in_a_forked_pool():
     for child in children:
         for ours, expected in zip(child, parent, strict=True):
             np.testing.assert_array_equal(ours, expected)
+
+
+# Calls `act` in the middle of importing the module that the command line names.
+DURING_AN_IMPORT = """
+import os, signal, sys, threading, time, caffe_facade as caffe
+
+class Trigger:
+    def find_spec(self, name, *_):
+        if name == sys.argv[1]:
+            sys.meta_path.remove(self)
+            act()
+
+def run():
+    return caffe.Net("net.prototxt", caffe.TEST).forward(x=[-1, 2])["y"].tolist()
+
+sys.meta_path.insert(0, Trigger())
+"""
+FORK = """
+child = os.fork()
+if not child:
+    signal.alarm(120)
+    print(run(), flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+# Numba imports the first along with itself, and the second when it first compiles or loads.
+imports_of_numba = pytest.mark.parametrize("module", ["numba.core.cpu", "numba.np.polynomial"])
+
+
+def output_of(script, module=""):
+    write(inputs(x=(2,)) + layer("ReLU"), "net.prototxt")
+    return run_python("-c", DURING_AN_IMPORT + textwrap.dedent(script), module).stdout
+
+
+@imports_of_numba
+def test_ctrl_c_during_the_first_pass_leaves_the_process_usable(module):
+    script = """
+        def act():
+            signal.raise_signal(signal.SIGINT)
+        try:
+            run()
+        except KeyboardInterrupt:
+            print("interrupted", sys.argv[1] in sys.modules)
+        print(run(), signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    """
+    assert output_of(script, module) == "interrupted True\n[0.0, 2.0] True\n"
+
+
+@imports_of_numba
+def test_a_child_forked_during_another_threads_first_pass_runs(module):
+    script = """
+        def act():
+            begun.set()
+            time.sleep(0.3)
+        begun = threading.Event()
+        threading.Thread(target=run).start()
+        assert begun.wait(120)
+    """
+    assert output_of(textwrap.dedent(script) + FORK, module) == "[0.0, 2.0]\n"
+
+
+def test_a_child_forked_while_the_user_compiles_with_numba_runs():
+    script = """
+        import caffe_facade.backends.cpu.ops
+        from numba.core.compiler_lock import global_compiler_lock
+        @global_compiler_lock
+        def compile_slowly():
+            begun.set()
+            time.sleep(0.3)
+        begun = threading.Event()
+        threading.Thread(target=compile_slowly).start()
+        begun.wait()
+    """
+    assert output_of(textwrap.dedent(script) + FORK) == "[0.0, 2.0]\n"
 
 
 def test_a_second_process_compiles_nothing(monkeypatch, tmp_path):

@@ -1,7 +1,10 @@
 """The CPU back end: Numba kernels and BLAS, run by a small team of threads."""
 
+import functools
+from collections.abc import Callable
 from typing import ClassVar
 
+from caffe_facade.backends.exclusion import undisturbed
 from caffe_facade.backends.protocol import DeviceMemory, Engine
 
 
@@ -12,13 +15,18 @@ class CpuDevice:
         raise TypeError("the CPU has no memory apart from the host's")
 
     def new_engine(self) -> Engine:
-        # Numba and SciPy take most of a second to import, so they wait for the first pass.
-        from caffe_facade.backends.cpu.ops import CpuEngine
-
-        return CpuEngine()
+        return _engine_class()()
 
     def synchronize(self) -> None:
         """Programs have finished when they return."""
+
+
+@functools.cache
+def _engine_class() -> Callable[[], Engine]:
+    """Numba and SciPy take most of a second to import, so they wait for the first pass."""
+    with undisturbed():
+        from caffe_facade.backends.cpu.ops import CpuEngine
+    return CpuEngine
 
 
 CPU = CpuDevice()

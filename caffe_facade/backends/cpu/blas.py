@@ -13,6 +13,7 @@ from numba.extending import get_cython_function_address
 
 from caffe_facade.backends.cpu.kernels.gemm import gemm_block
 from caffe_facade.backends.cpu.program import ProgramBuilder
+from caffe_facade.backends.exclusion import undisturbed
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import Program
 
@@ -45,7 +46,8 @@ def launch_gemm(
 
 @functools.cache
 def _sgemm() -> int:
-    return int(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
+    with undisturbed():  # It imports SciPy's linear algebra.
+        return int(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
 
 
 @functools.cache

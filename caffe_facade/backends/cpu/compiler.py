@@ -9,15 +9,16 @@ import importlib.util
 import inspect
 import itertools
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from caffe_facade.backends.cache import cache_folder, digest, store
 from caffe_facade.backends.cpu.kernels.primitives import LANES, Floats, Ints, subroutine
+from caffe_facade.backends.exclusion import cached_property, hold_over_forks, undisturbed
 
 _UNPACK = {
     int: "arguments[{}]",
@@ -34,7 +35,7 @@ _ENTRY = """
 @cfunc(types.void(int64, FLOATS, INTS), cache=True, error_model="numpy", fastmath={fastmath})
 def entry(task, scratch, arguments):
 """
-_compiling = threading.RLock()
+hold_over_forks(global_compiler_lock)  # The user's own kernels take it too.
 
 
 class Kernel:
@@ -47,7 +48,7 @@ class Kernel:
         self._function = function
         self.body = subroutine(function)
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
         function = self._function
         kinds = [p.annotation for p in inspect.signature(function).parameters.values()][2:]
@@ -73,8 +74,14 @@ def unpack(kinds: Sequence[type]) -> list[str]:
 def compile_entry(lines: Sequence[str], imports: str = "", reassociate: bool = False) -> int:
     """The address of an entry point with that body. Sums vectorise only if they `reassociate`."""
     entry = _ENTRY.format(fastmath='{"reassoc"}' if reassociate else False)
-    with _compiling:
-        return int(_load(_HEADER + imports + entry + "".join(f"    {x}\n" for x in lines)).address)
+    return _address(_HEADER + imports + entry + "".join(f"    {x}\n" for x in lines))
+
+
+@functools.cache
+def _address(source: str) -> int:
+    # Numba goes on importing as it compiles, and LLVM's callbacks would swallow a Ctrl-C.
+    with undisturbed():
+        return int(_load(source).address)
 
 
 @functools.cache
