@@ -2,9 +2,10 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import SupportsInt, TypeVar
+from typing import Any, SupportsIndex, SupportsInt, TypeVar
 
 from caffe_facade.blob.blob import Blob
+from caffe_facade.errors import ShapeError, UsageError
 
 Item = TypeVar("Item")
 
@@ -12,9 +13,36 @@ Item = TypeVar("Item")
 class BlobVec(list[Blob]):
     """A layer's parameters."""
 
+    _in_net = False  # From then on, plans and solvers hold the blobs themselves.
+
+    def __setitem__(self, place: SupportsIndex | slice, given: Any) -> None:
+        """In a net, the blob in that place stays, and shares the given one's data and diff."""
+        if not self._in_net:
+            super().__setitem__(place, given)
+            return
+        ours, theirs = (
+            (self[place], list(given)) if isinstance(place, slice) else ([self[place]], [given])
+        )
+        if len(ours) != len(theirs):
+            raise UsageError(f"{len(ours)} parameters cannot be replaced by {len(theirs)}.")
+        for blob, other in zip(ours, theirs, strict=True):
+            _require_replacement(blob, other)
+        for blob, other in zip(ours, theirs, strict=True):
+            blob.values.share(other.values)
+            blob.grads.share(other.grads)
+
     def add_blob(self, *shape: SupportsInt) -> None:
         """Append a blob of zeros."""
         self.append(Blob(shape))
+
+
+def _require_replacement(blob: Blob, other: object) -> None:
+    if not isinstance(other, Blob):
+        raise UsageError(
+            f"A parameter is a Blob, not {type(other).__name__}. Assign values to its data[...]."
+        )
+    if other.count != blob.count:
+        raise ShapeError(f"A parameter of shape {blob.shape} cannot share a blob of {other.shape}.")
 
 
 class ByName(OrderedDict[str, Item]):

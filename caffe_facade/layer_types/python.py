@@ -30,6 +30,7 @@ class Layer:
     layer_param: LayerParameter
     param_str: str
     phase: int
+    _caffe_type = "Python"  # Apart from layer_param, a name that layers reuse.
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         # Not in __init__, which subclasses override without calling it.
@@ -43,7 +44,7 @@ class Layer:
     @property
     def type(self) -> str:
         """The type that the definition gives."""
-        return self.layer_param.type
+        return self._caffe_type
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         """Called once: read `param_str`, and create parameters with `blobs.add_blob`."""
@@ -92,7 +93,7 @@ class Python(HostLayer):
         spec, user_class = self.spec, self.user_class()
         self.user = user = user_class(spec)  # Caffe passes this argument.
         user.layer_param, user.phase = spec, _Phase(spec.phase)
-        user.param_str = spec.python_param.param_str
+        user.param_str, user._caffe_type = spec.python_param.param_str, spec.type
         vars(user)["param_str_"] = user.param_str  # Its name in py-faster-rcnn's fork.
         self.blobs = user.blobs
         for index, saved in enumerate(spec.blobs):

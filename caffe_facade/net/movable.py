@@ -1,6 +1,6 @@
 """Moving a net, or a solver with its nets, to a device of its own."""
 
-from typing import Self
+from typing import Any, Self, cast
 
 from caffe_facade import runtime
 from caffe_facade.net.plan import Engines
@@ -12,7 +12,12 @@ class Movable:
     @property
     def device(self) -> str:
         """Where the next pass will run: "cpu" or "cuda:N"."""
-        return str(self._engines.placement.mode)
+        return cast(str, vars(self).get("device", str(self._engines.placement.mode)))
+
+    @device.setter
+    def device(self, value: Any) -> None:
+        # pycaffe has no such member, so scripts keep their own under this name. It moves nothing.
+        vars(self)["device"] = value
 
     def to(self, device: object) -> Self:
         """Run on "cpu", "cuda", "cuda:N" or GPU number N from now on, whatever the mode.

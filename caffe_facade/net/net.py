@@ -35,17 +35,19 @@ class Net(Movable):
     def __init__(
         self,
         network_file: AnyPath,
-        phase: Any,
-        level: int = 0,
+        phase: Any = None,
+        level: int | None = None,
         stages: Iterable[str] | None = None,
         weights: AnyPath | None = None,
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike) and not _is_phase_name(phase):
-            weights, phase, level = phase, level, 0
+            weights, phase, level = phase, level, None
+        if phase is None:
+            raise UsageError("A net needs a phase: Net(file, TEST, weights=...), or TRAIN.")
         if phase not in (TRAIN, TEST):
             raise UsageError(f"The phase is the constant TRAIN or TEST, not {phase!r}.")
         definition = read_net(network_file)
-        definition.state.phase, definition.state.level = phase, level
+        definition.state.phase, definition.state.level = phase, level or 0
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         self._build(definition, os.fsdecode(network_file), Engines())
         if weights is not None:

@@ -24,6 +24,7 @@ class ParameterTable:
         specs, blobs = node.spec.param, node.layer.blobs
         if len(specs) > len(blobs):
             raise DefinitionError(f"it has {len(specs)} `param` entries for {len(blobs)} blobs.")
+        blobs._in_net = True
         for index, blob in enumerate(blobs):
             options = ParamSpec()
             if index < len(specs):

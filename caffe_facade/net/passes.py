@@ -9,7 +9,7 @@ from caffe_facade import rng
 from caffe_facade.backends.formula import product, zero
 from caffe_facade.backends.protocol import Ops, Row
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import located
+from caffe_facade.errors import UsageError, located
 from caffe_facade.layer_types.base import HostLayer
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net import debug_info
@@ -45,6 +45,7 @@ class Passes:
         self._host_layers = {i: layer for i, layer in layers if isinstance(layer, HostLayer)}
         self._python_layers = {i: layer for i, layer in layers if isinstance(layer, Python)}
         self._seen_restarts = rng.restarts
+        self._note_input_shapes()
 
     def forward(self, start: int = 0, stop: int | None = None, add_to_loss: bool = False) -> None:
         device, graph, callbacks = self.placement.device, self._graph, self.forward_callbacks
@@ -63,10 +64,12 @@ class Passes:
             if self.logs_debug_info:
                 debug_info.log_forward(node)
             _call(callbacks.after, first)
+        self._note_input_shapes()
         graph.faults.after_pass(device)
 
     def backward(self, start: int = 0, stop: int | None = None) -> None:
         device, graph, callbacks = self.placement.device, self._graph, self.backward_callbacks
+        self._require_same_input_shapes()
         for first, last in self._pieces(start, stop, list(self._python_layers), callbacks)[::-1]:
             node = graph.nodes[first]
             _call(callbacks.before, first)
@@ -97,6 +100,17 @@ class Passes:
             cuts = range(stop)
         inner = (index for index in cuts if start < index < stop)
         return list(pairwise([start, *inner, stop])) if start < stop else []
+
+    def _note_input_shapes(self) -> None:
+        self._input_shapes = {name: self._graph.blobs[name].shape for name in self._graph.inputs}
+
+    def _require_same_input_shapes(self) -> None:
+        for name, before in self._input_shapes.items():
+            if (now := self._graph.blobs[name].shape) != before:
+                raise UsageError(
+                    f"{self._graph.source}: the input {name!r} was reshaped from {before} to "
+                    f"{now}. Run forward before backward."
+                )
 
     def _follow_seed(self) -> None:
         if self._seen_restarts != rng.restarts:

@@ -19,15 +19,21 @@ CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
 WITHOUT_GRADIENT = {kind for module in MODULES for kind in getattr(module, "WITHOUT_GRADIENT", [])}
 FORWARD_CASES = [
     Case("Accuracy", [(4, 3), labels((4,), 3)], tops=2),
+    Case("ArgMax", [(2, 5)], "argmax_param { top_k: 2 out_max_val: true }"),
+    Case("ArgMax", [(2, 5, 3)], "argmax_param { axis: 1 }", name="axis"),
+    Case("DummyData", [], 'dummy_data_param { shape { dim: 4 } data_filler { type: "gaussian" } }'),
+    Case("Input", [], "input_param { shape { dim: 4 } }"),
     Case("Threshold", [(2, 3)]),
 ]
 ON_THE_HOST = {"Python", "Filter"}  # The shape of Filter's tops depends on its data.
+DATA_LAYERS = {"Data", "HDF5Data", "HDF5Output", "ImageData", "MemoryData", "WindowData"}
 STEP = 1e-2
 PROBES = 24  # For each array.
 
 
 def test_every_registered_type_has_a_case_or_has_no_gradient():
     assert {case.type for case in CASES} | WITHOUT_GRADIENT == set(caffe.layer_type_list())
+    assert {case.type for case in FORWARD_CASES} | DATA_LAYERS == WITHOUT_GRADIENT
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

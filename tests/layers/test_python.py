@@ -124,3 +124,17 @@ def test_a_registered_type_reads_its_own_definition(monkeypatch):
     assert net.layers[1].type in caffe.layer_type_list()
     with pytest.raises(UsageError, match="built-in"):
         caffe.register_layer("ReLU")
+
+
+class Meddling(caffe.Layer):
+    def setup(self, bottom, top):
+        self.layer_param = {"parsed": "options"}
+        self.blobs.add_blob(1)
+        self.blobs[0] = self.weights = caffe.Blob([2, 3])
+
+
+def test_a_layer_may_replace_its_definition_and_its_blobs_in_setup():
+    options = f'python_param {{ module: "{__name__}" layer: "Meddling" }}'
+    net = make_net(layer("Python", "", "", options))
+    assert net.layers[0].type == "Python"
+    assert net.params["python"][0] is net.layers[0].weights

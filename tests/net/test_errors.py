@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade.errors import DefinitionError, FileError, ShapeError, UsageError, WeightsError
+from caffe_facade.errors import (
+    DataError,
+    DefinitionError,
+    FileError,
+    ShapeError,
+    UsageError,
+    WeightsError,
+)
 from tests.support import inputs, layer, make_net, write
 
 X = inputs(x=(2, 4, 5, 5), label=(3,))
@@ -91,3 +98,33 @@ def test_bad_arguments_to_a_pass_say_what_is_wanted():
         net.forward(data=np.zeros((2, 3)))
     with pytest.raises(UsageError, match="no layer 'fc7'"):
         net.forward(end="fc7")
+
+
+def test_a_net_needs_a_phase():
+    path = write(X)
+    caffe.Net(path, caffe.TEST).save("weights")
+    for arguments, keywords in ([], {}), (["weights"], {}), ([], {"weights": "weights"}):
+        with pytest.raises(UsageError, match="needs a phase"):
+            caffe.Net(path, *arguments, **keywords)
+
+
+def test_backward_refuses_an_input_reshaped_since_the_forward_pass(device):
+    net = make_net("force_backward: true " + inputs(x=[1]) + layer("ReLU"))
+    net.forward(x=[1])
+    net.blobs["x"].reshape(2)
+    net.reshape()
+    with pytest.raises(UsageError, match=r"'x'.*from \(1,\) to \(2,\).*forward"):
+        net.backward()
+    net.forward(x=[-1, 1])
+    assert net.backward(y=[3, 3])["x"].tolist() == [0, 3]
+
+
+@pytest.mark.gpu
+def test_copying_a_view_to_the_host_reports_a_bad_label():
+    caffe.set_mode_gpu()
+    net = make_net(inputs(x=(1, 2), label=[1]) + layer("SoftmaxWithLoss", "x label"))
+    view = net.blobs["y"].data_view
+    net.blobs["label"].data[...] = 5
+    net._passes.forward()  # As in a solver's step, which does not wait for the result.
+    with pytest.raises(DataError, match="label 5 is out of range"):
+        view.to_numpy()

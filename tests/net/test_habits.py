@@ -55,6 +55,13 @@ def test_nets_can_be_subclassed_and_take_new_attributes():
     assert net.blobs.has_key("a") and list(net.params.itervalues()) == []
 
 
+def test_a_script_may_keep_its_own_device_on_a_net():
+    net = make_net(TWO_RELUS)
+    net.device = 0
+    assert net.forward()["y"].shape == (2, 3)
+    assert (net.device, net.blobs["y"].device) == (0, "cpu")
+
+
 def test_passes_by_layer_number_and_their_callbacks(device):
     net, calls = make_net(TWO_RELUS), []
     net.blobs["x"].data[...] = 1

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade.errors import FileError, ShapeError, WeightsError
+from caffe_facade.errors import FileError, ShapeError, UsageError, WeightsError
 from caffe_facade.proto.caffe_pb2 import NetParameter
-from tests.support import SMALL_LENET, inputs, make_net, weights_of, write
+from tests.support import SMALL_LENET, inputs, layer, lenet_solver, make_net, weights_of, write
 
 DEFINITION = inputs(data=(2, 1, 9, 9), label=(2,)) + SMALL_LENET
+ONE_OUTPUT = "inner_product_param { num_output: 1 }"
 
 
 def test_a_saved_file_holds_each_layers_blobs(device):
@@ -99,3 +100,39 @@ def test_parameter_lists_are_padded_views_that_can_be_copied_and_assigned(device
     assert getattr(net, side)[3].min() == 5
     setattr(net, side, kept)
     np.testing.assert_equal(getattr(net, side), kept)
+
+
+def product_net():
+    product = layer("InnerProduct", options=ONE_OUTPUT, name="ip")
+    return make_net("force_backward: true " + inputs(x=(1, 2)) + product)
+
+
+@pytest.mark.parametrize("place", [0, slice(1)])
+def test_an_assigned_parameter_is_shared_from_the_next_pass_on(device, place):
+    net, other = product_net(), product_net()
+    net.forward()
+    net.params["ip"][place] = other.params["ip"][place]
+    other.params["ip"][0].data[...] = 2, 3
+    assert net.forward(x=[[1, 10]])["y"].item() == 32
+    net.backward(y=[[1]])
+    assert other.params["ip"][0].diff.tolist() == [[1, 10]]
+
+
+def test_a_solver_trains_an_assigned_parameter(device):
+    solver, bias = lenet_solver("momentum: 0"), caffe.Blob([3])
+    solver.step(1)
+    solver.net.params["ip2"][1] = bias
+    solver.step(1)
+    assert bias.data.any() and bias.data.tolist() == (-bias.diff).tolist()
+
+
+def test_an_assignment_that_does_not_fit_changes_no_parameter():
+    params = product_net().params["ip"]
+    params[0].data[...] = 1
+    with pytest.raises(ShapeError, match=r"\(1,\).*\(3,\)"):
+        params[:] = caffe.Blob([1, 2]), caffe.Blob([3])
+    with pytest.raises(UsageError, match="2 parameters"):
+        params[:] = [caffe.Blob([1, 2])]
+    with pytest.raises(UsageError, match="ndarray"):
+        params[0] = np.zeros((1, 2))
+    assert params[0].data.tolist() == [[1, 1]]
