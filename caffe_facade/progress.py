@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each unit of work."""
+def progress_bar(title: str, total: int | None, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each unit of work. Without a total, the bar only counts."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return

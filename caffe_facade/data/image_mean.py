@@ -1,7 +1,6 @@
 """The mean of all the images in a database."""
 
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -22,8 +21,7 @@ def compute_image_mean(source: str, backend: str, mean_file: Path | None) -> Non
     database = open_database(source, backend)
     glog.info("Starting iteration")
     total, count = None, 0
-    # The bar also takes None, and then only counts.
-    with progress_bar("Averaging", cast(int, database.count())) as advance:
+    with progress_bar("Averaging", database.count()) as advance:
         for count, (key, value) in enumerate(database.scan(), 1):
             with located(database.describe(key)):
                 image, _ = decode_datum(value, Colors.STORED)

@@ -1,6 +1,7 @@
 """Layers that treat each element on its own. All but AbsVal may run in place."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,11 +44,11 @@ class _Function(NamedTuple):
     keeps_input: bool = False  # Otherwise, in place, the gradient is given y for x.
 
 
-class _Activation(Elementwise):
+class _Activation(Elementwise, ABC):
     """A fixed function of each element."""
 
-    def _choose_function(self) -> _Function:
-        raise NotImplementedError
+    @abstractmethod
+    def _choose_function(self) -> _Function: ...
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._function, self._input = self._choose_function(), KeptInput(bottoms[0], tops[0])
@@ -301,8 +302,7 @@ class Threshold(Elementwise):
         return False
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
-            raise DefinitionError("it has no gradient. Set propagate_down to false on it.")
+        self.refuse_gradient(wanted, 0, "input")
 
 
 def _drop(x: Value, chance: Value, ratio: Value, scale: Value) -> Value:

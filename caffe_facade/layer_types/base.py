@@ -60,6 +60,14 @@ class Layer:
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         """Overwrite the diffs of the `wanted` bottoms, and add to those of the parameters."""
 
+    def refuse_gradient(self, wanted: Sequence[bool], bottom: int, role: str) -> None:
+        """Raise if the net wants a gradient for that bottom. `role` says what it holds."""
+        if wanted[bottom]:
+            raise DefinitionError(
+                f"it has no gradient for its {role}, but {self.spec.bottom[bottom]!r} asks for "
+                "one. Set propagate_down to false for that bottom."
+            )
+
     def can_force_backward(self, bottom: int) -> bool:
         """Whether the net's `force_backward` applies to a bottom."""
         return True

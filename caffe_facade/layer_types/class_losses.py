@@ -1,5 +1,7 @@
 """The losses that compare class scores with labels."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from caffe_facade.backends.formula import (
@@ -22,7 +24,7 @@ from caffe_facade.formats.files import read_binary_message
 from caffe_facade.layer_types.base import Blobs
 from caffe_facade.layer_types.classification import Labelled
 from caffe_facade.layer_types.composition import average
-from caffe_facade.layer_types.losses import Loss, mean, normalizer, scaled_error
+from caffe_facade.layer_types.losses import ScoreLoss, mean, normalizer, scaled_error
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import BlobProto, HingeLossParameter, LossParameter
 
@@ -31,7 +33,7 @@ _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
 _LEAST_PROBABILITY = 1e-20
 
 
-class _SoftmaxLoss(Labelled, Loss):
+class _SoftmaxLoss(Labelled, ScoreLoss):
     """Applies a softmax to its scores. A second top gets the probabilities."""
 
     top_counts = (1, 2)
@@ -53,9 +55,9 @@ class _SoftmaxLoss(Labelled, Loss):
         self._add_up(ops, *self._pick(ops, self._probabilities.read(), bottoms))
         ops.map(mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
 
+    @abstractmethod
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
         """Set the sum of the losses, and the number of labels that count."""
-        raise NotImplementedError
 
     def _normalizer(self) -> Operand:
         sizes = self._sizes[0], self._labels.count
@@ -156,7 +158,7 @@ class InfogainLoss(_SoftmaxLoss):
         ops.map(_infogain_grad, *inputs, weight, self._normalizer(), out=out.reshape(*self._sizes))
 
 
-class _ItemLoss(Labelled, Loss):
+class _ItemLoss(Labelled, ScoreLoss):
     """The mean of a loss over items with one label each. As in Caffe, `loss_param` is not read."""
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:

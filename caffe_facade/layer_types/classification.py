@@ -8,7 +8,7 @@ import numpy as np
 from caffe_facade.backends.formula import Value, equal, indicator, product, where
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
 from caffe_facade.layer_types.losses import mean
 from caffe_facade.layer_types.registry import register
@@ -139,5 +139,5 @@ class Accuracy(Labelled):
         return False
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if any(wanted):
-            raise DefinitionError("it has no gradient, so it cannot lead to a loss.")
+        self.refuse_gradient(wanted, 0, "scores")
+        self.refuse_gradient(wanted, 1, "labels")

@@ -1,5 +1,6 @@
 """Convolution, its transpose and its unfolding, over any number of spatial axes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -47,7 +48,7 @@ class _Windowed(Layer):
         return shape.out_size
 
 
-class _Filters(_Windowed):
+class _Filters(_Windowed, ABC):
     """Applies the same learned filters to each bottom."""
 
     bottom_counts = (1, None)
@@ -108,11 +109,11 @@ class _Filters(_Windowed):
             if is_wanted:
                 self._input_grad(ops, dy, weights.values.read(), bottom.grads.overwrite())
 
-    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None: ...
 
-    def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None: ...
 
 
 @register

@@ -18,7 +18,6 @@ from caffe_facade.layer_types.base import (
     canonical_axis,
     require_range,
 )
-from caffe_facade.layer_types.gradients import refuse_gradient
 from caffe_facade.layer_types.registry import register
 
 _BAD_WORD = "index {index} is out of range: input_dim is {count}, so indices run from 0 to {last}."
@@ -51,7 +50,7 @@ class Embed(Layer):
             ops.map(total, y, self.blobs[1].values.read().reshape(self._width), out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, 0, "indices")
+        self.refuse_gradient(wanted, 0, "indices")
         dy = tops[0].grads.read().reshape(bottoms[0].count, self._width)
         if self.needs_param_grad[0]:
             weight_grad = self.blobs[0].grads.modify().reshape(self._rows, self._width)
@@ -85,7 +84,7 @@ class BatchReindex(Layer):
         ops.take_rows(x, bottoms[1].values.read(), fault, out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, 1, "indices")
+        self.refuse_gradient(wanted, 1, "indices")
         if wanted[0]:
             _return_grads(ops, tops[0], bottoms[1].values.read(), bottoms[0])
 
@@ -145,7 +144,7 @@ class Filter(HostLayer):
             ops.take_rows(x, self._chosen.read(), None, out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, len(tops), "selector")
+        self.refuse_gradient(wanted, len(tops), "selector")
         for bottom, top, is_wanted in zip(bottoms, tops, wanted, strict=False):
             if is_wanted:
                 _return_grads(ops, top, self._chosen.read(), bottom)
@@ -193,7 +192,7 @@ class ArgMax(Layer):
         ops.map(identity, *parts, out=[y[:, number] for number in range(len(parts))])
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, 0, "scores")
+        self.refuse_gradient(wanted, 0, "scores")
 
     def can_force_backward(self, bottom: int) -> bool:
         return False

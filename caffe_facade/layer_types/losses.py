@@ -1,6 +1,7 @@
 """What all losses share, and those that compare two arrays of real numbers."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -18,7 +19,7 @@ from caffe_facade.backends.formula import (
 )
 from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer
 from caffe_facade.layer_types.composition import average
 from caffe_facade.layer_types.registry import register
@@ -46,26 +47,26 @@ def normalizer(
 
 
 class Loss(Layer):
-    """Its first top is a scalar. Only its first bottom has a gradient, unless it says otherwise."""
+    """Its first top is a scalar."""
 
     bottom_counts: ClassVar[tuple[int, int | None]] = (2, 2)
     is_loss = True
+
+
+class ScoreLoss(Loss, ABC):
+    """Only its first bottom, the scores, has a gradient."""
 
     def can_force_backward(self, bottom: int) -> bool:
         return bottom == 0
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        for name, is_wanted in zip(self.spec.bottom[1:], wanted[1:], strict=True):
-            if is_wanted:
-                raise DefinitionError(
-                    f"it has no gradient for its labels, but {name!r} asks for one. "
-                    "Set propagate_down to false for that bottom."
-                )
+        for bottom in range(1, len(bottoms)):
+            self.refuse_gradient(wanted, bottom, "labels")
         if wanted[0]:
             self._score_grad(ops, tops[0].grads.read(), out=bottoms[0].grads.overwrite())
 
-    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None: ...
 
 
 class _Paired(Loss):
@@ -205,7 +206,7 @@ def scaled_error(error: Value, weight: Value, count: Value) -> Value:
 
 
 @register
-class SigmoidCrossEntropyLoss(_Paired):
+class SigmoidCrossEntropyLoss(_Paired, ScoreLoss):
     """The cross entropy of sigmoid(x) and targets in [0, 1], by default summed within an item."""
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:

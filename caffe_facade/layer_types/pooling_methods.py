@@ -1,5 +1,7 @@
 """The ways to pool one set of windows, which Pooling and SPP share."""
 
+from abc import ABC, abstractmethod
+
 from caffe_facade.backends.formula import Value, square, where
 from caffe_facade.backends.geometry import Pooling
 from caffe_facade.backends.protocol import Array, Ops
@@ -7,7 +9,7 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.chances import Chances
 
 
-class Method:
+class Method(ABC):
     """The arrays that it is given are contiguous, with the shapes `in_shape` and `out_shape`."""
 
     def reshape(self, windows: Pooling) -> None:
@@ -15,11 +17,11 @@ class Method:
         self.in_shape = windows.planes, windows.height, windows.width
         self.out_shape = windows.planes, windows.out_height, windows.out_width
 
-    def forward(self, ops: Ops, x: Array, y: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def forward(self, ops: Ops, x: Array, y: Array) -> None: ...
 
-    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None: ...
 
     def restart_streams(self) -> None:
         """Follow a new random seed."""

@@ -3,6 +3,7 @@
 `cont` is 0 where a stream begins a new sequence, and 1 where it goes on from the step before.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
 from typing import ClassVar
@@ -23,13 +24,12 @@ from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
-from caffe_facade.layer_types.gradients import refuse_gradient
 from caffe_facade.layer_types.registry import register
 
 _CONT = "sequence indicators"
 
 
-class _Recurrent(Layer):
+class _Recurrent(Layer, ABC):
     """gates[t] = W_x x[t] + b + W_static static + W_h (cont[t] * h[t - 1]), then a cell's step.
 
     The bottoms are x, cont, perhaps the static input, and with `expose_hidden` the first states.
@@ -141,7 +141,7 @@ class _Recurrent(Layer):
         self._x_weights.apply(ops, bottoms[0].values.read(), gates, accumulate=True)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, 1, _CONT)
+        self.refuse_gradient(wanted, 1, _CONT)
         dh = self._emit_grad(ops, self._histories[0].read()[1:], tops[0].grads.read())
         d_gates, cont = self._gate_grads.overwrite(), bottoms[1].values.read()[:, :, None]
         for state_grad in self._state_grads:
@@ -165,13 +165,13 @@ class _Recurrent(Layer):
     def can_force_backward(self, bottom: int) -> bool:
         return bottom != 1
 
+    @abstractmethod
     def _step(self, ops: Ops, t: int, cont: Array) -> None:
         """Make entry t + 1 of the histories from the gates of step t."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _step_grad(self, ops: Ops, t: int, cont: Array, dh: Array, d_gates: Array) -> None:
         """The state grads hold what later steps send back. All but h's are moved a step earlier."""
-        raise NotImplementedError
 
     def _emit(self, ops: Ops, h: Array, y: Array) -> None:
         ops.map(identity, h, out=y)
@@ -333,7 +333,7 @@ class LSTMUnit(Layer):
         ops.map(_cell, before, cont[:, None], *_quarters(gates), out=outputs)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        refuse_gradient(self, wanted, 2, _CONT)
+        self.refuse_gradient(wanted, 2, _CONT)
         if not any(wanted):
             return
         before, gates, cont = (bottom.values.read()[0] for bottom in bottoms)
