@@ -1,5 +1,6 @@
 """Shows our context and memory to PyCUDA, which is imported only here and only on demand."""
 
+import atexit
 import ctypes
 import threading
 import weakref
@@ -40,6 +41,8 @@ class _PerThread(threading.local):
 
 
 _per_thread = _PerThread()
+# The main thread's may otherwise outlast Python, and meet PyCUDA's check of the stack.
+atexit.register(lambda: _per_thread.held.clear())
 
 
 class _Address(int):
