@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# setuptools warns about every editable install, and pip shows that even when quiet.
+PIP := PYTHONWARNINGS="ignore:Editable installation" \
+  $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 # The CUDA release that the simulator is built against. nvcc is for PyCUDA's SourceModule.
 TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
+# Some tests compare with PyTorch. It is large, so only CI installs it.
+TEST_ENV := .venv/dev-installed $(if $(CI),.venv/torch-installed)
 
 .PHONY: demo test lint test-cpu test-gpusim gpu-env gpu-check gpu-wheelhouse proto
 
@@ -17,10 +21,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test-cpu: .venv/dev-installed
+test-cpu: $(TEST_ENV)
 	$(PYTEST) -m "not gpu and not simulator"
 
-test-gpusim: .venv/dev-installed
+test-gpusim: $(TEST_ENV)
 	@if $(MAKE) --no-print-directory gpu-env && tests/gpusim/run --check; then \
 	  set -x; tests/gpusim/run $(PYTEST) -m "gpu or simulator"; \
 	else \
@@ -51,6 +55,11 @@ $(BIN)/python:
 .venv/dev-installed: setup.cfg | $(BIN)/python
 	$(PIP) --editable ".[all,dev]"
 	touch $@ .venv/runtime-installed
+
+# Naming the toolkit keeps a CUDA build of PyTorch from bringing another release of it.
+.venv/torch-installed: | .venv/dev-installed
+	$(PIP) torch==2.13.0 $(TOOLKIT)
+	touch $@
 
 .venv/gpu-installed: setup.cfg | .venv/runtime-installed
 	$(PIP) --editable ".[nccl]" $(TOOLKIT)

@@ -1,3 +1,4 @@
+import importlib.metadata
 import importlib.util
 import os
 
@@ -20,6 +21,9 @@ def pytest_collection_modifyitems(config, items):
         missing.add("nccl")
     if gpusim.active():
         missing.add("hardware")
+        # A CUDA build of PyTorch needs the real cuBLAS, which the simulator stands in for.
+        if "torch" not in missing and "+cpu" not in importlib.metadata.version("torch"):
+            missing.add("torch")
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if not any(map(item.get_closest_marker, missing))]
