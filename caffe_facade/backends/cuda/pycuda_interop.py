@@ -105,13 +105,6 @@ class HeldContext:
         self.release = weakref.finalize(self, _let_go, weakref.ref(push))
 
 
-@atexit.register
-def _let_go_of_all() -> None:
-    """The main thread outlives the modules that a pop needs."""
-    while _per_thread.held:
-        _per_thread.held.pop().pop()
-
-
 def _let_go(reference: "weakref.ref[_Push]") -> None:
     if (push := reference()) is not None and push in _per_thread.held:
         _per_thread.held.remove(push)
