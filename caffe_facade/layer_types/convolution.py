@@ -10,10 +10,10 @@ from caffe_facade.backends import geometry
 from caffe_facade.backends.formula import identity, total, zero
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Array, Ops
-from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
 from caffe_facade.layer_types.in_place import Detour
+from caffe_facade.layer_types.margins import Margins
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import ConvolutionParameter
 
@@ -36,10 +36,19 @@ class _Windowed(Layer):
             pad=_per_axis(options, "pad", "pad", rank, default=0),
             dilation=_per_axis(options, "dilation", None, rank, default=1),
         )
+        self._margins = Margins()
 
     def _slide_over(self, size: Shape) -> Shape:
         """Take the size of a bottom's images, and return that of a top's."""
-        self._shape = shape = replace(self._shape, in_size=size)
+        shape = self._shape
+        # Caffe's division rounds towards zero, so a kernel that overhangs the input by less than
+        # a stride still gives an output. The input is lengthened with zeros to meet it.
+        axes = zip(size, shape.reach, shape.pad, shape.stride, strict=True)
+        lengthened = tuple(
+            reach - 2 * pad if 0 < reach - 2 * pad - n < stride else n
+            for n, reach, pad, stride in axes
+        )
+        self._shape = shape = replace(shape, in_size=lengthened)
         if min(shape.out_size + size, default=1) < 1:
             raise ShapeError(
                 f"its kernel spans {shape.reach}, which does not fit an input of size "
@@ -120,17 +129,24 @@ class _Filters(_Windowed, ABC):
 class Convolution(_Filters):
     """The weights are (num_output, channels / group, *kernel)."""
 
+    def _slide_over(self, size: Shape) -> Shape:
+        out_size, planes = super()._slide_over(size), self._shape.images * self._channels
+        self._margins.reshape(planes, size, (0,) * len(size), self._shape.in_size)
+        return out_size
+
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         weights = self.blobs[0].values.read()
         bias = self.blobs[1].values.read() if len(self.blobs) > 1 else None
         for detour, y in zip(self._detours, tops, strict=True):
-            ops.convolve(self._shape, detour.input(ops), weights, bias, out=y.values.overwrite())
+            x = self._margins.add(ops, detour.input(ops))
+            ops.convolve(self._shape, x, weights, bias, out=y.values.overwrite())
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        ops.convolve_weight_grad(self._shape, x, dy, out=out)
+        ops.convolve_weight_grad(self._shape, self._margins.add(ops, x), dy, out=out)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
-        ops.convolve_input_grad(self._shape, dy, weights, out=out)
+        ops.convolve_input_grad(self._shape, dy, weights, out=self._margins.room_for(out))
+        self._margins.remove(ops, out=out)
 
 
 @register
@@ -171,10 +187,6 @@ class Deconvolution(_Filters):
 class Im2col(_Windowed):
     """Gives each channel of the bottom a channel of the top for each tap of the kernel."""
 
-    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        super().setup(bottoms, tops)
-        self._padded = Tensor()
-
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape, axis, kernel = bottoms[0].shape, self._axis, self._shape.kernel
         if len(shape) != axis + 1 + len(kernel):
@@ -182,31 +194,25 @@ class Im2col(_Windowed):
         size, planes = shape[axis + 1 :], prod(shape[: axis + 1])
         out_size = self._slide_over(size)
         tops[0].reshape(*shape[:axis], shape[axis] * prod(kernel), *out_size)
-        self._planes, self._columns = (planes, *size), (planes, *kernel, *out_size)
-        margins = list(zip(size, self._shape.pad, strict=True))
-        self._padded.reshape((planes, *(n + 2 * pad for n, pad in margins)))
-        self._inside = slice(None), *(slice(pad, pad + n) for n, pad in margins)
+        self._columns, pads = (planes, *kernel, *out_size), self._shape.pad
+        padded = tuple(n + 2 * pad for n, pad in zip(self._shape.in_size, pads, strict=True))
+        self._margins.reshape(planes, size, pads, padded)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        x = bottoms[0].values.read().reshape(*self._planes)
-        if any(self._shape.pad):
-            padded = self._padded.overwrite()
-            ops.map(zero, out=padded)
-            ops.map(identity, x, out=padded[self._inside])
-            x = padded
+        x = self._margins.add(ops, bottoms[0].values.read())
         ops.map(identity, self._windows(x), out=tops[0].values.overwrite().reshape(*self._columns))
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         if not wanted[0]:
             return
-        padded, dy = self._padded.overwrite(), tops[0].grads.read().reshape(*self._columns)
+        dx, dy = bottoms[0].grads.overwrite(), tops[0].grads.read().reshape(*self._columns)
+        padded = self._margins.room_for(dx)
         ops.map(zero, out=padded)
         # Windows overlap, but the places of any one tap do not.
         for tap in product([slice(None)], *map(range, self._shape.kernel)):
             places = self._windows(padded)[tap]
             ops.map(total, places, dy[tap], out=places)
-        dx = bottoms[0].grads.overwrite().reshape(*self._planes)
-        ops.map(identity, padded[self._inside], out=dx)
+        self._margins.remove(ops, out=dx)
 
     def _windows(self, padded: Array) -> Array:
         """A view of padded planes as (plane, *tap, *position)."""

@@ -11,6 +11,7 @@ def convolution(options):
     return f"convolution_param {{ num_output: 4 {options} }}"
 
 
+OVERHANGING = "kernel_size: [5, 2] stride: 3 pad: 1"
 CASES = [
     Case("InnerProduct", [(2, 3, 4)], "inner_product_param { num_output: 5 }"),
     Case(
@@ -22,10 +23,12 @@ CASES = [
     Case("Convolution", [(2, 4, 6, 5)], convolution("kernel_size: 3 stride: 2 pad: 1 group: 2")),
     Case("Convolution", [(2, 2, 3, 7)] * 2, convolution("kernel_size: 2 axis: 2"), 2, name="two"),
     Case("Convolution", [(2, 4, 3, 5)], convolution("kernel_size: 3 pad: 1"), in_place=True),
+    Case("Convolution", [(2, 2, 2, 7)] * 2, convolution(OVERHANGING), 2, name="overhanging"),
     Case("Deconvolution", [(2, 6, 3, 4)], convolution("kernel_size: 3 stride: 2 pad: 1 group: 2")),
     Case("Deconvolution", [(2, 2, 3, 5)] * 2, convolution("kernel_size: 2 axis: 2"), 2, name="two"),
     Case("Deconvolution", [(2, 4, 3, 5)], convolution("kernel_size: 3 pad: 1"), in_place=True),
     Case("Im2col", [(2, 2, 6, 5)], convolution("kernel_size: 3 stride: 2 pad: 1")),
+    Case("Im2col", [(2, 2, 2, 7)], convolution(OVERHANGING), name="overhanging"),
     Case("Im2col", [(2, 4, 3, 5)], convolution("kernel_size: 2 dilation: 2 axis: 0"), name="3d"),
     Case(
         "Pooling",
@@ -104,3 +107,16 @@ def test_a_convolution_in_place_gives_what_a_separate_top_would(device, random):
 def test_a_top_that_cannot_be_made_is_refused(kind, top, options, error, message):
     with pytest.raises(error, match=message):
         make_net(inputs(x=(1, 4, 5, 5)) + layer(kind, "x", top, options))
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Im2col"])
+def test_a_kernel_may_overhang_by_less_than_a_stride(device, kind):
+    options = convolution("kernel_size: 3 stride: 2 weight_filler { value: 1 }")
+    net = make_net(inputs(x=(1, 1, 3, 5)) + layer(kind, options=options))
+    net.forward(x=np.ones((1, 1, 3, 5)))
+    net.blobs["x"].reshape(1, 1, 2, 5)
+    y = net.forward(x=np.arange(10).reshape(1, 1, 2, 5))["y"][0]
+    assert (y[0] if kind == "Convolution" else y.sum(axis=0)).tolist() == [[21, 33]]
+    net.blobs["x"].reshape(1, 1, 1, 5)
+    with pytest.raises(ShapeError, match="does not fit"):
+        net.forward()
