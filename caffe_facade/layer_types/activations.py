@@ -315,7 +315,7 @@ class Dropout(Elementwise):
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._ratio = self.spec.dropout_param.dropout_ratio
-        if not 0 <= self._ratio < 1:
+        if self.training and not 0 <= self._ratio < 1:
             raise DefinitionError(f"dropout_ratio is {self._ratio:g}, but must be in [0, 1).")
         self._chances = Chances()
 

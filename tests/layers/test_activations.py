@@ -131,3 +131,9 @@ def test_impossible_options_are_refused(kind, top, options, message):
 def test_threshold_refuses_to_pass_a_gradient_back():
     with pytest.raises(DefinitionError, match=r"'threshold'.* no gradient"):
         gradients("Threshold", "propagate_down: true loss_weight: 1", 1, x=[1])
+
+
+def test_a_deployed_dropout_ignores_its_ratio():
+    dropout = layer("Dropout", options="dropout_param { dropout_ratio: 1 }")
+    net = make_net(inputs(x=(2,)) + dropout, caffe.TEST)
+    assert net.forward(x=np.array([3, 4]))["y"].tolist() == [3, 4]
