@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from math import prod
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError, UsageError
-from caffe_facade.formats.blobs import write_blob
+from caffe_facade.formats.blobs import read_shape, write_blob
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.proto import caffe_pb2
 
@@ -36,12 +36,7 @@ _URL_SCHEMES = ("http://", "https://", "ftp://", "file://")
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> NDArray[np.float64]:
     """The data or the diff of a message, such as a mean file's."""
     values = (blob.diff or blob.double_diff) if return_diff else (blob.data or blob.double_data)
-    old_axes = ("num", "channels", "height", "width")
-    if any(blob.HasField(axis) for axis in old_axes):
-        shape = tuple(getattr(blob, axis) for axis in old_axes)
-    else:
-        shape = tuple(blob.shape.dim)
-    return _shaped(np.array(values, np.float64), shape, "blob")
+    return _shaped(np.array(values, np.float64), read_shape(blob), "blob")
 
 
 def array_to_blobproto(arr: ArrayLike, diff: ArrayLike | None = None) -> caffe_pb2.BlobProto:
@@ -230,32 +225,41 @@ def _decode(source: AnyPath | IO[bytes]) -> NDArray[Any]:
 
 
 def resize_image(im: ArrayLike, new_dims: Iterable[int], interp_order: int = 1) -> HostArray:
-    """Resize a (height, width, channels) image to `new_dims`, a height and a width.
+    """Resize a (height, width, channels) image to a height, a width and perhaps channels.
 
     One or three channels are resized as by scikit-image, which blurs before it shrinks. Any other
     number is resized as by `scipy.ndimage.zoom`, which aligns the corner pixels and does not blur.
     """
-    from scipy import ndimage
-
     image, size = np.asarray(im), tuple(int(side) for side in new_dims)
-    if image.ndim != 3 or not image.size or len(size) != 2 or min(size) < 1:
+    if image.ndim != 3 or not image.size or len(size) not in (2, 3) or min(size) < 1:
         raise ShapeError(
             f"Cannot resize an image of shape {image.shape} to {size}. That takes a (height, "
             "width, channels) array, and a height and a width, all of them positive."
         )
-    zoom = np.divide(size, image.shape[:2])
-    resized = np.empty((*size, image.shape[2]), np.float32)
-    for channel, plane in enumerate(image.transpose(2, 0, 1)):
-        if image.shape[2] in (1, 3):
-            sigma = np.maximum(0, (1 / zoom - 1) / 2)
-            plane = ndimage.gaussian_filter(plane.astype(np.float64), sigma, mode="mirror")
-            plane = ndimage.zoom(plane, zoom, order=interp_order, mode="mirror", grid_mode=True)
-            if interp_order > 1:  # Splines overshoot.
-                plane = plane.clip(image.min(), image.max())
-        else:
-            plane = ndimage.zoom(plane, zoom, order=interp_order, mode="mirror")
-        resized[..., channel] = plane
-    return resized
+    zoom = _zoom_smoothly if image.shape[2] in (1, 3) else _zoom_by_corners
+    if size[2:] in ((), image.shape[2:]):  # Plane by plane is the same, and quicker.
+        resized = np.dstack([zoom(p, size[:2], interp_order) for p in image.transpose(2, 0, 1)])
+    else:
+        resized = zoom(image, size, interp_order)
+    if zoom is _zoom_smoothly and interp_order > 1:  # Splines overshoot.
+        resized = resized.clip(image.min(), image.max())
+    return resized.astype(np.float32)
+
+
+def _zoom_smoothly(array: NDArray[Any], shape: Sequence[int], order: int) -> NDArray[Any]:
+    from scipy import ndimage
+
+    zoom = np.divide(shape, array.shape)
+    sigma = np.maximum(0, (1 / zoom - 1) / 2)
+    blurred = ndimage.gaussian_filter(array.astype(np.float64), sigma, mode="mirror")
+    return np.asarray(ndimage.zoom(blurred, zoom, order=order, mode="mirror", grid_mode=True))
+
+
+def _zoom_by_corners(array: NDArray[Any], shape: Sequence[int], order: int) -> NDArray[Any]:
+    from scipy import ndimage
+
+    zoom = np.divide(shape, array.shape)
+    return np.asarray(ndimage.zoom(array, zoom, order=order, mode="mirror"))
 
 
 def oversample(images: Iterable[ArrayLike], crop_dims: Iterable[int]) -> HostArray:
@@ -270,3 +274,17 @@ def oversample(images: Iterable[ArrayLike], crop_dims: Iterable[int]) -> HostArr
         plain = [image[y : y + height, x : x + width] for y, x in corners]
         crops += plain + [crop[:, ::-1] for crop in plain]
     return np.array(crops, np.float32)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """pycaffe's module imports these from scikit-image, and scripts take them from it."""
+        if name not in ("resize", "skimage"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            import skimage.io
+            import skimage.transform
+        except ImportError:
+            raise UsageError(f"io.{name} is scikit-image's: pip install scikit-image") from None
+        return skimage if name == "skimage" else skimage.transform.resize

@@ -14,8 +14,14 @@ _LEGACY_AXES = ("num", "channels", "height", "width")
 _LENGTH_DELIMITED = 2
 
 
+def read_shape(saved: BlobProto) -> Shape:
+    if _is_legacy(saved):
+        return tuple(getattr(saved, axis) for axis in _LEGACY_AXES)
+    return tuple(saved.shape.dim)
+
+
 def read_data(saved: BlobProto) -> HostArray:
-    shape = _shape(saved)
+    shape = read_shape(saved)
     values = np.array(saved.double_data or saved.data, np.float32)
     if values.size != prod(shape) or min(shape, default=0) < 0:
         raise WeightsError(f"it has shape {shape}, but holds {values.size} values.")
@@ -24,7 +30,7 @@ def read_data(saved: BlobProto) -> HostArray:
 
 def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
     """Old files give every blob four axes, padded on the left: a bias is (1, 1, 1, N)."""
-    shape = _shape(saved)
+    shape = read_shape(saved)
     if shape != ((1,) * (4 - len(needed)) + needed if _is_legacy(saved) else needed):
         raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
     return read_data(saved).reshape(needed)
@@ -50,9 +56,3 @@ def append_floats(out: Message, field: int, values: HostArray) -> None:
 
 def _is_legacy(saved: BlobProto) -> bool:
     return any(saved.HasField(axis) for axis in _LEGACY_AXES)
-
-
-def _shape(saved: BlobProto) -> Shape:
-    if _is_legacy(saved):
-        return tuple(getattr(saved, axis) for axis in _LEGACY_AXES)
-    return tuple(saved.shape.dim)

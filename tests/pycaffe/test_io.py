@@ -1,3 +1,4 @@
+import sys
 from io import BytesIO
 from pathlib import Path
 
@@ -69,6 +70,21 @@ def test_resizing_is_scikit_images_with_anti_aliasing(size, channels, random):
     image = random.normal(size=(23, 31, channels)) * 100
     expected = skimage.transform.resize(image, size, order=1, anti_aliasing=True)
     assert_close(io.resize_image(image, size), expected)
+
+
+@pytest.mark.parametrize("shape", [(9, 40, 3), (9, 40, 1), (3, 8, 8)])
+def test_a_new_size_may_include_the_channels(shape, random):
+    image = random.random((23, 31, 3))
+    assert_close(io.resize_image(image, shape), skimage.transform.resize(image, shape, order=1))
+
+
+def test_scripts_reach_scikit_image_through_io(monkeypatch):
+    assert io.resize is skimage.transform.resize
+    assert io.skimage.img_as_float(np.array([255], np.uint8)) == 1
+    assert not hasattr(io, "rescale")
+    monkeypatch.setitem(sys.modules, "skimage.io", None)
+    with pytest.raises(ValueError, match="pip install scikit-image"):
+        io.resize(np.ones((2, 2)), (1, 1))
 
 
 def test_other_channel_counts_are_resized_corner_to_corner():
