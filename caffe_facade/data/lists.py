@@ -11,7 +11,8 @@ from caffe_facade.formats.files import AnyPath, read_bytes
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BLANKS = " \t\xa0\ufeff"  # Joining files leaves byte order marks at the starts of lines.
-_LABEL = re.compile(r"([+-]?\d+)(\.\d*)?", re.ASCII)
+# NumPy and MATLAB save 3 as 3.0e+00. Caffe would misread any other exponent.
+_LABEL = re.compile(r"([+-]?\d+)(\.\d*)?(?:[eE][+-]?0+)?", re.ASCII)
 
 
 class Entry(NamedTuple):

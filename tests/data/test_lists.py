@@ -16,6 +16,12 @@ def test_lists_survive_any_editor(encoding, end):
     assert read_image_list("list") == [("café 2.png", 3), ("b.png", -1), ("c.png", 4)]
 
 
+def test_a_label_in_exponent_form_is_taken_where_caffe_reads_it_rightly():
+    assert read_image_list(write(f"a.png {3:.18e}")) == [("a.png", 3)]
+    with pytest.raises(DataError, match="integer label"):
+        read_image_list(write(f"a.png {12:.18e}"))
+
+
 def test_a_missing_or_fractional_label_is_taken_with_a_warning(capsys):
     assert read_image_list(write("a.png 2.7\nb.png", "list")) == [("a.png", 2), ("b.png", 0)]
     assert "list:1: 'a.png 2.7' gets the label 2" in capsys.readouterr().err
