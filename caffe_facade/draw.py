@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from caffe_facade import glog
 from caffe_facade.errors import UsageError
 from caffe_facade.formats.definitions import upgrade_net
 from caffe_facade.formats.files import AnyPath, write_bytes
@@ -37,6 +38,8 @@ def draw_net_to_file(
 ) -> None:
     """Write a picture in the format that the file's extension names. See `draw_net`."""
     extension = os.path.splitext(os.fsdecode(filename))[1][1:].lower()
+    if not extension:
+        raise UsageError(f"{os.fsdecode(filename)} needs an extension, such as .png, .svg or .dot.")
     write_bytes(filename, draw_net(caffe_net, rankdir, extension, phase, display_lrm))
 
 
@@ -60,9 +63,11 @@ def draw_net(
             "graphviz`), or write a .dot file, which needs no program."
         )
     result = subprocess.run([program, f"-T{ext}"], input=source, capture_output=True)
+    complaint = result.stderr.decode(errors="replace").strip()
     if result.returncode:
-        complaint = result.stderr.decode(errors="replace").strip()
         raise UsageError(f"Graphviz cannot draw the format {ext!r}: {complaint}")
+    for line in filter(None, complaint.splitlines()):  # Such as that a deep net was shrunk to fit.
+        glog.warning(f"Graphviz: {line}")
     return result.stdout
 
 
@@ -147,6 +152,7 @@ def get_layer_label(layer: LayerParameter, rankdir: str, display_lrm: bool = Fal
     phases = {Phase.Name(rule.phase) for rule in layer.include if rule.HasField("phase")}
     if len(phases) == 1:
         details.append(phases.pop())
+    details += dict.fromkeys(f"stage: {stage}" for rule in layer.include for stage in rule.stage)
     if details and rankdir in ("TB", "BT"):  # There, width is cheaper than height.
         details = [", ".join(details)]
     return _quoted("\n".join([layer.name, f"({kind})", *details]))

@@ -1,10 +1,13 @@
+import os
+from pathlib import Path
+
 import pydot
 import pytest
 from google.protobuf import text_format
 
 from caffe_facade import TEST, TRAIN, draw
 from caffe_facade.proto.caffe_pb2 import NetParameter
-from tests.support import inputs, layer
+from tests.support import inputs, layer, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydot.dot_parser")
 
@@ -43,3 +46,21 @@ def test_a_label_gives_the_window_and_the_rates():
     assert draw.get_layer_label(spec, "TB", display_lrm=True) == (
         r'"convolution\n(Convolution)\nkernel size: 1x7, stride: 2, lr mult: 0.01, 1"'
     )
+
+
+def test_a_label_tells_the_layers_of_different_stages_apart():
+    text = layer("Data", "", "x", 'include { phase: TEST stage: "val" }')
+    (spec,) = text_format.Parse(text, NetParameter()).layer
+    assert draw.get_layer_label(spec, "LR") == r'"data\n(Data)\nTEST\nstage: val"'
+
+
+def test_a_file_needs_an_extension():
+    with pytest.raises(ValueError, match="net needs an extension"):
+        draw.draw_net_to_file(NetParameter(), "net")
+
+
+def test_graphvizs_warnings_are_passed_on(monkeypatch, capsys):
+    os.chmod(write("#!/bin/sh\necho picture; echo 'graph is too large' >&2", "dot"), 0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    assert draw.draw_net(NetParameter(), "LR") == b"picture\n"
+    assert "Graphviz: graph is too large" in capsys.readouterr().err
