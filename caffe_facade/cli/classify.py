@@ -6,7 +6,7 @@ from functools import partial
 from caffe_facade import runtime
 from caffe_facade.classifier import Classifier
 from caffe_facade.cli.flags import add_flag, positive
-from caffe_facade.reports.predictions import classify_files, read_mean
+from caffe_facade.tools.predictions import classify_files, read_mean
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from caffe_facade.cli.flags import add_backend_flag
-from caffe_facade.data.image_mean import compute_image_mean
+from caffe_facade.tools.image_mean import compute_image_mean
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from caffe_facade.data.cifar import convert_cifar
 from caffe_facade.data.databases import BACKENDS
+from caffe_facade.tools.cifar import convert_cifar
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from caffe_facade.cli.flags import add_backend_flag, add_flag, add_switch
-from caffe_facade.data.imageset import Conversion, convert_imageset
+from caffe_facade.tools.imageset import Conversion, convert_imageset
 
 
 def add_flags(parser: ArgumentParser) -> None:

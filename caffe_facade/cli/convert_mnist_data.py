@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_backend_flag, add_mnist_arguments
-from caffe_facade.data.mnist import convert_mnist
+from caffe_facade.tools.mnist import convert_mnist
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_upgrade_arguments
-from caffe_facade.formats.upgrade_files import upgrade_net_file
+from caffe_facade.tools.upgrade_files import upgrade_net_file
 
 
 def add_flags(parser: ArgumentParser) -> None:
