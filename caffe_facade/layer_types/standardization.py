@@ -108,9 +108,6 @@ class BatchNorm(_Standardizing):
 
     def _hide_from_solver(self) -> None:
         entries = self.spec.param
-        if len(entries) == len(self.blobs):  # Older files had to list all three, so Caffe forgives.
-            for entry in entries:
-                entry.lr_mult = entry.decay_mult = 0
         if any(entry.lr_mult for entry in entries):
             raise DefinitionError(
                 "its blobs are statistics, which cannot be learned. Remove its `param` entries, "
