@@ -1,1 +1,1 @@
-"""What the reporting commands show: net summaries, training curves and class scores."""
+"""What the reporting commands show: net summaries and training curves."""

@@ -1,1 +1,1 @@
-"""The work of commands that need a net."""
+"""The work of the commands that convert, average, upgrade, classify and extract."""
