@@ -14,6 +14,13 @@ from caffe_facade.layer_types.python import Layer, register_layer
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN
 from caffe_facade.pycuda_util import cublas_handle, get_blocks, get_cuda_num_threads
+from caffe_facade.ranks import (
+    set_multiprocess,
+    set_solver_count,
+    set_solver_rank,
+    solver_count,
+    solver_rank,
+)
 from caffe_facade.rng import set_random_seed
 from caffe_facade.runtime import (
     check_mode_cpu,
@@ -46,25 +53,37 @@ __all__ = [
     "check_mode_cpu", "check_mode_gpu", "cublas_handle", "current_device", "device_count",
     "errors", "get_blocks", "get_cuda_num_threads", "get_solver", "gpu_available", "init_log",
     "layer_type_list", "log", "pycuda_util", "register_layer", "set_device", "set_mode_cpu",
-    "set_mode_gpu", "set_precision", "set_random_seed", "using_device",
+    "set_mode_gpu", "set_multiprocess", "set_precision", "set_random_seed", "set_solver_count",
+    "set_solver_rank", "solver_count", "solver_rank", "using_device",
 ]  # fmt: skip
 
 # Imported on first use: these modules, and these names from them.
-_LAZY_MODULES = ("classifier", "coord_map", "detector", "draw", "io", "net_spec", "pycaffe")
+_LAZY_MODULES = (
+    "classifier",
+    "coord_map",
+    "detector",
+    "distributed",
+    "draw",
+    "io",
+    "net_spec",
+    "pycaffe",
+)
 _LAZY_NAMES = {
     "Classifier": "classifier",
     "Detector": "detector",
+    **dict.fromkeys(["NCCL", "has_nccl"], "distributed"),
     **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
 }
 # What `from caffe import *` brings in pycaffe.
 __all__ += [
-    "Classifier", "Detector", "NetSpec", "classifier", "detector", "io", "layers", "net_spec",
-    "params", "proto", "pycaffe", "to_proto",
+    "NCCL", "Classifier", "Detector", "NetSpec", "classifier", "detector", "has_nccl", "io",
+    "layers", "net_spec", "params", "proto", "pycaffe", "to_proto",
 ]  # fmt: skip
 
 if _TYPE_CHECKING:
     from caffe_facade.classifier import Classifier
     from caffe_facade.detector import Detector
+    from caffe_facade.distributed import NCCL, has_nccl
     from caffe_facade.net_spec import NetSpec, layers, params, to_proto
 else:
 

@@ -12,6 +12,7 @@ from typing import TextIO
 
 _SEVERITIES = "IWE"
 settings: dict[str, str] = {}  # From flags and `init_log`. They override the GLOG_ variables.
+is_follower = False  # Another rank writes the log, so this one adds only warnings and errors.
 
 
 def init_log(level: int | None = None, to_stderr: bool | None = None) -> None:
@@ -41,7 +42,7 @@ def _setting(name: str) -> str:
 
 def _write(level: int, message: str) -> None:
     threshold = _setting("minloglevel")
-    if threshold.isdecimal() and level < int(threshold):
+    if level < max(int(threshold) if threshold.isdecimal() else 0, is_follower):
         return
     caller = sys._getframe(2)
     prefix = (

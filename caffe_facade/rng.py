@@ -32,6 +32,10 @@ def seed_new_streams(seed: int) -> None:
     _seed, _ordinals = operator.index(seed), itertools.count()
 
 
+def is_seeded() -> bool:
+    return _seed is not None
+
+
 class Stream:
     """`name` decides what it draws. Streams made in a row under a seed have consecutive names."""
 

@@ -44,6 +44,8 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.delenv("GLOG_minloglevel", raising=False)
     monkeypatch.setattr(runtime, "_gpu_index", 0)
     monkeypatch.setattr(glog, "settings", {})
+    caffe.set_solver_count(1)
+    caffe.set_solver_rank(0)
     caffe.set_mode_cpu()
     caffe.set_precision("float32")
     caffe.set_random_seed(0)

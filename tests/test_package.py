@@ -13,14 +13,14 @@ ORDER = [
     "classifier detector draw reports tools",
     "coord_map io launchers pycaffe",
     "_caffe alias timer",
-    "net_spec",
+    "distributed net_spec",
     "solvers pycuda_util",
     "net",
     "layer_types",
     "data",
     "blob",
     "formats runtime",
-    "backends proto rng",
+    "backends proto ranks rng",
     "errors glog progress",
 ]
 RANKS = {part: rank for rank, row in enumerate(ORDER) for part in row.split()}

@@ -30,14 +30,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     arguments = sys.argv[1:] if arguments is None else arguments
     flags = parser.parse_args(gflags.for_argparse(arguments, commands.choices))
+    flags.command_line = arguments
     if "run" not in flags:
         parser.print_help(sys.stderr)
         return 2
     try:
-        flags.run(flags)
+        return flags.run(flags) or 0
     except CaffeError as error:
         print(f"caffe-facade: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0

@@ -87,6 +87,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a 32-bit integer from 0 up")
+    return int(text)
+
+
 def _level(text: str) -> int:
     if not text.removeprefix("-").isdecimal() or abs(int(text)) >= 2**31:
         raise ArgumentTypeError(f"{text!r} is not a 32-bit integer")

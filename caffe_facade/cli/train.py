@@ -2,9 +2,21 @@
 
 from argparse import ArgumentParser, Namespace
 
-from caffe_facade.cli.flags import add_flag, add_gpu_flag, add_state_flags, chosen_gpus
+from caffe_facade.cli.flags import (
+    add_flag,
+    add_gpu_flag,
+    add_state_flags,
+    add_switch,
+    chosen_gpus,
+    positive,
+    whole,
+)
+from caffe_facade.distributed.communicator import KINDS
+from caffe_facade.distributed.job import Job, run_job
+from caffe_facade.distributed.strategy import STRATEGIES, Strategy
+from caffe_facade.distributed.watchdog import DEFAULT_TIMEOUT
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.training import Overrides, train
+from caffe_facade.solvers.training import Overrides
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -17,9 +29,32 @@ def add_flags(parser: ArgumentParser) -> None:
     for name, default in ("sigint", "stop"), ("sighup", "snapshot"):
         help = f"what {name.upper()} does (default: {default})"
         add_flag(parser, f"{name}_effect", help, choices=effects, default=default)
+    _add_distributed_flags(parser)
 
 
-def run(flags: Namespace) -> None:
+def _add_distributed_flags(parser: ArgumentParser) -> None:
+    add_flag(parser, "workers", "training ranks to start (default: one a GPU)", type=positive)
+    help = "how ranks combine their work (default: allreduce)"
+    add_flag(parser, "strategy", help, choices=STRATEGIES, default="allreduce")
+    add_switch(parser, "fp16", "allreduce: send gradients in half precision")
+    help = "average, elastic: steps between exchanges (default: 1)"
+    add_flag(parser, "sync_every", help, type=positive, default=1)
+    help = "average: a longer interval between hosts than within one"
+    add_flag(parser, "sync_hosts_every", help, type=positive)
+    help = "further ranks that serve parameters (default: 1 for server and elastic, else 0)"
+    add_flag(parser, "servers", help, type=whole)
+    help = "server: how many steps apart workers may be (default: 0)"
+    add_flag(parser, "staleness", help, type=whole, default=0)
+    help = "elastic: the share of their distance that a worker and the centre each move"
+    add_flag(parser, "moving_rate", f"{help} (default: 0.9 / workers)", type=float)
+    add_flag(parser, "communicator", "default: the best for the machines", choices=KINDS)
+    help = f"seconds after which a stalled rank ends the job (default: {DEFAULT_TIMEOUT:g})"
+    add_flag(parser, "timeout", help, type=positive, default=DEFAULT_TIMEOUT)
+    help = "how often to resume a failed job from its newest snapshot (default: 0)"
+    add_flag(parser, "restarts", help, type=whole, default=0)
+
+
+def run(flags: Namespace) -> int:
     overrides = Overrides(
         gpus=chosen_gpus(flags),
         snapshot=flags.snapshot,
@@ -28,4 +63,7 @@ def run(flags: Namespace) -> None:
         stages=flags.stage,
         signals={"SIGINT": Effect(flags.sigint_effect), "SIGHUP": Effect(flags.sighup_effect)},
     )
-    train(flags.solver, overrides)
+    options = {name: getattr(flags, name) for names in STRATEGIES.values() for name in names}
+    strategy = Strategy(flags.strategy, **options)
+    job = Job(flags.solver, overrides, strategy, flags.communicator, flags.timeout)
+    return run_job(job, flags.command_line, flags.workers, flags.restarts)

@@ -43,8 +43,11 @@ def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
     write_bytes(path, saved.SerializeToString())
 
 
-def read_state(path: AnyPath, shapes: Sequence[Shape]) -> State:
-    """`shapes` are those that the history must have. The format is told from the content."""
+def read_state(path: AnyPath, shapes: Sequence[Shape] | None) -> State:
+    """`shapes` are those that the history must have, or None to leave it out.
+
+    The format is told from the content.
+    """
     if hdf5.is_hdf5(path):
         with hdf5.open_hdf5(path) as file:
             return _from_hdf5(file, shapes)
@@ -53,25 +56,25 @@ def read_state(path: AnyPath, shapes: Sequence[Shape]) -> State:
         return _from_message(saved, shapes)
 
 
-def _from_message(saved: SolverState, shapes: Sequence[Shape]) -> State:
+def _from_message(saved: SolverState, shapes: Sequence[Shape] | None) -> State:
     if not saved.HasField("iter") or min(saved.iter, saved.current_step) < 0:
         raise WeightsError(_NOT_A_STATE)
-    _require_count(len(saved.history), len(shapes))
+    _require_count(len(saved.history), shapes)
     history = []
-    for index, shape in enumerate(shapes):
+    for index, shape in enumerate(shapes or ()):
         with located(f"history blob {index}"):
             history.append(read_data_as(saved.history[index], shape))
     model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
     return State(saved.iter, saved.current_step, model_path, history)
 
 
-def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape]) -> State:
+def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
     if not hdf5.is_group(file.get("history")):
         raise WeightsError(_NOT_A_STATE)
     iteration, step = _read_count(file, "iter"), _read_count(file, "current_step")
-    _require_count(len(file["history"]), len(shapes))
+    _require_count(len(file["history"]), shapes)
     history = []
-    for index, shape in enumerate(shapes):
+    for index, shape in enumerate(shapes or ()):
         with located(f"history blob {index}"):
             values = hdf5.read_numbers(file["history"], str(index), WeightsError)
             history.append(hdf5.require_shape(values, shape))
@@ -88,6 +91,6 @@ def _read_count(file: hdf5.Group, name: str) -> int:
     return int(values.item())
 
 
-def _require_count(saved: int, needed: int) -> None:
-    if saved != needed:
+def _require_count(saved: int, shapes: Sequence[Shape] | None) -> None:
+    if shapes is not None and saved != (needed := len(shapes)):
         raise WeightsError(f"it has {saved} history blobs, but this solver and net need {needed}.")

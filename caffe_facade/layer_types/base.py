@@ -1,5 +1,6 @@
 """The contract between a net and its layers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
 from typing import ClassVar
@@ -72,6 +73,15 @@ class Layer:
         """Whether the net's `force_backward` applies to a bottom."""
         return True
 
+    def forward_writes(self, param: int) -> bool:
+        """Whether a parameter is a statistic, which ranks average as a value."""
+        return False
+
+    @property
+    def needs_every_batch(self) -> bool:
+        """Whether testing would give another result if ranks each ran some of the batches."""
+        return False
+
     def restart_streams(self) -> None:
         """Follow a new random seed."""
 
@@ -103,7 +113,7 @@ class HostLayer(Layer):
         """Runs once the bottoms are ready, and before this layer's `reshape` and recorded ops."""
 
 
-class Source(HostLayer):
+class Source(HostLayer, ABC):
     """A layer whose tops the host makes afresh before each forward pass."""
 
     bottom_counts = (0, 0)
@@ -116,9 +126,9 @@ class Source(HostLayer):
     def produce(self, device: Device, tops: Blobs) -> None:
         """Write the next batch to the tops, reshaping them if need be."""
 
+    @abstractmethod
     def share(self, share: Share) -> None:
         """Start again from the beginning of the data, and read only one rank's part of it."""
-        raise NotImplementedError
 
 
 def canonical_axis(axis: int, shape: Shape) -> int:

@@ -176,8 +176,18 @@ class HDF5Output(HostLayer):
         if not os.path.isdir(os.path.dirname(path) or os.curdir):
             raise FileError(f"Cannot write {path}: its folder does not exist.")
         self._writer = RowWriter(os.path.abspath(path))
+        self._writes = True
+
+    @property
+    def needs_every_batch(self) -> bool:
+        return True
+
+    def vary_by_rank(self, rank: int) -> None:
+        self._writes = rank == 0  # All ranks are given the same file name.
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        if not self._writes:
+            return
         self.faults.check()
         arrays = [bottom.values.peek() for bottom in bottoms]
         data, label = (array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays)

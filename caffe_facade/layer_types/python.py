@@ -107,6 +107,14 @@ class Python(HostLayer):
     def check_params(self) -> None:
         """No kernel of this layer reads them."""
 
+    def forward_writes(self, param: int) -> bool:
+        # Why else would a layer keep a blob from the solver? Averaging a constant does no harm.
+        return param < len(self.spec.param) and self.spec.param[param].lr_mult == 0
+
+    @property
+    def needs_every_batch(self) -> bool:
+        return True  # It may read data of its own, or keep a tally.
+
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         self.user.reshape(list(bottoms), list(tops))
 

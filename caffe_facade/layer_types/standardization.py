@@ -116,6 +116,9 @@ class BatchNorm(_Standardizing):
         while len(entries) < len(self.blobs):
             entries.add(lr_mult=0)
 
+    def forward_writes(self, param: int) -> bool:
+        return not self._uses_sums
+
     def _around_channels(self, bottoms: Blobs) -> tuple[int, int, int]:
         shape = bottoms[0].shape
         return (shape[0], 1, 1) if len(shape) == 1 else around_axis(1, shape)

@@ -1,6 +1,6 @@
 """The blobs that a solver updates, each shared one counted once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, ShapeError
@@ -13,6 +13,7 @@ class Parameter:
     blob: Blob
     options: ParamSpec
     owner: str
+    uses: list[tuple[Node, int]] = field(default_factory=list)  # As which blob of which layers.
 
 
 class ParameterTable:
@@ -31,8 +32,9 @@ class ParameterTable:
                 options.CopyFrom(specs[index])
             if options.name in self._by_name:
                 _share(self._by_name[options.name], blob, options)
+                self._by_name[options.name].uses.append((node, index))
                 continue
-            self.learnable.append(Parameter(blob, options, node.name))
+            self.learnable.append(Parameter(blob, options, node.name, [(node, index)]))
             if options.name:
                 self._by_name[options.name] = self.learnable[-1]
 

@@ -91,6 +91,9 @@ class Plans:
             for storage in self._plans.pop(key).storages:
                 storage.leave_other_devices(device)
 
+    def forget(self) -> None:
+        self._plans.clear()
+
     def run(self, device: Device, key: Hashable, record: Recorder) -> None:
         plan = self._plans.get((device, key))
         if plan is None or not plan.is_current():

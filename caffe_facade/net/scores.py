@@ -1,6 +1,6 @@
 """A net's outputs as numbers for the log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from caffe_facade.errors import ShapeError
 from caffe_facade.net.graph import Graph
+
+_Totals = tuple[int, dict[str, NDArray[np.float64]]]
 
 
 @dataclass
@@ -26,8 +28,18 @@ class Scores:
 
     def add_batch(self) -> None:
         self.graph.faults.check()
-        for name in self.graph.outputs:
-            values = self.graph.blobs[name].values.peek().ravel()
+        blobs = self.graph.blobs
+        self._add(1, {name: blobs[name].values.peek().ravel() for name in self.graph.outputs})
+
+    def pooled(self, gather: Callable[[_Totals], list[_Totals]]) -> "Scores":
+        """The scores of all ranks' batches together."""
+        pool = Scores(self.graph)
+        for totals in gather((self._batches, self._sums)):
+            pool._add(*totals)
+        return pool
+
+    def _add(self, batches: int, sums: Mapping[str, NDArray[np.floating]]) -> None:
+        for name, values in sums.items():
             total = self._sums.setdefault(name, np.zeros(values.size))
             if total.size != values.size:
                 raise ShapeError(
@@ -35,7 +47,7 @@ class Scores:
                     f"size went from {total.size} to {values.size}."
                 )
             total += values
-        self._batches += 1
+        self._batches += batches
 
     def mean(self, name: str) -> float | None:
         """Over all elements of an output, or None if there is no such output."""

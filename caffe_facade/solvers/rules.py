@@ -1,5 +1,6 @@
 """Update rules. Clipping, weight decay and schedules are the same for all, and live elsewhere."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -12,14 +13,14 @@ from caffe_facade.proto.caffe_pb2 import SolverParameter
 Values = Sequence[Value]
 
 
-class Rule:
+class Rule(ABC):
     history_slots: ClassVar[int] = 1
     constants: ClassVar[tuple[str, ...]]  # The solver's fields that `compute` is given.
 
     @staticmethod
+    @abstractmethod
     def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
         """The step to subtract from a weight whose gradient is g, and its new history."""
-        raise TypeError("a rule must have a formula")
 
     @staticmethod
     def rate_factor(options: SolverParameter, iteration: int) -> float:

@@ -2,7 +2,7 @@
 
 import enum
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 
@@ -13,14 +13,16 @@ class Effect(enum.StrEnum):
 
 
 @contextmanager
-def signal_effects(requests: set[Effect], effects: Mapping[str, Effect]) -> Iterator[None]:
-    """Have each named signal add its effect to `requests`. For the main thread only."""
+def signal_effects(
+    request: Callable[[Effect], None], effects: Mapping[str, Effect]
+) -> Iterator[None]:
+    """Have each named signal `request` its effect. For the main thread only."""
 
-    def request(number: int, _: object) -> None:
-        requests.add(effects[signal.Signals(number).name])
+    def handle(number: int, _: object) -> None:
+        request(effects[signal.Signals(number).name])
 
     with ExitStack() as stack:
         for name in effects:
             if number := getattr(signal, name, None):  # Windows has no SIGHUP.
-                stack.callback(signal.signal, number, signal.signal(number, request))
+                stack.callback(signal.signal, number, signal.signal(number, handle))
         yield

@@ -14,6 +14,12 @@ from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater
 
 
+def snapshot_prefix(options: SolverParameter, source: str) -> str:
+    if options.snapshot and not options.HasField("snapshot_prefix"):
+        return os.path.splitext(source)[0]  # As in Caffe's master branch.
+    return options.snapshot_prefix
+
+
 class Snapshots:
     def __init__(
         self, options: SolverParameter, graph: Graph, updater: Updater, schedule: Schedule

@@ -4,11 +4,13 @@ import operator
 import os
 from collections.abc import Callable
 from time import perf_counter
+from typing import Any
 
 from caffe_facade import glog
-from caffe_facade.errors import located
+from caffe_facade.errors import UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.stepwise import StepwiseSolver
@@ -26,9 +28,16 @@ class Solver(StepwiseSolver):
         self._on_gradients_ready: list[Callable[[], object]] = []
 
     def add_callback(
-        self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]
+        self, on_start: Any, on_gradients_ready: Callable[[], object] | None = None
     ) -> None:
-        """Have `step` call these before each iteration, and between its backward and its update."""
+        """Have `step` call these before each iteration, and between its backward and its update.
+
+        An object with methods of these two names, such as an `NCCL`, can stand for both.
+        """
+        if on_gradients_ready is None:
+            if not (hasattr(on_start, "on_start") and hasattr(on_start, "on_gradients_ready")):
+                raise UsageError("add_callback takes two functions, or an NCCL object.")
+            on_start, on_gradients_ready = on_start.on_start, on_start.on_gradients_ready
         self._on_start.append(on_start)
         self._on_gradients_ready.append(on_gradients_ready)
 
@@ -37,12 +46,13 @@ class Solver(StepwiseSolver):
         options, stop = self.param, self._iter + operator.index(iterations)
         self._losses.restart()
         self._last_display = perf_counter(), self._iter
-        while self._iter < stop and Effect.STOP not in self._requests:
+        while self._iter < stop and Effect.STOP not in self._team.requests:
             if self._is_due(options.test_interval) and (self._iter or options.test_initialization):
                 self.run_test()
-                if Effect.STOP in self._requests:
+                if Effect.STOP in self._team.requests:
                     break
             self._iterate(displays=self._is_due(options.display))
+            self._team.end_iteration()
             if self._take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
                 self.snapshot()
 
@@ -51,12 +61,14 @@ class Solver(StepwiseSolver):
         options = self.param
         with located(self._source):
             self._schedule.check()
-            if options.snapshot_after_train:
+            if options.snapshot_after_train and self._team.leads:
                 self._snapshots.check_writable()
         self._begin_solving(state_file)
         start = self._iter
         self.step(options.max_iter - start)
         self._graph.faults.check()
+        with self._team.rewriting():
+            pass  # Training ends with the same weights on every rank.
         already_saved = self._is_due(options.snapshot) and self._iter != start
         if options.snapshot_after_train and not already_saved:
             self.snapshot()
@@ -68,7 +80,7 @@ class Solver(StepwiseSolver):
             self._graph.faults.check()
             self._losses.add(1)
             self._train_loss = None
-            glog.info(f"Iteration {self._iter}, loss = {self._losses.smoothed():g}")
+            glog.info(f"Iteration {self._iter}, loss = {self._smoothed_loss():g}")
         if self._is_due(options.test_interval):
             self.run_test()
         self.output_finish()
@@ -80,6 +92,7 @@ class Solver(StepwiseSolver):
             self.output_learning_rate()
         self._compute_update(and_apply=True)
         self._iter += 1
+        self._team.after_update(self._iter)
         if displays:
             self._updater.log_clipping()
 
@@ -100,9 +113,13 @@ class Solver(StepwiseSolver):
             callback()
         self._apply_update()
 
+    def _smoothed_loss(self) -> float:
+        losses = self._team.gather(self._losses.smoothed())
+        return sum(losses) / len(losses)
+
     def _display(self) -> None:
-        self.calculate_train_info()
-        loss, now = self._losses.smoothed(), perf_counter()
+        self._note_train_scores(Scores.of_last_batch(self._graph).pooled(self._team.gather))
+        loss, now = self._smoothed_loss(), perf_counter()
         seconds, done = now - self._last_display[0], self._iter - self._last_display[1]
         self._last_display = now, self._iter
         glog.info(

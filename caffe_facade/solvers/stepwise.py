@@ -9,6 +9,7 @@ from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net import Net
+from caffe_facade.net.freezing import set_lr_mults
 from caffe_facade.net.movable import Movable
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
@@ -17,7 +18,8 @@ from caffe_facade.solvers.nets import build_nets
 from caffe_facade.solvers.rules import RULES
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.snapshots import Snapshots
+from caffe_facade.solvers.snapshots import Snapshots, snapshot_prefix
+from caffe_facade.solvers.team import Team
 from caffe_facade.solvers.updater import Updater
 
 
@@ -32,8 +34,8 @@ class StepwiseSolver(Movable):
     def _build(self, options: SolverParameter, source: str) -> None:
         self.param, self._source = options, source
         options.type = self._fixed_type or options.type
-        if options.snapshot and not options.HasField("snapshot_prefix"):
-            options.snapshot_prefix = os.path.splitext(source)[0]  # As in Caffe's master branch.
+        if options.snapshot:
+            options.snapshot_prefix = snapshot_prefix(options, source)
         with located(source):
             _check(options)
             if options.random_seed >= 0:
@@ -41,17 +43,19 @@ class StepwiseSolver(Movable):
             self.net, self.test_nets = build_nets(options)
             self._graph, self._passes = self.net._graph, self.net._passes
             self._engines = self.net._engines
-            self._updater = Updater(options, RULES[options.type], self._graph, self._passes)
+            self._updater = Updater(
+                options, self._graph.parameters.learnable, self._graph.faults, self._engines
+            )
+            self._team = Team(self._passes, self._updater)
             self._schedule = Schedule(options)
             self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)
-            if options.snapshot:
+            if options.snapshot and self._team.leads:
                 self._snapshots.check_writable()
             for weights in options.weights:
                 self._load_weights(weights)
         for net in self.test_nets:
             net._passes.logs_debug_info = options.debug_info
         self._losses = LossWindow(options.average_loss, self._passes)
-        self._requests: set[Effect] = set()
         self._iter = 0
         self._train_loss: float | None = 0.0  # None while it has not been fetched.
         self.train_accuracy = self.val_loss = self.val_accuracy = 0.0
@@ -127,6 +131,7 @@ class StepwiseSolver(Movable):
     def update(self) -> None:
         """data -= diff, for every parameter."""
         self._updater.apply()
+        self._team.after_update(self._iter + 1)
 
     def get_learning_rate(self) -> float:
         """The rate of an update at the present `iter`."""
@@ -144,18 +149,26 @@ class StepwiseSolver(Movable):
 
     def clear_history(self) -> None:
         """Forget the momentum."""
-        self._updater.clear_history()
+        with self._team.rewriting():
+            self._updater.clear_history()
+
+    def set_lr_mult(self, layer: str, *multipliers: float) -> None:
+        """Set a layer's `lr_mult`: one for all of its blobs, or one for each. Zero freezes."""
+        set_lr_mults(self._graph, layer, multipliers)
+        self._passes.plans.forget()
+        self._updater.follow_multipliers()
 
     def run_test(self) -> None:
         """Run the test nets. The first with outputs `loss` or `accuracy` sets `val_...` of them."""
         self._graph.faults.check()
         found: dict[str, float] = {}
-        for index in range(len(self.test_nets)):
-            if (scores := self._test(index)) is None:
-                break
-            for name in ("loss", "accuracy"):
-                if (mean := scores.mean(name)) is not None:
-                    found.setdefault(name, mean)
+        with self._team.consensus(with_history=False):
+            for index in range(len(self.test_nets)):
+                if (scores := self._test(index)) is None:
+                    break
+                for name in ("loss", "accuracy"):
+                    if (mean := scores.mean(name)) is not None:
+                        found.setdefault(name, mean)
         self.val_loss = found.get("loss", self.val_loss)
         self.val_accuracy = found.get("accuracy", self.val_accuracy)
 
@@ -163,10 +176,7 @@ class StepwiseSolver(Movable):
 
     def calculate_train_info(self) -> None:
         """Set `train_info` and `train_accuracy` from the train net's present outputs."""
-        scores = Scores.of_last_batch(self._graph)
-        self.train_info = "\n".join(_output_lines("Train", scores))
-        if (accuracy := scores.mean("accuracy")) is not None:
-            self.train_accuracy = accuracy
+        self._note_train_scores(Scores.of_last_batch(self._graph))
 
     def output_train_info(self) -> None:
         """Log `train_info`."""
@@ -186,12 +196,19 @@ class StepwiseSolver(Movable):
 
     def snapshot(self) -> None:
         """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
-        with located(self._source):
-            self._snapshots.save(self._iter)
+        with located(self._source), self._team.consensus(with_history=True):
+            if self._team.leads:
+                self._snapshots.save(self._iter)
 
     def restore(self, state_file: AnyPath) -> None:
         """Load a solver state, and the weights that it names."""
-        self._iter = self._snapshots.restore(state_file)
+        with self._team.rewriting():
+            self._iter = self._snapshots.restore(state_file)
+
+    def _note_train_scores(self, scores: Scores) -> None:
+        self.train_info = "\n".join(_output_lines("Train", scores))
+        if (accuracy := scores.mean("accuracy")) is not None:
+            self.train_accuracy = accuracy
 
     def _load_weights(self, files: str) -> None:
         for path in files.split(","):
@@ -207,15 +224,16 @@ class StepwiseSolver(Movable):
             self.restore(state_file)
 
     def _accumulate_gradients(self) -> None:
+        self._team.begin_iteration()
         for batch in range(self.param.iter_size):
             self._passes.forward(add_to_loss=batch > 0)
-            self._passes.backward()
+            (self._passes if batch + 1 < self.param.iter_size else self._team).backward()
         self._losses.add(self.param.iter_size)
         self._train_loss = None
 
     def _compute_update(self, and_apply: bool) -> None:
         with located(self._source):
-            self._updater.compute(self._iter, self._schedule.advance(self._iter), and_apply)
+            self._team.compute_update(self._iter, self._schedule.advance(self._iter), and_apply)
 
     def _test(self, index: int) -> Scores | None:
         """Returns None if a signal cut the test short."""
@@ -223,10 +241,11 @@ class StepwiseSolver(Movable):
         net, batches = self.test_nets[index], self.param.test_iter[index]
         net.share_with(self.net)
         scores, loss = Scores(net._graph), 0.0
-        for _ in range(batches):
+        for _ in self._team.test_batches(index, batches):
+            self._team.keep_alive()
             if self._take_request(Effect.SNAPSHOT):
                 self.snapshot()
-            if Effect.STOP in self._requests:
+            if Effect.STOP in self._team.requests:
                 glog.info("Test interrupted.")
                 return None
             net._passes.forward()
@@ -234,13 +253,14 @@ class StepwiseSolver(Movable):
             if self.param.test_compute_loss:
                 loss += net._passes.read_loss() / batches
         if self.param.test_compute_loss:
-            glog.info(f"Test loss: {loss:g}")
+            glog.info(f"Test loss: {sum(self._team.gather(loss)):g}")
+        scores = scores.pooled(self._team.gather)
         glog.info("\n".join(_output_lines("Test", scores)))
         return scores
 
     def _take_request(self, effect: Effect) -> bool:
-        if requested := effect in self._requests:
-            self._requests.discard(effect)
+        if requested := effect in self._team.requests:
+            self._team.requests.discard(effect)
         return requested
 
 

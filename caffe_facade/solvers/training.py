@@ -27,37 +27,50 @@ class Overrides:
 
 
 def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
+    options, source = read_options(solver_file, overrides), os.fsdecode(solver_file)
+    _choose_device(options, source, overrides.gpus)
+    solver = start(options, source, overrides.snapshot)
+    optimize(solver, overrides.signals)
+    return solver
+
+
+def read_options(solver_file: AnyPath, overrides: Overrides) -> SolverParameter:
     if overrides.snapshot and overrides.weights:
         raise UsageError("Give -snapshot to resume a run, or -weights to start one, but not both.")
-    options, source = read_solver(solver_file), os.fsdecode(solver_file)
+    options = read_solver(solver_file)
     if overrides.level is not None:
         options.train_state.level = overrides.level
     options.train_state.stage.extend(overrides.stages)
     if overrides.snapshot or overrides.weights:
         options.weights[:] = [overrides.weights] if overrides.weights else []
-    _choose_device(options, source, overrides.gpus)
+    return options
 
+
+def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
     solver = solver_from(options, source)
-    if overrides.snapshot:
-        glog.info(f"Resuming from {overrides.snapshot}")
-        solver.restore(overrides.snapshot)
-    glog.info("Starting Optimization")
-    with (
-        signal_effects(solver._requests, overrides.signals),
-        progress_bar("Training", solver.max_iter, solver.iter) as advance,
-    ):
-        solver.add_callback(lambda: None, advance)
-        solver.solve()
+    if snapshot:
+        glog.info(f"Resuming from {snapshot}")
+        solver.restore(snapshot)
     return solver
 
 
+def optimize(solver: Solver, signals: Mapping[str, Effect]) -> None:
+    with signal_effects(solver._team.request, signals):
+        glog.info("Starting Optimization")
+        with progress_bar("Training", solver.max_iter, solver.iter) as advance:
+            solver.add_callback(lambda: None, advance)
+            solver.solve()
+
+
+def asks_for_gpu(options: SolverParameter) -> bool:
+    """GPU is the field's default, but counts only where the file states it."""
+    return options.HasField("solver_mode") and options.solver_mode == options.GPU
+
+
 def _choose_device(options: SolverParameter, source: str, gpus: Sequence[int] | None) -> None:
-    # GPU is the field's default, but counts only where the file states it.
-    if gpus is None and options.HasField("solver_mode") and options.solver_mode == options.GPU:
+    if gpus is None and asks_for_gpu(options):
         with located(f"{source} has `solver_mode: GPU`"):
             runtime.use_gpu(options.device_id)
-    elif gpus and len(gpus) > 1:
-        raise UsageError(f"This version trains on one GPU, but -gpu names {len(gpus)}.")
     else:
         runtime.use_gpu(gpus[0] if gpus else None)
     if runtime.check_mode_cpu():

@@ -1,6 +1,7 @@
 """Turns gradients into new weights, in one pass over all parameters."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,10 +10,11 @@ from caffe_facade.backends.formula import Value, indicator, product, sqrt, where
 from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.net.graph import Graph
-from caffe_facade.net.passes import Passes
+from caffe_facade.layer_types.faults import FaultLog
+from caffe_facade.net.parameters import Parameter
+from caffe_facade.net.plan import Engines, Plans
 from caffe_facade.proto.caffe_pb2 import SolverParameter
-from caffe_facade.solvers.rules import Rule
+from caffe_facade.solvers.rules import RULES, Rule
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,31 @@ def _subtract(weight: Value, step: Value, fault: Value) -> Value:
 
 
 class Updater:
-    def __init__(self, options: SolverParameter, rule: type[Rule], graph: Graph, passes: Passes):
+    """Where the parameters are a shard, `over_shards` turns a sum over them into one over all."""
+
+    def __init__(
+        self,
+        options: SolverParameter,
+        parameters: Sequence[Parameter],
+        faults: FaultLog,
+        engines: Engines,
+        over_shards: Callable[[float], float] | None = None,
+    ) -> None:
+        rule = RULES[options.type]
         if options.regularization_type not in ("L1", "L2"):
             raise DefinitionError(
                 f'regularization_type is {options.regularization_type!r}, not "L1" or "L2".'
             )
         rule.check(options)
         self._options, self._rule = options, rule
-        self._plans, self._placement = passes.plans, passes.placement
-        self._parameters, self._faults = graph.parameters.learnable, graph.faults
+        self._plans, self._placement = Plans(engines, faults), engines.placement
+        self._parameters, self._faults, self._over_shards = parameters, faults, over_shards
         # In Caffe's order: every parameter's first history, then every second one.
         self.history = [
             Tensor(p.blob.shape) for _ in range(rule.history_slots) for p in self._parameters
         ]
         # These stay on the device, so that a recorded update serves every iteration.
-        self._rate, self._squares = Tensor(), Tensor()
+        self._rate, self.squares = Tensor(), Tensor()
         self._rate_written: tuple[Device, float] | None = None
 
     def compute(self, iteration: int, rate: float, and_apply: bool) -> None:
@@ -69,6 +81,9 @@ class Updater:
             self._rate_written = device, rate
         l1 = options.regularization_type == "L1"
         step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
+        if step.clips and self._over_shards:
+            self._plans.run(device, "squares", self._record_squares)
+            self.squares.storage.write(device, self._over_shards(float(self.squares.peek())))
         settings = options.clip_gradients, options.iter_size, options.weight_decay
         self._plans.run(
             device, (step, settings, self._constants()), partial(self._record_step, step)
@@ -77,14 +92,31 @@ class Updater:
     def apply(self) -> None:
         self._plans.run(self._placement.device, "subtract", self._record_subtraction)
 
-    def clear_history(self) -> None:
-        for tensor in self.history:
-            tensor.storage.write(self._placement.device, 0.0)
+    def history_of(self, index: int) -> list[Tensor]:
+        return self.history[index :: len(self._parameters)]
+
+    def clear_history(self, only_frozen: bool = False) -> None:
+        for index, parameter in enumerate(self._parameters):
+            if not (only_frozen and parameter.options.lr_mult):
+                for tensor in self.history_of(index):
+                    tensor.storage.write(self._placement.device, 0.0)
+
+    def follow_multipliers(self) -> None:
+        self._plans.forget()
+        self.clear_history(only_frozen=True)  # Or momentum would go on moving them.
+
+    def check_shapes(self) -> None:
+        for parameter, history in zip(self._parameters, self.history, strict=False):
+            if parameter.blob.count != history.count:
+                raise ShapeError(
+                    f"A parameter of layer {parameter.owner!r} was reshaped from "
+                    f"{history.shape} to {parameter.blob.shape} after its solver was built."
+                )
 
     def log_clipping(self) -> None:
         """Report on the last update. On a GPU this waits, so it is not done for every one."""
         limit = self._options.clip_gradients
-        if limit >= 0 and (norm := math.sqrt(self._squares.peek())) > limit:
+        if limit >= 0 and (norm := math.sqrt(self.squares.peek())) > limit:
             glog.info(
                 f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
                 f"by scale factor {limit / norm:g}"
@@ -93,24 +125,21 @@ class Updater:
     def _constants(self) -> tuple[float, ...]:
         return tuple(getattr(self._options, name) for name in self._rule.constants)
 
-    def _record_step(self, step: _Step, ops: Ops) -> None:
-        options, squares, rows = self._options, self._squares, []
-        for index, parameter in enumerate(self._parameters if step.clips else ()):
-            grad, total = (
-                parameter.blob.grads.read(),
-                squares.modify() if index else squares.overwrite(),
-            )
+    def _record_squares(self, ops: Ops) -> None:
+        for index, parameter in enumerate(self._parameters):
+            grad = parameter.blob.grads.read()
+            total = self.squares.modify() if index else self.squares.overwrite()
             ops.reduce(product, grad, grad, out=total, accumulate=index > 0)
-        shared = self._faults.code, self._rate.read(), squares.read()
+
+    def _record_step(self, step: _Step, ops: Ops) -> None:
+        self.check_shapes()
+        if step.clips and not self._over_shards:
+            self._record_squares(ops)
+        options, rows = self._options, []
+        shared = self._faults.code, self._rate.read(), self.squares.read()
         for index, parameter in enumerate(self._parameters):
             blob, own = parameter.blob, parameter.options
-            histories = self.history[index :: len(self._parameters)]
-            if blob.count != histories[0].count:
-                raise ShapeError(
-                    f"A parameter of layer {parameter.owner!r} was reshaped from "
-                    f"{histories[0].shape} to {blob.shape} after its solver was built."
-                )
-            history = [tensor.modify().reshape(*blob.shape) for tensor in histories]
+            history = [tensor.modify().reshape(*blob.shape) for tensor in self.history_of(index)]
             weight, grad = (
                 blob.values.modify() if step.applies else blob.values.read(),
                 blob.grads.modify(),

@@ -1,0 +1,124 @@
+"""The `train` command, on however many ranks."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from caffe_facade import glog, ranks, runtime
+from caffe_facade.backends.cuda import nccl
+from caffe_facade.distributed import launcher, mpi, watchdog
+from caffe_facade.distributed.communicator import Communicator, create_communicator
+from caffe_facade.distributed.solvers import join, worker_count
+from caffe_facade.distributed.strategy import Strategy
+from caffe_facade.errors import CaffeError, UsageError
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers import training
+from caffe_facade.solvers.recovery import SnapshotFinder
+from caffe_facade.solvers.snapshots import snapshot_prefix
+from caffe_facade.solvers.training import Overrides
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Job:
+    solver_file: str
+    overrides: Overrides
+    strategy: Strategy = field(default_factory=Strategy)
+    communicator: str | None = None  # None chooses the one that suits the machines.
+    timeout: float = watchdog.DEFAULT_TIMEOUT
+
+
+def run_job(job: Job, command_line: Sequence[str], workers: int | None, restarts: int) -> int:
+    """Train in this process, as one rank, or by starting the ranks. Returns the exit status."""
+    gpus, size = job.overrides.gpus or (), mpi.launched_size()
+    if gpus and len(set(gpus)) < len(gpus):
+        raise UsageError("-gpu names a GPU twice. For more workers than GPUs, give -workers.")
+    if mpi.under_own_launcher() or (size or 1) > 1:
+        if not mpi.under_own_launcher() and (workers or restarts):
+            raise UsageError(
+                f"mpiexec or srun has started {size} ranks already, so -workers and -restarts "
+                "cannot start any. Leave them out."
+            )
+        _run_rank(job)
+        return 0
+    workers = workers or len(gpus) or 1
+    if workers + job.strategy.server_count == 1 and not restarts:
+        training.train(job.solver_file, job.overrides)
+        return 0
+    options = training.read_options(job.solver_file, job.overrides)
+    snapshots = SnapshotFinder(snapshot_prefix(options, job.solver_file))
+    size = workers + job.strategy.server_count
+    return launcher.launch(command_line, size, restarts, snapshots, job.overrides.signals)
+
+
+def _run_rank(job: Job) -> None:
+    """Any failure ends the process, and with it all others."""
+    comm = create_communicator(timeout=job.timeout)
+    glog.is_follower = comm.rank > 0
+    try:
+        if comm.rank == 0 and mpi.under_own_launcher():
+            threading.Thread(None, _obey_launcher, "caffe_facade-launcher", daemon=True).start()
+        _train(job, comm)
+    except KeyboardInterrupt:
+        watchdog.abort("", _INTERRUPTED)
+    except Exception as error:
+        watchdog.let_rank_0_speak_first()
+        if isinstance(error, CaffeError):
+            print(f"caffe-facade: error: rank {comm.rank}: {error}", file=sys.stderr)
+        else:
+            print(f"On rank {comm.rank}: {traceback.format_exc()}", end="", file=sys.stderr)
+        watchdog.abort("")
+
+
+def _train(job: Job, comm: Communicator) -> None:
+    overrides, workers = job.overrides, worker_count(comm.size, job.strategy)
+    if comm.rank:  # Rank 0 sends them on, so only its host needs these files.
+        overrides = replace(overrides, snapshot="", weights="")
+    options = training.read_options(job.solver_file, overrides)
+    if comm.rank:
+        del options.weights[:]
+    places = comm.allgather_obj((comm._machine, _choose_gpu(comm, options, overrides)))[:workers]
+    comm = comm._among(range(comm.size), job.communicator or _best_kind(comm, places))
+    if comm.rank >= workers:
+        for name in overrides.signals:  # A launcher may signal every rank.
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+        join(None, comm, job.strategy)
+        return
+    gpus = ", ".join(str(gpu) for _, gpu in places if gpu is not None)
+    glog.info(f"Using GPUs {gpus}" if gpus else "Use CPU.")
+    glog.info(
+        f"Workers: {workers}, servers: {comm.size - workers}, hosts: {len(set(comm._hosts))}, "
+        f"strategy: {job.strategy.name}, communicator: {comm.kind}"
+    )
+    ranks.set_solver_count(workers)  # For Python layers that read data.
+    ranks.set_solver_rank(comm.rank)
+    solver = training.start(options, job.solver_file, overrides.snapshot)
+    join(solver, comm, job.strategy)
+    training.optimize(solver, overrides.signals)
+
+
+def _choose_gpu(comm: Communicator, options: SolverParameter, overrides: Overrides) -> int | None:
+    gpus = overrides.gpus
+    if gpus is None and training.asks_for_gpu(options) and not runtime.held_to_cpu("solver_mode"):
+        gpus = range(runtime.device_count() or 1)  # Asking for one that is missing says why.
+    runtime.use_gpu(gpus[comm.intra_rank % len(gpus)] if gpus else None)
+    return runtime.chosen_gpu().context.index if runtime.check_mode_gpu() else None
+
+
+def _best_kind(comm: Communicator, places: list[tuple[int, int | None]]) -> str:
+    own_gpus = all(gpu is not None for _, gpu in places) and len(set(places)) == len(places) > 1
+    if own_gpus and all(comm.allgather_obj(nccl.available())[: len(places)]):
+        return "pure_nccl"
+    return "hierarchical" if 1 < len({host for host, _ in places}) < len(places) else "flat"
+
+
+def _obey_launcher() -> None:
+    """It sends signals as bytes on standard input, which also tells when it has been killed."""
+    while number := os.read(sys.stdin.fileno(), 1):
+        os.kill(os.getpid(), number[0])
+    watchdog.abort("Ending the job, as the command that started it is gone.")

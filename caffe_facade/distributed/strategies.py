@@ -1,0 +1,113 @@
+"""A worker's part in each strategy."""
+
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.distributed.buffers import buffer_on, offsets
+from caffe_facade.distributed.messages import Average, Exchange, Fetch, Push
+from caffe_facade.distributed.parameters import plan_buckets
+from caffe_facade.distributed.worker import Worker
+
+_TOTAL_MOVING_RATE = 0.9  # Of the centre, towards all workers together.
+
+
+class AllReduce(Worker):
+    """Every rank applies the mean gradient."""
+
+    def _prepare(self) -> None:
+        order, ready = plan_buckets(self._solver._graph)
+        self._ready = ready if self._solver.param.layer_wise_reduce else {}
+        self._mean = self._comm._mean_of([p.blob.grads for p in order], self._strategy.fp16)
+
+    def backward(self) -> None:
+        stop = None
+        for layer, count in self._ready.items():
+            if not self._passes.logs_debug_info:  # Which reports on a whole pass.
+                self._passes.backward(layer, stop)
+                stop = layer
+                self._mean.start(self._device, count)
+        self._passes.backward(0, stop)
+        self._mean.finish(self._device)
+
+
+class _LocalSteps(Worker):
+    """Each rank has weights and momentum of its own. A snapshot holds the mean momentum."""
+
+    def _own_state(self, with_history: bool) -> list[Tensor]:
+        return [*self._weights, *(self._all_history() if with_history else ())]
+
+    def _all_history(self) -> list[Tensor]:
+        return [tensor for slot in self._histories for tensor in slot]
+
+
+class ModelAveraging(_LocalSteps):
+    def _prepare(self) -> None:
+        self._overall = self._comm._mean_of(self._weights)
+        if self._strategy.sync_hosts_every:
+            self._in_host = self._comm._within_host._mean_of(self._weights)
+        self._shards.load(self._solver.param, self._trained, self._device)
+
+    def after_update(self, updates: int) -> None:
+        if updates % self._strategy.sync_every:
+            return
+        if updates % (self._strategy.sync_hosts_every or 1):
+            self._in_host.finish(self._device)
+        elif self._strategy.server_count:
+            self._shards.ask(Average(), self._weights, self._device).scatter(self._weights)
+        else:
+            self._overall.finish(self._device)
+
+    def _agree(self, with_history: bool) -> None:
+        self._average(self._own_state(with_history))
+
+
+class ElasticAveraging(_LocalSteps):
+    """A worker and the servers' centre each move some of the way towards the other."""
+
+    def _prepare(self) -> None:
+        self._shards.load(self._solver.param, self._trained, self._device)
+
+    def after_update(self, updates: int) -> None:
+        if updates % self._strategy.sync_every == 0:
+            rate = self._strategy.moving_rate or _TOTAL_MOVING_RATE / self._comm.size
+            move = self._shards.ask(Exchange(rate), self._weights, self._device)
+            move.add_to(self._weights, -1.0)
+
+    def _agree(self, with_history: bool) -> None:
+        self._shards.ask(Fetch(), None, self._device).scatter(self._weights)
+        if with_history:
+            self._average(self._all_history())
+
+
+class ParameterServer(Worker):
+    """The servers hold the solver's state, and make its updates."""
+
+    def _prepare(self) -> None:
+        self._grads = [parameter.blob.grads for parameter in self._trained]
+        self._shards.load(self._solver.param, self._trained, self._device, self._histories)
+
+    def compute_update(self, iteration: int, rate: float, and_apply: bool) -> None:
+        push = Push.of(self._solver.param, iteration, rate, self._strategy.staleness)
+        weights = self._shards.ask(push, self._grads, self._device)
+        if self._solver.param.clip_gradients >= 0:
+            self._updater.squares.storage.write(self._device, self._shards.squares)
+        if and_apply:
+            weights.scatter(self._weights)
+            return
+        # Scripts expect the step in the diffs, for `update` to subtract.
+        step = buffer_on(self._device, offsets(self._weights)[-1])
+        step.gather(self._weights)
+        weights.add_to([step.tensor], -1.0)
+        step.scatter(self._grads)
+
+    def _agree(self, with_history: bool) -> None:
+        if self._strategy.staleness:
+            self._shards.ask(Fetch(), None, self._device).scatter(self._weights)
+        for slot, history in enumerate(self._histories if with_history and self.leads else ()):
+            self._shards.ask(Fetch(slot), None, self._device).scatter(history)
+
+
+WORKERS: dict[str, type[Worker]] = {
+    "allreduce": AllReduce,
+    "average": ModelAveraging,
+    "server": ParameterServer,
+    "elastic": ElasticAveraging,
+}

@@ -1,0 +1,114 @@
+"""Ends the whole job when one rank fails or hangs. Left alone, MPI would wait for ever."""
+
+import atexit
+import functools
+import os
+import sys
+import threading
+import time
+from types import TracebackType
+from typing import NoReturn
+
+import numpy as np
+
+from caffe_facade import glog
+from caffe_facade.distributed import mpi
+from caffe_facade.distributed.stalls import Activity, Roster
+from caffe_facade.distributed.waiting import pulse, wait_until
+
+DEFAULT_TIMEOUT = 600.0
+_REPORT_SECONDS = 0.25
+_LAST_REPORT = 0  # In place of an activity.
+
+
+def abort(message: str, status: int = 1) -> NoReturn:
+    """End every rank."""
+    if message:
+        glog.error(message)
+    for stream in sys.stdout, sys.stderr:
+        stream.flush()
+    time.sleep(0.1)  # Some launchers drop the output that they have not passed on yet.
+    # Open MPI's mpiexec ends a job on any failure, and says less about that than about an abort.
+    if not (mpi.under_own_launcher() and mpi.api().get_vendor()[0] == "Open MPI"):
+        mpi.api().COMM_WORLD.Abort(status)
+    os._exit(status)
+
+
+def let_rank_0_speak_first() -> None:
+    """A bad file fails on all ranks at once, and one message says it all."""
+    if mpi.api().COMM_WORLD.rank:
+        time.sleep(1)
+
+
+@functools.cache
+def watchdog() -> "Watchdog":
+    """All ranks must make the first call."""
+    return Watchdog()
+
+
+class Watchdog:
+    """A thread on each rank reports to rank 0, which judges. Rank 1 listens to rank 0 in turn."""
+
+    def __init__(self) -> None:
+        self.timeout = DEFAULT_TIMEOUT
+        self._mpi, self._pid = mpi.api().COMM_WORLD.Dup(), os.getpid()
+        rank, size = self._mpi.rank, self._mpi.size
+        if size == 1:
+            return
+        self._listener = 0 if rank else 1
+        self._speakers = {0: set(range(1, size)), 1: {0}}.get(rank, set())
+        self._roster = Roster({rank, *self._speakers})
+        self._over = threading.Event()
+        self._thread = threading.Thread(None, self._watch, "caffe_facade-watchdog", daemon=True)
+        self._thread.start()
+        self._next_hook, sys.excepthook = sys.excepthook, self._on_exception
+        atexit.register(self._leave)
+
+    def _on_exception(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        if os.getpid() != self._pid:
+            self._next_hook(kind, error, trace)
+            return
+        try:
+            let_rank_0_speak_first()
+            self._next_hook(kind, error, trace)
+        finally:
+            abort(f"Ending the job: rank {self._mpi.rank} failed with {kind.__name__}: {error}")
+
+    def _watch(self) -> None:
+        sent = self._send(pulse.activity)
+        while not self._over.wait(_REPORT_SECONDS):
+            if sent.Test():  # Reports must not pile up for a listener that has stopped.
+                sent = self._send(pulse.activity)
+            self._roster.note(self._mpi.rank, pulse.activity, pulse.progress)
+            self._receive()
+            if verdict := self._roster.judge(_REPORT_SECONDS, self.timeout, self._mpi.rank == 0):
+                abort(f"Ending the job: {verdict}")
+        sent.Wait()
+
+    def _send(self, activity: int) -> mpi.Request:
+        return self._mpi.Isend(np.array([activity, pulse.progress], np.int64), self._listener)
+
+    def _receive(self) -> bool:
+        """Returns whether all speakers have made their last report."""
+        status, report = mpi.api().Status(), np.empty(2, np.int64)
+        # A probe may only take in what has arrived, and find it the next time.
+        while any(self._mpi.Iprobe(status=status) for _ in range(3)):
+            self._mpi.Recv(report, status.source)
+            if report[0] == _LAST_REPORT:
+                self._speakers.remove(status.source)
+            else:
+                self._roster.note(status.source, Activity(report[0]), int(report[1]))
+        return not self._speakers
+
+    def _leave(self) -> None:
+        """Watch until all ranks have finished, and leave MPI no message to complain about."""
+        if os.getpid() != self._pid:
+            return
+        wait_until(self._mpi.Ibarrier().Test, Activity.FINISHED)
+        self._over.set()
+        self._thread.join()
+        sent = self._send(_LAST_REPORT)
+        wait_until(self._receive)
+        sent.Wait()

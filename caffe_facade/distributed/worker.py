@@ -1,0 +1,147 @@
+"""What a training rank does under any strategy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from caffe_facade.backends.protocol import Device
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.distributed import parameters
+from caffe_facade.distributed.agreement import Agreement
+from caffe_facade.distributed.buffers import buffer_on, offsets
+from caffe_facade.distributed.communicator import Communicator
+from caffe_facade.distributed.shards import Shards
+from caffe_facade.distributed.strategy import Strategy
+from caffe_facade.distributed.waiting import pulse
+from caffe_facade.net.sharing import can_share_out, order_keys, share_out
+from caffe_facade.solvers import Solver
+from caffe_facade.solvers.signals import Effect
+from caffe_facade.solvers.team import Team
+
+Item = TypeVar("Item")
+
+
+class Worker(Team):
+    """`comm` holds the workers alone. `shards` reaches the servers, of which there may be none."""
+
+    def __init__(
+        self, solver: Solver, comm: Communicator, strategy: Strategy, shards: Shards
+    ) -> None:
+        super().__init__(solver._passes, solver._updater)
+        self.leads = comm.rank == 0
+        self._solver, self._comm, self._strategy, self._shards = solver, comm, strategy, shards
+        self._agreement = Agreement(comm._private())
+        self._tested = [0] * len(solver.test_nets)  # Batches so far, by all ranks.
+        self._in_consensus = False
+
+    def join(self) -> None:
+        self._follow_rank_0()
+        train_net, tests = self._solver._graph, [net._graph for net in self._solver.test_nets]
+        for graph in train_net, *filter(lambda test: can_share_out(test.nodes), tests):
+            keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
+            share_out(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
+
+    def leave(self) -> None:
+        self._agreement.close()
+        self._shards.close()
+
+    def request(self, effect: Effect) -> None:
+        if self.leads:  # A launcher may signal all ranks, and that must not count several times.
+            self._agreement.wishes.append(effect)
+
+    def begin_iteration(self) -> None:
+        pulse.beat()
+        if parameters.describe(self._solver._graph) != self._described:
+            with self.rewriting():
+                self._updater.clear_history(only_frozen=True)
+
+    def end_iteration(self) -> None:
+        self.requests |= self._agreement.at_safe_point()
+
+    def gather(self, own: Item) -> list[Item]:
+        return self._comm.allgather_obj(own)
+
+    def test_batches(self, net: int, batches: int) -> range:
+        if not can_share_out(self._solver.test_nets[net]._graph.nodes):
+            return super().test_batches(net, batches)
+        # Batches are dealt round without a break, so a test sees those that one process would.
+        first, self._tested[net] = self._tested[net], self._tested[net] + batches
+        return range((self._comm.rank - first) % self._comm.size, batches, self._comm.size)
+
+    def keep_alive(self) -> None:
+        pulse.beat()
+
+    @contextmanager
+    def consensus(self, with_history: bool) -> Iterator[None]:
+        if self._in_consensus:
+            yield
+            return
+        own = self._own_state(with_history)
+        kept = buffer_on(self._device, offsets(own)[-1])
+        kept.gather(own)
+        with self._agreed(with_history):
+            yield
+        kept.scatter(own)
+        self._comm.barrier()  # So that a snapshot is whole, on every rank's return.
+
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        if self._in_consensus:
+            yield
+            return
+        with self._agreed(with_history=True):
+            yield
+        self._follow_rank_0()
+
+    def _own_state(self, with_history: bool) -> list[Tensor]:
+        """What differs between ranks on purpose, so that a test or snapshot must put it back."""
+        return []
+
+    def _agree(self, with_history: bool) -> None:
+        """Take on the team's weights. No rank is in mid-iteration."""
+
+    def _prepare(self) -> None:
+        """Get ready to combine the present set of trained parameters."""
+
+    @property
+    def _device(self) -> Device:
+        return self._passes.placement.device
+
+    def _average(self, tensors: Sequence[Tensor]) -> None:
+        self._comm._mean_of(tensors).finish(self._device)
+
+    @contextmanager
+    def _agreed(self, with_history: bool) -> Iterator[None]:
+        self._solver._graph.faults.check()
+        self._updater.check_shapes()
+        self._comm.barrier()
+        # These are running means, so averaging them now leaves every later average as it was.
+        self._average(self._statistics)
+        self._agree(with_history)
+        self._in_consensus = True
+        try:
+            yield
+        finally:
+            self._in_consensus = False
+
+    def _follow_rank_0(self) -> None:
+        solver, comm = self._solver, self._comm
+        graphs = [net._graph for net in (solver.net, *solver.test_nets)]
+        described = [line for graph in graphs for line in parameters.describe(graph)]
+        parameters.require_same(comm.allgather_obj(described))
+        self._described = parameters.describe(solver._graph)
+
+        for net in solver.test_nets:
+            net.share_with(solver.net)
+        weights = [p.blob.values for graph in graphs for p in graph.parameters.learnable]
+        comm._broadcast([*{t.storage: t for t in weights}.values(), *self._updater.history])
+        solver.iter, solver._schedule.step = comm.bcast_obj((solver.iter, solver._schedule.step))
+
+        learnable = solver._graph.parameters.learnable
+        numbers = [number for number, p in enumerate(learnable) if parameters.is_trained(p)]
+        self._trained = [learnable[number] for number in numbers]
+        self._weights = [parameter.blob.values for parameter in self._trained]
+        self._statistics = [p.blob.values for p in learnable if parameters.is_statistic(p)]
+        self._histories = list(zip(*map(self._updater.history_of, numbers), strict=True))
+        self._prepare()
+        comm.barrier()  # The servers have what rank 0 sent, before anyone asks them for it.

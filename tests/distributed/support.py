@@ -1,0 +1,53 @@
+"""Starts real ranks on this machine."""
+
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from caffe_facade.distributed.launcher import mpiexec
+from tests.support import ROOT
+
+ENVIRONMENT = {"PYTHONPATH": str(ROOT), "CAFFE_FACADE_THREADS": "1", "GPUSIM_DEVICES": "4"}
+
+
+def try_ranks(count, function, *arguments):
+    """Call a module-level function on each rank, in the working folder. Returns the process."""
+    Path("call.pickle").write_bytes(pickle.dumps(arguments))
+    command = [
+        *mpiexec(count),
+        sys.executable,
+        "-m",
+        __name__,
+        function.__module__,
+        function.__name__,
+    ]
+    return subprocess.run(
+        command,
+        env=os.environ | ENVIRONMENT,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def run_ranks(count, function, *arguments):
+    """As `try_ranks`, but returns what each rank returned."""
+    job = try_ranks(count, function, *arguments)
+    assert job.returncode == 0, job.stderr[-6000:]
+    return [pickle.loads(Path(f"rank{rank}.pickle").read_bytes()) for rank in range(count)]
+
+
+def world_rank():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD.rank
+
+
+if __name__ == "__main__":
+    function = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])
+    result = function(*pickle.loads(Path("call.pickle").read_bytes()))
+    Path(f"rank{world_rank()}.pickle").write_bytes(pickle.dumps(result))
