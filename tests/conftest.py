@@ -9,6 +9,7 @@ import caffe_facade as caffe
 from caffe_facade import glog, runtime
 from caffe_facade.backends.cuda import nccl
 from tests import gpusim
+from tests.distributed.support import can_make_hosts
 
 
 def pytest_collection_modifyitems(config, items):
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(config, items):
         # A CUDA build of PyTorch needs the real cuBLAS, which the simulator stands in for.
         if "torch" not in missing and "+cpu" not in importlib.metadata.version("torch"):
             missing.add("torch")
+    if any(item.get_closest_marker("namespaces") for item in items) and not can_make_hosts():
+        missing.add("namespaces")
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if not any(map(item.get_closest_marker, missing))]

@@ -1,6 +1,5 @@
 """The `train` command, on however many ranks."""
 
-import os
 import signal
 import sys
 import threading
@@ -62,7 +61,7 @@ def _run_rank(job: Job) -> None:
     glog.is_follower = comm.rank > 0
     try:
         if comm.rank == 0 and mpi.under_own_launcher():
-            threading.Thread(None, _obey_launcher, "caffe_facade-launcher", daemon=True).start()
+            threading.Thread(target=launcher.obey_launcher, daemon=True).start()
         _train(job, comm)
     except KeyboardInterrupt:
         watchdog.abort("", _INTERRUPTED)
@@ -86,7 +85,8 @@ def _train(job: Job, comm: Communicator) -> None:
     comm = comm._among(range(comm.size), job.communicator or _best_kind(comm, places))
     if comm.rank >= workers:
         for name in overrides.signals:  # A launcher may signal every rank.
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), signal.SIG_IGN)
         join(None, comm, job.strategy)
         return
     gpus = ", ".join(str(gpu) for _, gpu in places if gpu is not None)
@@ -115,10 +115,3 @@ def _best_kind(comm: Communicator, places: list[tuple[int, int | None]]) -> str:
     if own_gpus and all(comm.allgather_obj(nccl.available())[: len(places)]):
         return "pure_nccl"
     return "hierarchical" if 1 < len({host for host, _ in places}) < len(places) else "flat"
-
-
-def _obey_launcher() -> None:
-    """It sends signals as bytes on standard input, which also tells when it has been killed."""
-    while number := os.read(sys.stdin.fileno(), 1):
-        os.kill(os.getpid(), number[0])
-    watchdog.abort("Ending the job, as the command that started it is gone.")

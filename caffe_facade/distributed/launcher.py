@@ -10,9 +10,11 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 
 from caffe_facade import glog
-from caffe_facade.distributed.mpi import INSTALL_HINT, LAUNCHER_MARK
+from caffe_facade.distributed.mpi import INSTALL_HINT, LAUNCHER_PIPE
+from caffe_facade.distributed.watchdog import abort
 from caffe_facade.errors import UsageError
 from caffe_facade.solvers.recovery import SnapshotFinder
 from caffe_facade.solvers.signals import Effect
@@ -46,6 +48,8 @@ def launch(
     signals: Mapping[str, Effect],
 ) -> int:
     """Run the `caffe-facade` command with these arguments on each rank. Returns its status."""
+    if sys.platform == "win32":
+        raise UsageError("On Windows, start the ranks with mpiexec, and leave out -workers.")
     python = [sys.executable] if os.getcwd() in sys.path else [sys.executable, "-P"]
     command = [*mpiexec(ranks), *python, "-m", "caffe_facade", *arguments]
     resume: list[str] = []
@@ -62,12 +66,19 @@ def launch(
 
 
 class _Supervisor(ExitStack):
-    """Keeps signals from mpiexec, which would kill the ranks, and passes them to rank 0."""
+    """Keeps signals from mpiexec, which would kill the ranks, and passes them to rank 0.
+
+    They go as bytes through a named pipe, whose end also tells rank 0 that we have been killed.
+    """
 
     def __init__(self, signals: Mapping[str, Effect]) -> None:
         super().__init__()
+        self._path = os.path.join(self.enter_context(TemporaryDirectory()), "signals")
+        os.mkfifo(self._path)
+        self._pipe = os.open(self._path, os.O_RDWR)
+        self.callback(os.close, self._pipe)
         self._job: subprocess.Popen[bytes] | None = None
-        self._effects = {getattr(signal, n): e for n, e in signals.items() if hasattr(signal, n)}
+        self._effects = {getattr(signal, name): effect for name, effect in signals.items()}
         self._told_at: float | None = None
         for number in {*self._effects, signal.SIGTERM}:
             self.callback(signal.signal, number, signal.signal(number, self._on_signal))
@@ -77,25 +88,33 @@ class _Supervisor(ExitStack):
         return self._told_at is not None
 
     def run(self, command: Sequence[str]) -> int:
-        environment = {**os.environ, LAUNCHER_MARK: "1"}
-        with subprocess.Popen(
-            command, bufsize=0, stdin=subprocess.PIPE, env=environment, start_new_session=True
-        ) as job:
-            self._job = job
-            if self.told_to_stop:
-                job.terminate()
-            return job.wait()
+        environment = {**os.environ, LAUNCHER_PIPE: self._path}
+        self._job = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
+        )
+        if self.told_to_stop:
+            self._job.terminate()
+        return self._job.wait()
 
     def _on_signal(self, number: int, _: object) -> None:
-        job, effect, now = self._job, self._effects.get(number), time.monotonic()
-        if effect in (Effect.STOP, None) and self._told_at is None:
-            self._told_at = now
-        if not (job and job.stdin) or job.poll() is not None:
-            return
-        if effect is None or (
-            effect is Effect.STOP and now - (self._told_at or now) > _IMPATIENCE_SECONDS
-        ):
-            job.terminate()
-        elif effect is not Effect.NONE:
-            with suppress(OSError):  # The job is ending already.
-                job.stdin.write(bytes([number]))
+        effect, now = self._effects.get(number), time.monotonic()
+        if effect in (Effect.STOP, None):
+            self._told_at = self._told_at or now
+            if self._job and (effect is None or now - self._told_at > _IMPATIENCE_SECONDS):
+                self._job.terminate()
+                return
+        if effect not in (Effect.NONE, None):
+            os.write(self._pipe, bytes([number]))
+
+
+def obey_launcher() -> None:
+    """For a thread of rank 0."""
+    path = os.environ[LAUNCHER_PIPE]
+    pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or this would wait for a dead writer.
+    os.set_blocking(pipe, True)
+    while number := os.read(pipe, 1):
+        os.kill(os.getpid(), number[0])
+    with suppress(OSError):
+        os.unlink(path)
+        os.rmdir(os.path.dirname(path))
+    abort("Ending the job, as the command that started it is gone.")

@@ -11,13 +11,13 @@ MpiComm = Any
 Request = Any
 
 INSTALL_HINT = "Install the package with its [mpi] extra."
-LAUNCHER_MARK = "CAFFE_FACADE_LAUNCHED"
+LAUNCHER_PIPE = "CAFFE_FACADE_LAUNCHER_PIPE"
 # Open MPI's, MPICH's and Slurm's. A batch script that runs no `srun` has none of them.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 def under_own_launcher() -> bool:
-    return LAUNCHER_MARK in os.environ
+    return LAUNCHER_PIPE in os.environ
 
 
 def launched_size() -> int | None:

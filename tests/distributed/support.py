@@ -41,6 +41,12 @@ def run_ranks(count, function, *arguments):
     return [pickle.loads(Path(f"rank{rank}.pickle").read_bytes()) for rank in range(count)]
 
 
+def can_make_hosts():
+    probe = "unshare --map-root-user --net --mount --pid --fork --mount-proc ip link add type veth"
+    is_allowed = subprocess.run(probe, shell=True, capture_output=True).returncode == 0
+    return is_allowed and "--bind-to" in mpiexec(1)
+
+
 def world_rank():
     from mpi4py import MPI
 

@@ -174,3 +174,25 @@ def test_a_bad_label_stops_training_before_it_changes_a_weight(device):
 def test_a_bad_solver_file_is_reported(options, cause):
     with pytest.raises(DefinitionError, match=f"^solver.prototxt: .*{cause}"):
         lenet_solver(options).step(1)
+
+
+def test_a_layer_is_frozen_and_thawed_between_steps(device):
+    solver = lenet_solver()
+    solver.step(2)
+    before = weights_of(solver.net)
+    solver.set_lr_mult("conv1", 0)
+    solver.step(2)
+    moved = [not np.array_equal(*pair) for pair in zip(solver.net.params_data, before, strict=True)]
+    assert moved == [False, False, True, True, True, True]
+    assert not solver.net.params["conv1"][0].diff.any()
+
+    solver.set_lr_mult("conv1", 0, 3)
+    solver.forward_backward()
+    bias = solver.net.params["conv1"][1]
+    gradient = bias.diff.copy()
+    solver.compute_update_value()
+    assert gradient.any()
+    assert_close(bias.diff, 0.05 * 3 * gradient)
+    for arguments in ("pool1", 1), ("conv1", 1, 2, 3), ("conv1", float("nan")):
+        with pytest.raises(caffe.errors.UsageError, match=arguments[0]):
+            solver.set_lr_mult(*arguments)

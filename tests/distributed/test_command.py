@@ -1,0 +1,238 @@
+"""`caffe-facade train` on several ranks."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade.cli import main
+from caffe_facade.distributed.launcher import mpiexec
+from tests.distributed.nets import make_solver, solver_file, write_data
+from tests.distributed.support import ENVIRONMENT
+from tests.support import assert_all_close, layer, write
+
+TRAIN = [sys.executable, "-m", "caffe_facade", "train", "-solver"]
+ENDLESS = "max_iter: 100000000 display: 50"
+
+
+@pytest.fixture(autouse=True)
+def data(clean_slate, monkeypatch):
+    write_data("small")
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+def run(*command, status=0):
+    job = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert job.returncode == status, job.stderr[-4000:]
+    return job.stderr + job.stdout
+
+
+def saved_weights(path):
+    net = caffe.Net(solver_file("small", 1, name="reader").replace(".p", "_net.p"), caffe.TRAIN)
+    net.copy_from(path)
+    return net.params_data
+
+
+def numbers(log):
+    return [float(value) for value in re.findall(r"(?:loss|accuracy|lr) = (\S+)", log)]
+
+
+class Job:
+    """Runs in the background until its log shows that training is under way."""
+
+    def __init__(self, solver, *flags):
+        with open("log", "w") as log:
+            self.process = subprocess.Popen([*TRAIN, solver, *flags], stderr=log, stdout=log)
+        self.seen = set()
+
+    def __enter__(self):
+        self.wait_for("Iteration 50 ")
+        return self
+
+    def __exit__(self, *_):
+        for process in filter(psutil.Process.is_running, self.seen):
+            process.kill()
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return Path("log").read_text()
+
+    def wait_for(self, text, times=1):
+        while self.log.count(text) < times:
+            assert self.process.poll() is None, self.log
+            time.sleep(0.05)
+        self.seen.update(psutil.Process(self.process.pid).children(recursive=True))
+
+    def rank(self, rank):
+        variables = "OMPI_COMM_WORLD_RANK", "PMI_RANK"
+        processes = psutil.Process(self.process.pid).children(recursive=True)
+        return next(p for p in processes if str(rank) in map(p.environ().get, variables))
+
+    def end(self):
+        """The exit status, once no process is left."""
+        status = self.process.wait(120)
+        _, left = psutil.wait_procs(self.seen, 20)
+        assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+        return status
+
+
+LOGGED = "max_iter: 12 display: 4 test_interval: 6 test_iter: 7 test_compute_loss: true"
+
+
+@pytest.mark.parametrize("flags", ["-workers 3", "-workers 2 -strategy server -servers 2"])
+def test_the_log_and_the_snapshot_are_those_of_one_process(flags, capfd):
+    workers = int(flags.split()[1])
+    log = run(*TRAIN, solver_file("small", 24 // workers, LOGGED), *flags.split())
+    together = saved_weights("run_iter_12.caffemodel")
+    capfd.readouterr()
+    (alone := make_solver("small", 24, LOGGED)).solve()
+    assert numbers(log) == pytest.approx(numbers(capfd.readouterr().err), rel=1e-4)
+    assert log.count("Optimization Done.") == log.count("Snapshotting to") == 1
+    assert_all_close(together, alone.net.params_data)
+
+
+def test_a_snapshot_resumes_with_other_workers_and_strategies():
+    # A round of 200 records takes 10 steps, after which starting the data again changes nothing.
+    for stop, workers, flags in (10, 2, "server"), (20, 4, "average"), (30, 1, "server"):
+        resume = [f"-snapshot=run_iter_{stop - 10}.solverstate"] * (stop > 10)
+        solver = solver_file("small", 20 // workers, f"max_iter: {stop}")
+        run(*TRAIN, solver, f"-workers={workers}", f"-strategy={flags}", *resume)
+    (alone := make_solver("small", 20)).step(30)
+    assert_all_close(saved_weights("run_iter_30.caffemodel"), alone.net.params_data)
+
+
+def test_the_users_mpiexec_starts_the_ranks():
+    log = run(*mpiexec(3), *TRAIN, solver_file("small", 8, "max_iter: 5"), "-strategy=elastic")
+    assert "Workers: 2, servers: 1, hosts: 1" in log
+
+
+@pytest.mark.gpu
+@pytest.mark.nccl
+def test_each_gpu_gets_a_rank_and_nccl_joins_them(monkeypatch):
+    monkeypatch.setenv("GPUSIM_DEVICES", "2")
+    count = caffe.device_count()
+    log = run(*TRAIN, solver_file("small", 2, "max_iter: 3"), "-gpu", "all")
+    assert f"Using GPUs {', '.join(map(str, range(count)))}\n" in log
+    assert ("pure_nccl" in log) == (count > 1)
+    (alone := make_solver("small", 2 * count)).step(3)
+    assert_all_close(saved_weights("run_iter_3.caffemodel"), alone.net.params_data)
+
+
+@pytest.mark.namespaces
+def test_a_run_spans_two_hosts():
+    script, solver = Path(__file__).with_name("two_hosts"), solver_file("small", 8, "max_iter: 20")
+    log = run(script, mpiexec(1)[0], "--host", "a:2,b:1", "-n", "3", *TRAIN, solver)
+    assert "hosts: 2, strategy: allreduce, communicator: hierarchical" in log
+    (alone := make_solver("small", 24)).step(20)
+    assert_all_close(saved_weights("run_iter_20.caffemodel"), alone.net.params_data)
+
+
+@pytest.mark.parametrize("strategy", ["allreduce", "elastic"])
+def test_signals_snapshot_once_and_ctrl_c_stops(strategy):
+    with Job(solver_file("small", 8, ENDLESS), "-workers=2", f"-strategy={strategy}") as job:
+        job.process.send_signal(signal.SIGHUP)
+        job.wait_for("Snapshotting solver state")
+        job.process.send_signal(signal.SIGINT)
+        job.rank(1).send_signal(signal.SIGINT)  # As some launchers signal every rank.
+        assert job.end() == 0
+    assert job.log.count("Snapshotting solver state") == 2
+    assert job.log.endswith("Optimization stopped early.\n")
+
+
+def test_a_killed_rank_ends_the_job():
+    with Job(solver_file("small", 8, ENDLESS), "-workers=2", "-strategy=server") as job:
+        job.rank(2).kill()
+        assert job.end() != 0
+
+
+def test_killing_the_command_ends_its_ranks():
+    with Job(solver_file("small", 8, ENDLESS), "-workers=2") as job:
+        job.process.kill()
+        job.end()
+    assert "the command that started it is gone" in job.log
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_stopped_rank_is_named(rank):
+    make_solver("small", 8, "display: 1").step(1)  # Compiles, which could look like a stall.
+    with Job(solver_file("small", 8, ENDLESS), "-workers=3", "-timeout=4") as job:
+        job.rank(rank).suspend()
+        assert job.end() == 1
+    assert f"rank {rank} stalled" in job.log
+
+
+TROUBLE = """
+import os, time, caffe_facade as caffe
+
+class Trouble(caffe.Layer):
+    passes = 0
+    def forward(self, bottom, top):
+        self.passes += 1
+        if self.passes == 70 and caffe.solver_rank() == caffe.solver_count() - 1:
+            exec(self.param_str)
+"""
+
+
+def troubled(action, options=ENDLESS):
+    write(TROUBLE, "trouble.py")
+    python = f'python_param {{ module: "trouble" layer: "Trouble" param_str: "{action}" }}'
+    return solver_file("small", 8, options, layers=layer("Python", "label", "", python))
+
+
+def test_an_exception_on_one_rank_ends_the_job_with_its_message():
+    log = run(*TRAIN, troubled("raise KeyError('lost it')"), "-workers=2", status=1)
+    assert re.search(r"On rank 1: Traceback.*KeyError: 'lost it'", log, re.DOTALL)
+
+
+def test_a_rank_that_is_alive_but_stuck_is_named():
+    make_solver("small", 8, "display: 1").step(1)
+    log = run(*TRAIN, troubled("time.sleep(999)"), "-workers=2", "-timeout=4", status=1)
+    assert "rank 1 stalled, keeping the others waiting" in log
+
+
+def test_a_bad_net_is_one_line_and_no_traceback():
+    solver = solver_file("small", 8, layers=layer("ReLU", "nothing", "y"))
+    log = run(*TRAIN, solver, "-workers=3", status=1)
+    assert "caffe-facade: error: rank" in log
+    assert "Traceback" not in log
+
+
+def test_restarts_resume_from_this_runs_newest_whole_snapshot():
+    make_solver("small", 8, "max_iter: 90").solve()  # An earlier run's, which must not be taken.
+    action = "os.truncate('run_iter_60.caffemodel', 99); os.kill(os.getpid(), 9)"
+    log = run(*TRAIN, troubled(action, "max_iter: 100 snapshot: 20"), "-workers=2", "-restarts=2")
+    assert re.findall(r"Resuming from (.*)", log) == ["run_iter_40.solverstate"]
+    assert os.path.exists("run_iter_100.caffemodel")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-staleness 2", "staleness is for server, not for allreduce"),
+        ("-strategy server -fp16", "fp16 is for allreduce, not for server"),
+        ("-strategy server -servers 0", "servers is a whole number from 1 up"),
+        ("-strategy average -sync_every 4 -sync_hosts_every 6", "must be a multiple"),
+        ("-strategy elastic -moving_rate 2", "moving_rate is between 0 and 1"),
+        ("-gpu 1,1", "names a GPU twice"),
+        ("-workers 2 -snapshot a -weights b", "but not both"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(flags, message, capfd):
+    assert main(["train", "-solver", solver_file("small", 8), *flags.split()]) == 1
+    assert message in capfd.readouterr().err
+
+
+def test_ranks_cannot_start_ranks(monkeypatch, capfd):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    assert main(["train", "-solver", solver_file("small", 8), "-workers", "2"]) == 1
+    assert "has started 8 ranks already" in capfd.readouterr().err
