@@ -31,6 +31,14 @@ class Row(NamedTuple):
     outputs: Sequence[Array]
 
 
+class Finish(NamedTuple):
+    """What a convolution goes on to do: y * gain + bias for each channel, and then a ReLU."""
+
+    bias: Array | None = None
+    gain: Array | None = None
+    slope: float | None = None  # Of the ReLU's negative side, or None for no ReLU.
+
+
 class FaultSite(NamedTuple):
     """Where a kernel reports a bad index.
 
@@ -72,15 +80,16 @@ class Ops(Protocol):
         """The product of two matrices."""
 
     def convolve(
-        self, shape: Convolution, x: Array, weights: Array, bias: Array | None, *, out: Array
+        self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
     ) -> None: ...
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None: ...
 
-    def convolve_weight_grad(self, shape: Convolution, x: Array, dy: Array, *, out: Array) -> None:
-        """Adds to `out`."""
+    def convolve_weight_grad(
+        self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
+    ) -> None: ...
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
         """`argmax` gets int32 bits: the first maximum's position in its plane, or -1 for none."""

@@ -9,7 +9,7 @@ from math import prod
 from caffe_facade.backends import geometry
 from caffe_facade.backends.formula import identity, total, zero
 from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.backends.protocol import Array, Finish, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
 from caffe_facade.layer_types.in_place import Detour
@@ -139,10 +139,12 @@ class Convolution(_Filters):
         bias = self.blobs[1].values.read() if len(self.blobs) > 1 else None
         for detour, y in zip(self._detours, tops, strict=True):
             x = self._margins.add(ops, detour.input(ops))
-            ops.convolve(self._shape, x, weights, bias, out=y.values.overwrite())
+            ops.convolve(self._shape, x, weights, Finish(bias), out=y.values.overwrite())
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        ops.convolve_weight_grad(self._shape, self._margins.add(ops, x), dy, out=out)
+        ops.convolve_weight_grad(
+            self._shape, self._margins.add(ops, x), dy, out=out, accumulate=True
+        )
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
         ops.convolve_input_grad(self._shape, dy, weights, out=self._margins.room_for(out))
@@ -177,10 +179,10 @@ class Deconvolution(_Filters):
                 ops.map(total, y, self.blobs[1].values.read().reshape(self._outputs, 1), out=y)
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        ops.convolve_weight_grad(self._shape, dy, x, out=out)
+        ops.convolve_weight_grad(self._shape, dy, x, out=out, accumulate=True)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
-        ops.convolve(self._shape, dy, weights, None, out=out)
+        ops.convolve(self._shape, dy, weights, Finish(), out=out)
 
 
 @register

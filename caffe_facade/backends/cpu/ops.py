@@ -10,10 +10,20 @@ from caffe_facade.backends.cpu.kernels import classification, indexing, pooling,
 from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.program import ProgramBuilder, Workspace
-from caffe_facade.backends.formula import Formula
+from caffe_facade.backends.finishing import finish_in_place
+from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
-from caffe_facade.backends.protocol import Array, FaultSite, Operand, Ops, Program, Resolver, Row
+from caffe_facade.backends.protocol import (
+    Array,
+    FaultSite,
+    Finish,
+    Operand,
+    Ops,
+    Program,
+    Resolver,
+    Row,
+)
 
 _POOLED_PIXELS = 1024  # Of LANES planes at a time.
 _SCATTERED_ELEMENTS = 16384
@@ -68,19 +78,24 @@ class CpuOps:
         blas.launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
 
     def convolve(
-        self, shape: Convolution, x: Array, weights: Array, bias: Array | None, *, out: Array
+        self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
     ) -> None:
-        resolve = self._resolve
+        resolve, bias = self._resolve, None if finish.gain else finish.bias
         ConvolutionPlan(self._program, shape).forward(
             resolve(x), resolve(weights), resolve(bias) if bias else None, resolve(out)
         )
+        finish_in_place(self, shape, finish._replace(bias=None) if bias else finish, out)
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None:
         ConvolutionPlan(self._program, shape).input_grad(*self._addresses(dy, weights, out))
 
-    def convolve_weight_grad(self, shape: Convolution, x: Array, dy: Array, *, out: Array) -> None:
+    def convolve_weight_grad(
+        self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
+    ) -> None:
+        if not accumulate:
+            self.map(zero, out=out)
         ConvolutionPlan(self._program, shape).weight_grad(*self._addresses(x, dy, out))
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:

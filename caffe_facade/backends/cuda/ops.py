@@ -9,10 +9,20 @@ from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.convolution import ConvolutionPlan
 from caffe_facade.backends.cuda.cublas import Matrix
 from caffe_facade.backends.cuda.program import WARP_THREADS, Argument, ProgramBuilder, Resources
-from caffe_facade.backends.formula import Formula
+from caffe_facade.backends.finishing import finish_in_place
+from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
-from caffe_facade.backends.protocol import Array, FaultSite, Operand, Ops, Program, Resolver, Row
+from caffe_facade.backends.protocol import (
+    Array,
+    FaultSite,
+    Finish,
+    Operand,
+    Ops,
+    Program,
+    Resolver,
+    Row,
+)
 
 LRN_WORKSPACE_FLOATS = 2**24
 _ROW_OWNING_THREADS = 2**16  # Each of them reads all the indices.
@@ -62,19 +72,24 @@ class CudaOps:
         self._program.gemm(sizes, left, right, self._resolve(out), accumulate)
 
     def convolve(
-        self, shape: Convolution, x: Array, weights: Array, bias: Array | None, *, out: Array
+        self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
     ) -> None:
-        resolve = self._resolve
+        resolve, bias = self._resolve, None if finish.gain else finish.bias
         ConvolutionPlan(self._program, shape).forward(
             resolve(x), resolve(weights), resolve(bias) if bias else None, resolve(out)
         )
+        finish_in_place(self, shape, finish._replace(bias=None) if bias else finish, out)
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None:
         ConvolutionPlan(self._program, shape).input_grad(*map(self._resolve, (dy, weights, out)))
 
-    def convolve_weight_grad(self, shape: Convolution, x: Array, dy: Array, *, out: Array) -> None:
+    def convolve_weight_grad(
+        self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
+    ) -> None:
+        if not accumulate:
+            self.map(zero, out=out)
         ConvolutionPlan(self._program, shape).weight_grad(*map(self._resolve, (x, dy, out)))
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
