@@ -12,8 +12,10 @@ from tests.gpusim.client import (
     Blas,
     CudaError,
     allocate,
+    begin_capture,
     cu,
     download,
+    end_capture,
     launch,
     load,
     own_context,
@@ -350,3 +352,48 @@ def test_gemm_is_column_major_ignores_c_when_beta_is_zero_and_checks_lda(blas):
     assert download(c, 2).tolist() == [31, 42]
     with pytest.raises(CudaError, match="INVALID_VALUE"):
         blas("Sgemm_v2", 0, 0, 2, 1, 2, 1.0, a, 1, b, 2, 0.0, c, 2)
+
+
+def test_a_graph_keeps_arguments_as_captured_and_reads_memory_as_launched(module, blas):
+    x, factor, stream = upload([0]), np.float32([3]), cu.StreamCreate(NON_BLOCKING)
+    blas("SetStream_v2", stream)
+    blas("SetWorkspace_v2", allocate(2**20), 2**22)
+    blas("Sscal_v2", 1, 1.0, x, 1)
+    launch(module, "slowly_add", x, ONE, stream=stream)
+    cu.StreamSynchronize(stream)
+    begin_capture(stream)
+    launch(module, "slowly_add", x, ONE, stream=stream)
+    blas("Sscal_v2", 1, factor.ctypes.data, x, 1)
+    graph = end_capture(stream)
+    factor[0] = 100
+    assert read_on(stream, x) == 1
+    cu.GraphLaunch(graph, blocking := cu.StreamCreate(0))
+    assert download(x, 1) == 6
+    cu.MemsetD32Async(x, 0, 1, LEGACY)
+    cu.GraphLaunch(graph, blocking)
+    cu.GraphExecDestroy(graph)
+    assert download(x, 1) == 3
+
+
+def test_a_thread_local_capture_leaves_other_threads_free(module, context):
+    def copy():
+        cu.CtxSetCurrent(context)
+        return download(upload([7]), 1)
+
+    stream = cu.StreamCreate(NON_BLOCKING)
+    launch(module, "idle", stream=stream)
+    begin_capture(stream)
+    launch(module, "idle", stream=stream)
+    copied = in_new_thread(copy)
+    cu.GraphLaunch(end_capture(stream), stream)
+    assert copied == 7
+
+
+@pytest.mark.parametrize("unsafe", [lambda: allocate(1), cu.CtxSynchronize], ids=["alloc", "wait"])
+def test_an_allocation_or_a_wait_spoils_a_capture(unsafe):
+    begin_capture(stream := cu.StreamCreate(NON_BLOCKING))
+    with pytest.raises(CudaError, match="CAPTURE_UNSUPPORTED"):
+        unsafe()
+    with pytest.raises(CudaError, match="CAPTURE_INVALIDATED"):
+        cu.StreamEndCapture(stream)
+    assert read_on(stream, upload([7])) == 7

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, fields
 
 @dataclass(frozen=True)
 class Counters:
-    """Totals for this process, over all devices. Work counts when it is queued."""
+    """Totals for this process, over all devices. Work counts when it is queued, not captured."""
 
     inits: int
     launches: int
@@ -21,6 +21,11 @@ class Counters:
     bytes_to_host: int
     bytes_on_device: int  # Copied from device memory to device memory.
     nvrtc_compiles: int
+    cudnn_calls: int  # Convolutions only.
+    captures: int
+    graph_launches: int
+    graph_nodes: int  # The kernels and library calls that those launches held.
+    live_graphs: int  # Executable or not.
 
     def __sub__(self, earlier: "Counters") -> "Counters":
         pairs = zip(astuple(self), astuple(earlier), strict=True)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from locations import BuildError, find_toolkit, user_cache
+from locations import BuildError, find_cudnn, find_toolkit, user_cache
 
 HERE = Path(__file__).absolute().parent
 TOOLKIT_FILES = (
@@ -24,17 +24,26 @@ TOOLKIT_FILES = (
     "../nccl/lib/libnccl.so.2",
 )
 CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED = 801, 15
-NCCL_INVALID_USAGE = 5
+NCCL_INVALID_USAGE, CUDNN_STATUS_NOT_SUPPORTED = 5, 3000
+# What the real cuDNN does without a GPU.
+REAL_CUDNN = re.compile(
+    r"cudnn(Create|Destroy|Set|Get)(Tensor|Filter|Convolution)(Nd|[24]d)?Descriptor"
+    r"|cudnn[GS]etConvolution(MathType|GroupCount)|cudnnGetConvolution\w+OutputDim"
+    r"|cudnnGet(Version|Property|ErrorString|LastErrorString)"
+)
 
 
-def fingerprint(toolkit: Path, compiler: Path) -> str:
+def fingerprint(toolkit: Path, cudnn: Path | None, compiler: Path) -> str:
     """Covers all that the build depends on, including the CPU, for which it is tuned."""
     digest = hashlib.sha256()
     sources = [HERE / "build.py", HERE / "exports.py"]
-    sources += [path for part in ("device", "host", "kernels") for path in HERE.glob(f"{part}/*.*")]
+    for part in ("cudnn", "device", "host", "kernels"):
+        sources += HERE.glob(f"{part}/*.*")
+    sources += [cudnn / "include/cudnn_version.h"] if cudnn else []
     for source in sorted(sources):
         digest.update(source.read_bytes())
     tools = [compiler, Path(sys.executable), *(toolkit / name for name in TOOLKIT_FILES)]
+    tools += [cudnn / "lib/libcudnn.so.9"] if cudnn else []
     digest.update(repr([(tool.resolve(), tool.stat().st_size) for tool in tools]).encode())
     with open("/proc/cpuinfo") as cpu:
         digest.update(next((line for line in cpu if line.startswith("flags")), "").encode())
@@ -59,7 +68,7 @@ def write_launcher(path: Path, command: list[str]) -> None:
     path.chmod(0o755)
 
 
-def build(folder: Path, toolkit: Path) -> None:
+def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
     import exports  # Needed only here, and a cached run should start quickly.
 
     for part in ("bin", "generated", "lib", "modules", "cubins/caffe_facade", "cubins/pycuda"):
@@ -70,8 +79,8 @@ def build(folder: Path, toolkit: Path) -> None:
     )
     write_launcher(folder / "build_module", script_command(folder, "build_module.py"))
 
-    sources = sorted(HERE.glob("host/*.cpp"))
-    results = r"CUresult|cublasStatus_t|nvrtcResult|ncclResult_t|const char\*"
+    sources = sorted(HERE.glob("host/*.cpp")) + ([HERE / "cudnn/convolution.cpp"] if cudnn else [])
+    results = r"CUresult|cublasStatus_t|cudnnStatus_t|nvrtcResult|ncclResult_t|const char\*"
     definition = re.compile(rf"^(?:{results}) (\w+)\(", re.MULTILINE)
     written = {name for source in sources for name in definition.findall(source.read_text())}
     nvrtc = toolkit / "lib/libnvrtc.so.13"
@@ -81,6 +90,7 @@ def build(folder: Path, toolkit: Path) -> None:
             kDeviceProgram=folder / "gpusim-device",
             kModuleBuilder=folder / "build_module",
             kModuleFolder=folder / "modules",
+            kRealCudnn=(cudnn or Path()) / "lib/libcudnn.so.9",
             kRealNvrtc=nvrtc,
             kRealNvrtcBuiltins=max(toolkit.glob("lib/libnvrtc-builtins.so.13.*")),
         )
@@ -98,6 +108,7 @@ def build(folder: Path, toolkit: Path) -> None:
     unit = "".join(f'#include "{source}"\n' for source in sources)
     core = ["-I", folder / "generated", "-fno-semantic-interposition", "-Wl,-Bsymbolic,-z,defs"]
     core += ["-isystem", toolkit / "../nccl/include"]
+    core += ["-isystem", cudnn / "include"] if cudnn else []
     link("libgpusim.so", unit, *cxx, *core, "-x", "c++", "-", "-pthread", "-ldl")
 
     # Each library with a real name holds the other exports, and finds those through its link.
@@ -109,8 +120,15 @@ def build(folder: Path, toolkit: Path) -> None:
         "libcublas.so.13": exports.failing_stubs(cublas, CUBLAS_STATUS_NOT_SUPPORTED),
         "libcublasLt.so.13": "",
         "libnccl.so.2": exports.failing_stubs(nccl, NCCL_INVALID_USAGE),
-        "libnvrtc.so.13": exports.nvrtc_forwarders(exports.exported_by(nvrtc, "nvrtc") - written),
+        "libnvrtc.so.13": exports.forwarders(
+            "nvrtc", exports.exported_by(nvrtc, "nvrtc") - written
+        ),
     }
+    if cudnn:
+        others = exports.exported_by(cudnn / "lib/libcudnn.so.9", "cudnn") - written
+        real = set(filter(REAL_CUDNN.fullmatch, others))
+        stubs = exports.failing_stubs(others - real, CUDNN_STATUS_NOT_SUPPORTED)
+        fronts["libcudnn.so.9"] = exports.forwarders("cudnn", real) + stubs
     for name, source in fronts.items():
         link(name, source, "-x", "c", "-", "-L", folder / "lib", "-Wl,--no-as-needed", "-lgpusim")
 
@@ -121,8 +139,8 @@ def built_folder() -> Path:
     compiler = shutil.which("g++")
     if not compiler:
         raise BuildError("g++ is not on PATH")
-    toolkit = find_toolkit(*TOOLKIT_FILES)
-    folder = user_cache() / "gpusim" / fingerprint(toolkit, Path(compiler))
+    toolkit, cudnn = find_toolkit(*TOOLKIT_FILES), find_cudnn()
+    folder = user_cache() / "gpusim" / fingerprint(toolkit, cudnn, Path(compiler))
     ready = folder / "ready"
     if not ready.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -130,7 +148,7 @@ def built_folder() -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not ready.exists():
                 shutil.rmtree(folder, ignore_errors=True)  # What an interrupted build left.
-                build(folder, toolkit)
+                build(folder, toolkit, cudnn)
                 ready.touch()
     return folder
 

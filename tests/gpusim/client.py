@@ -97,6 +97,20 @@ def launch(
     cu.LaunchKernel(function, *shape, shared, stream, pointers.ctypes.data, 0)
 
 
+def begin_capture(stream: Any, mode: str = "THREAD_LOCAL") -> None:
+    from cuda.bindings.driver import CUstreamCaptureMode
+
+    cu.StreamBeginCapture(stream, getattr(CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode}"))
+
+
+def end_capture(stream: Any) -> Any:
+    """Returns an executable graph."""
+    graph = cu.StreamEndCapture(stream)
+    executable = cu.GraphInstantiate(graph, 0)
+    cu.GraphDestroy(graph)
+    return executable
+
+
 def allocate(count: int) -> int:
     return int(cu.MemAlloc(4 * count))
 

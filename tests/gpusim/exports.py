@@ -65,12 +65,12 @@ def failing_stubs(symbols: set[str], status: int) -> str:
     )
 
 
-def nvrtc_forwarders(symbols: set[str]) -> str:
-    """No NVRTC function takes more than six arguments, and each is an integer or a pointer."""
-    parameters = "long a, long b, long c, long d, long e, long f"
-    return f"long (*gpusim_real_nvrtc(const char*))({parameters});\n" + "".join(
+def forwarders(library: str, symbols: set[str]) -> str:
+    """For functions of up to twelve arguments, each of which is an integer or a pointer."""
+    parameters, arguments = (", ".join(f"{kind}a{n}" for n in range(12)) for kind in ("long ", ""))
+    return f"long (*gpusim_real_{library}(const char*))({parameters});\n" + "".join(
         f"long {symbol}({parameters})"
-        f' {{ return gpusim_real_nvrtc("{symbol}")(a, b, c, d, e, f); }}\n'
+        f' {{ return gpusim_real_{library}("{symbol}")({arguments}); }}\n'
         for symbol in sorted(symbols)
     )
 

@@ -14,6 +14,12 @@ def user_cache() -> Path:
     return Path(root).absolute() / "caffe_facade-dev"
 
 
+def find_cudnn() -> Path | None:
+    """The folder of cuDNN's wheel, without which the simulator has no cuDNN."""
+    folders = (Path(entry, "nvidia", "cudnn").absolute() for entry in sys.path)
+    return next((folder for folder in folders if (folder / "lib/libcudnn.so.9").exists()), None)
+
+
 def find_toolkit(*needed: str) -> Path:
     """The folder that NVIDIA's wheels share, which must hold the `needed` files."""
     for entry in sys.path:

@@ -117,6 +117,11 @@ def test_counters_count_each_kind_of_work(context):
         "bytes_to_host": 4,
         "bytes_on_device": 8,
         "nvrtc_compiles": 1,
+        "cudnn_calls": 0,
+        "captures": 0,
+        "graph_launches": 0,
+        "graph_nodes": 0,
+        "live_graphs": 0,
     }
 
 

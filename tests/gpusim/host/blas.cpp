@@ -1,6 +1,8 @@
 // cuBLAS handles and their settings.
 #include "blas.hpp"
 
+#include "capture.hpp"
+
 namespace gpusim {
 
 cublasStatus_t blas_status(CUresult status) {
@@ -35,7 +37,9 @@ Marker BlasState::enqueue(const char* routine, std::function<void(const BlasStat
     report(std::string(routine) + ": the handle, its stream and the current context do not match");
     throw Refusal{CUDA_ERROR_INVALID_CONTEXT};
   }
-  ++counters.blas_calls;
+  // The real one would add nodes that allocate.
+  if (!workspace_bytes) forbid_unmodelled_capture(*find_stream(stream), "cuBLAS with no workspace");
+  find_stream(stream)->count(counters.blas_calls);
   return find_stream(stream)->enqueue({routine, [state = *this, run] { run(state); }});
 }
 
@@ -55,6 +59,7 @@ using namespace gpusim;
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   return blas_status(locked_call([&] {
+    forbid_unsafe_call("cublasCreate");
     const auto state = std::make_shared<BlasState>();
     state->context = runtime_context().shared_from_this();
     store(handle, blas_handles.add(state));
@@ -63,6 +68,7 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
 
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
   return blas_call(handle, [&](BlasState& state) {
+    forbid_context_wait(*state.context);
     if (state.context->status == CUDA_SUCCESS) state.context->drain();
     blas_handles.remove(handle);
   });

@@ -1,5 +1,7 @@
 #include "context.hpp"
 
+#include "capture.hpp"
+
 namespace gpusim {
 namespace {
 
@@ -186,6 +188,7 @@ CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nul
 CUresult cuCtxSynchronize_v2(CUcontext handle) {
   return driver_call([&] {
     Context& context = context_or_current(handle);
+    forbid_context_wait(context);
     ++counters.syncs;
     context.drain();
     context.require_healthy();

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "capture.hpp"
 #include "context.hpp"
 
 namespace gpusim {
@@ -69,6 +70,7 @@ void copy(Side to, Side from, Rows rows, CUstream stream_handle, Call call) {
   current_context();
   const auto stream = find_stream(stream_handle);
   if (rows.bytes() == 0) return;
+  forbid_unmodelled_capture(*stream, "a copy");
   to.validate(rows);
   from.validate(rows);
   if (to.on_device) {
@@ -118,7 +120,7 @@ CUresult fill(CUdeviceptr address, T value, size_t count, CUstream stream_handle
     if (count == 0) return;
     require(address % sizeof(T) == 0 && count < kArenaBytes);
     device_side(address).validate({count * sizeof(T)});
-    ++counters.memsets;
+    stream->count(counters.memsets);
     stream->enqueue({"memset", [=, user = stream->context.get()] {
                        char* start = access(address, count * sizeof(T), user);
                        std::fill_n(reinterpret_cast<T*>(start), count, value);

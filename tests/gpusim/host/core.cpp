@@ -62,6 +62,11 @@ std::string hex(uintptr_t number) {
   return text;
 }
 
+bool is_planted(const char* fault) {
+  const char* text = std::getenv("GPUSIM_FAULT");
+  return text && !std::strcmp(text, fault);
+}
+
 void initialise() {
   ++counters.inits;
   require(phase != Phase::kForked, CUDA_ERROR_NOT_INITIALIZED);

@@ -26,6 +26,7 @@ T& immortal() {
 struct Counters {
   int64_t inits, launches, blas_calls, memsets, syncs, allocations, frees, live_bytes;
   int64_t bytes_to_device, bytes_to_host, bytes_on_device, nvrtc_compiles;
+  int64_t cudnn_calls, captures, graph_launches, graph_nodes, live_graphs;
 };
 
 struct Settings {
@@ -74,6 +75,9 @@ void store(T* result, std::type_identity_t<T> value) {
 void report(const std::string& message);
 [[noreturn]] void refuse_unmodelled(const std::string& what);
 std::string hex(uintptr_t number);
+
+// Whether GPUSIM_FAULT names this fault. It is read each time, so that a test can change it.
+bool is_planted(const char* fault);
 
 // Needs the lock.
 void initialise();

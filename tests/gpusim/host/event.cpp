@@ -2,6 +2,7 @@
 #include <chrono>
 #include <optional>
 
+#include "capture.hpp"
 #include "context.hpp"
 
 namespace gpusim {
@@ -48,6 +49,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     Event& event = find_event(handle);
     const auto stream = find_stream(stream_handle);
     require(event.context == stream->context, CUDA_ERROR_INVALID_HANDLE);
+    forbid_unmodelled_capture(*stream, "an event");
     event.time = std::make_shared<Clock::time_point>();
     event.marker = stream->enqueue({"event", [time = event.time] { *time = Clock::now(); }});
   });

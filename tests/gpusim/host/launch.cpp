@@ -71,7 +71,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     require(!(pointers && extra));
     const std::string arguments = extra ? arguments_from_buffer(*function, extra)
                                         : arguments_from_pointers(*function, pointers);
-    ++counters.launches;
+    stream->count(counters.launches);
     stream->enqueue({"kernel " + function->name, [=] {
                        Request request{Command::kLaunch};
                        request.kernel = function->id;

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "capture.hpp"
 #include "context.hpp"
 
 namespace gpusim {
@@ -49,6 +50,7 @@ void* reserve(CUdeviceptr address, size_t bytes, int placement) {
 
 CUdeviceptr allocate(size_t bytes, bool pinned) {
   Context& context = current_context();
+  forbid_unsafe_call("an allocation");
   require(bytes > 0);
   const size_t available = settings.memory_bytes - (pinned ? 0 : used_bytes[context.device]);
   require(bytes <= available && in_arena(next_address + bytes + 2 * kGapBytes),
@@ -98,6 +100,7 @@ void release(const Allocation old) {
 void free_memory(CUdeviceptr address, bool pinned) {
   if (!address) return;
   current_context();
+  forbid_unsafe_call("a free");
   const Allocation* allocation = find_allocation(address);
   require(allocation && allocation->address == address && allocation->pinned == pinned);
   for (auto& [handle, context] : std::map(contexts.objects)) {

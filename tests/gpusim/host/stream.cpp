@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "capture.hpp"
 #include "context.hpp"
 
 namespace gpusim {
@@ -17,6 +18,9 @@ void add_implicit_waits(Stream& stream, std::vector<Marker>& after) {
   const Context& context = *stream.context;
   if (&stream == context.legacy_stream.get()) {
     for (const auto& other : context.streams) {
+      if (other->blocking && other->capture) {
+        other->capture->spoil("use of the legacy stream", CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+      }
       if (other->blocking && !other->end().reached()) after.push_back(other->end());
     }
   } else if (stream.blocking) {
@@ -29,6 +33,11 @@ std::vector<Marker> awaited_with(Stream& stream) {
   std::vector<Marker> others;
   if (&stream == stream.context->legacy_stream.get()) add_implicit_waits(stream, others);
   return others;
+}
+
+void forbid_wait_in_capture(const Stream& stream) {
+  if (stream.capture) stream.capture->spoil("a wait for the stream");
+  forbid_unsafe_call("a wait");
 }
 
 }  // namespace
@@ -50,12 +59,14 @@ void Marker::reach() const {
 }
 
 void Marker::synchronise() const {
+  forbid_wait_in_capture(*stream);
   ++counters.syncs;
   reach();
   stream->context->require_healthy();
 }
 
 void Marker::poll() const {
+  forbid_wait_in_capture(*stream);
   if (!reached() && stream->polled_ < position) {
     stream->polled_ = position;
     throw Refusal{CUDA_ERROR_NOT_READY};
@@ -65,6 +76,12 @@ void Marker::poll() const {
 }
 
 Marker Stream::enqueue(Work work, std::vector<Marker> after) {
+  if (capture) {
+    require(!capture->spoilt, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    if (work.ready || !after.empty()) forbid_unmodelled_capture(*this, "a wait for other work");
+    capture->nodes.push_back(std::move(work));
+    return end();
+  }
   add_implicit_waits(*this, after);
   queue_.push_back({std::move(work), std::move(after)});
   if (settings.eager) end().advance();
@@ -115,6 +132,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
 CUresult cuStreamDestroy_v2(CUstream handle) {
   return driver_call([&] {
     streams.at(handle)->destroyed = true;  // Its work still runs.
+    streams.at(handle)->capture.reset();
     streams.remove(handle);
   });
 }

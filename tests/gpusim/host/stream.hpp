@@ -9,10 +9,11 @@
 
 namespace gpusim {
 
+struct Capture;
 struct Context;
 class Stream;
 
-// Holds copies of all that it needs and nothing of its queue, so it could be run again.
+// Holds copies of all that it needs and nothing of its queue, so a graph can run it again.
 struct Work {
   std::string name;
   std::function<void()> run;
@@ -41,12 +42,15 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Stream(std::shared_ptr<Context> context, bool blocking)
       : context(std::move(context)), blocking(blocking) {}
 
+  // During a capture the work goes to that, and is not counted.
   Marker enqueue(Work work, std::vector<Marker> after = {});
+  void count(int64_t& counter) const { counter += !capture; }
   Marker end() { return {shared_from_this(), finished_ + queue_.size()}; }
 
   const std::shared_ptr<Context> context;
   const bool blocking;
   bool destroyed = false;
+  std::shared_ptr<Capture> capture;
 
  private:
   friend Marker;
