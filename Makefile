@@ -62,7 +62,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/gpu-installed: setup.cfg | .venv/runtime-installed
-	$(PIP) --editable ".[nccl]" $(TOOLKIT)
+	$(PIP) --editable ".[cudnn,nccl]" $(TOOLKIT)
 	$(BIN)/python tests/gpusim/install_pycuda.py
 	$(PIP) --editable ".[pycuda]" $(TOOLKIT)
 	touch $@

@@ -28,6 +28,7 @@ class Mode(NamedTuple):
         return open_device(self.gpu) if self.on_gpu else CPU
 
 
+PRECISIONS = ("float32", "tf32")
 _gpu_mode = False
 _gpu_index = 0
 _override: ContextVar[Mode | None] = ContextVar("caffe_facade.mode", default=None)
@@ -63,8 +64,8 @@ def check_mode_gpu() -> bool:
 
 
 def set_precision(precision: str) -> None:
-    """Choose "float32" (the default), or "tf32" to let cuBLAS use tensor cores."""
-    if precision not in ("float32", "tf32"):
+    """Choose "float32" (the default), or "tf32" to let cuBLAS and cuDNN use tensor cores."""
+    if precision not in PRECISIONS:
         raise UsageError(f'The precision is "float32" or "tf32", not {precision!r}.')
     cublas.allow_tf32(precision == "tf32")
 

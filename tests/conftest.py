@@ -7,7 +7,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade import glog, runtime
-from caffe_facade.backends.cuda import nccl
+from caffe_facade.backends.cuda import cudnn, nccl
 from tests import gpusim
 from tests.distributed.support import can_make_hosts
 
@@ -18,8 +18,9 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.markexpr and runtime.why_no_gpu():
         missing.add("gpu")
     missing.update(name for name in ("torch", "cupy") if not importlib.util.find_spec(name))
-    if any(item.get_closest_marker("nccl") for item in items) and not nccl.available():
-        missing.add("nccl")
+    for name, library in ("cudnn", cudnn), ("nccl", nccl):
+        if any(item.get_closest_marker(name) for item in items) and not library.available():
+            missing.add(name)
     if gpusim.active():
         missing.add("hardware")
         # A CUDA build of PyTorch needs the real cuBLAS, which the simulator stands in for.

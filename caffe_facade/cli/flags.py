@@ -48,6 +48,11 @@ def add_gpu_flag(parser: ArgumentParser, default_help: str) -> None:
     add_flag(parser, "gpu", help, type=_gpu_choice, default="")
 
 
+def add_precision_flag(parser: ArgumentParser) -> None:
+    help = "tf32 lets a GPU use tensor cores, with 10 bits of mantissa (default: float32)"
+    add_flag(parser, "precision", help, choices=runtime.PRECISIONS, default="float32")
+
+
 def add_state_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "level", "the net's level, for include and exclude rules", type=_level)
     add_flag(parser, "stage", "the net's stages, separated by commas", type=comma_list, default=[])
@@ -57,6 +62,7 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "model", "the net's prototxt", required=True)
     add_flag(parser, "iterations", "batches to run (default: 50)", type=positive, default=50)
     add_gpu_flag(parser, "none")
+    add_precision_flag(parser)
     add_state_flags(parser)
 
 

@@ -6,6 +6,7 @@ from caffe_facade.cli.flags import add_flag, add_model_flags, use_first_gpu
 from caffe_facade.net import Net
 from caffe_facade.net.measure import score_net
 from caffe_facade.proto.caffe_pb2 import TEST
+from caffe_facade.runtime import set_precision
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -15,5 +16,6 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     use_first_gpu(flags)
+    set_precision(flags.precision)
     net = Net(flags.model, TEST, flags.level or 0, flags.stage, flags.weights)
     score_net(net, flags.iterations)

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from caffe_facade.cli.flags import (
     add_flag,
     add_gpu_flag,
+    add_precision_flag,
     add_state_flags,
     add_switch,
     chosen_gpus,
@@ -15,6 +16,7 @@ from caffe_facade.distributed.communicator import KINDS
 from caffe_facade.distributed.job import Job, run_job
 from caffe_facade.distributed.strategy import STRATEGIES, Strategy
 from caffe_facade.distributed.watchdog import DEFAULT_TIMEOUT
+from caffe_facade.runtime import set_precision
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.training import Overrides
 
@@ -24,6 +26,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "snapshot", "a solver state to resume from", default="")
     add_flag(parser, "weights", "caffemodels to start from, separated by commas", default="")
     add_gpu_flag(parser, "as the solver's solver_mode and device_id say, or else none")
+    add_precision_flag(parser)
     add_state_flags(parser)
     effects = [effect.value for effect in Effect]
     for name, default in ("sigint", "stop"), ("sighup", "snapshot"):
@@ -55,6 +58,7 @@ def _add_distributed_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> int:
+    set_precision(flags.precision)
     overrides = Overrides(
         gpus=chosen_gpus(flags),
         snapshot=flags.snapshot,

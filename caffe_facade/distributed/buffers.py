@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 
-from caffe_facade.backends.cuda.cublas import Cublas
+from caffe_facade.backends.cuda.cublas import PrivateCublas
 from caffe_facade.backends.cuda.device import CudaDevice
 from caffe_facade.backends.cuda.memory import PinnedArray
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Device, HostArray
@@ -137,7 +137,5 @@ def buffer_on(device: Device, count: int, old: Buffer | None = None) -> Buffer:
 
 
 @functools.cache
-def _blas_on(device: CudaDevice) -> Cublas:
-    handle = Cublas(device.context)
-    handle.move_to_runtime_stream()
-    return handle
+def _blas_on(device: CudaDevice) -> PrivateCublas:
+    return PrivateCublas(device.context)

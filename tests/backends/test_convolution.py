@@ -6,6 +6,11 @@ from tests import reference
 from tests.support import assert_close, inputs, layer, make_net
 
 
+@pytest.fixture(autouse=True)
+def built_in_kernels(monkeypatch):
+    monkeypatch.setenv("CAFFE_FACADE_CUDNN", "0")
+
+
 def check(random, shape, outputs, kernel, stride, pad, dilation, groups=1):
     options = f"num_output: {outputs} group: {groups} kernel_size: {list(kernel) or 1} "
     options += f"stride: {list(stride)} pad: {list(pad)} dilation: {list(dilation)}"

@@ -128,6 +128,20 @@ def test_each_gpu_gets_a_rank_and_nccl_joins_them(monkeypatch):
     assert_all_close(saved_weights("run_iter_3.caffemodel"), alone.net.params_data)
 
 
+@pytest.mark.gpu
+@pytest.mark.simulator  # Whose TF32 rounds every product, however small.
+def test_every_rank_computes_at_the_precision_asked_for():
+    solver = solver_file("small", 4, "max_iter: 2")
+    run(*TRAIN, solver, "-workers=2", "-gpu=0", "-precision=tf32")
+    together, distances = saved_weights("run_iter_2.caffemodel")[0], {}
+    caffe.set_mode_gpu()
+    for precision in "float32", "tf32":
+        caffe.set_precision(precision)
+        (alone := make_solver("small", 8)).step(2)
+        distances[precision] = abs(alone.net.params_data[0] - together).max()
+    assert distances["tf32"] < distances["float32"] / 10
+
+
 @pytest.mark.namespaces
 def test_a_run_spans_two_hosts():
     script, solver = Path(__file__).with_name("two_hosts"), solver_file("small", 8, "max_iter: 20")

@@ -1,11 +1,13 @@
 """Small helpers that the GPU tests share."""
 
+import gc
 import os
 import textwrap
 
 import numpy as np
 
 import caffe_facade as caffe
+from tests.gpusim import counters
 from tests.support import ROOT, run_python
 
 
@@ -24,6 +26,18 @@ def scale(factor, array):
     from skcuda import cublas
 
     cublas.cublasSscal(caffe.cublas_handle(), array.size, factor, array.gpudata, 1)
+
+
+def cost_of(work, *arguments):
+    gc.collect()
+    before = counters()
+    work(*arguments)
+    return counters() - before
+
+
+def warnings_in(capfd, about):
+    lines = capfd.readouterr().err.splitlines()
+    return [line for line in lines if line.startswith("W") and about in line.partition("] ")[2]]
 
 
 def output_of(script, **settings):

@@ -10,10 +10,20 @@ from numpy.testing import assert_array_equal
 
 import caffe_facade as caffe
 from caffe_facade import runtime
+from caffe_facade.backends.cuda import cublas
+from caffe_facade.cli import main
 from caffe_facade.errors import DeviceError, UsageError
 from tests import gpusim
 from tests.gpu.support import blob_of, scale
-from tests.support import assert_all_close, assert_close, inputs, layer, lenet_solver, make_net
+from tests.support import (
+    assert_all_close,
+    assert_close,
+    inputs,
+    layer,
+    lenet_files,
+    lenet_solver,
+    make_net,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -133,3 +143,14 @@ def test_precision_is_true_float32_unless_tf32_is_asked_for(gpu_mode, random):
 def test_an_unknown_precision_is_refused():
     with pytest.raises(UsageError, match="float16"):
         caffe.set_precision("float16")
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("command", ["train", "test", "time"])
+def test_the_precision_flag_reaches_the_products(command):
+    lenet_files("max_iter: 1")
+    caffe.Net("net.prototxt", caffe.TEST).save("weights")
+    flags = "-solver solver.prototxt -model net.prototxt -weights weights -iterations 1 -gpu 0"
+    for precision, tf32 in (["-precision", "tf32"], True), ([], False):
+        assert main([command, *flags.split(), *precision]) == 0
+        assert cublas.allows_tf32() == tf32

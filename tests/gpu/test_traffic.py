@@ -5,19 +5,13 @@ import gc
 import pytest
 
 import caffe_facade as caffe
-from tests.gpu.support import output_of, parameters_of
+from tests.gpu.support import cost_of, output_of, parameters_of
 from tests.gpusim import counters
 from tests.support import lenet_solver
 
 pytestmark = [pytest.mark.gpu, pytest.mark.simulator, pytest.mark.usefixtures("gpu_mode")]
 BATCH_BYTES = 4 * 8 * (9 * 9 + 1)
-
-
-def cost_of(work, *arguments):
-    gc.collect()
-    before = counters()
-    work(*arguments)
-    return counters() - before
+LAUNCHES, NODES = 7, 42  # The most that a step of the small LeNet may take, and hold in its graphs.
 
 
 def warm_solver(options=""):
@@ -42,6 +36,16 @@ def test_a_steady_step_uploads_the_batch_and_does_nothing_else_on_the_bus(option
     cost = cost_of(warm_solver(options).step, 5)
     assert (cost.bytes_to_device, cost.bytes_to_host) == (5 * BATCH_BYTES, 0)
     assert (cost.allocations, cost.frees, cost.nvrtc_compiles) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("options", ["", "clip_gradients: 0.1", "average_loss: 3"])
+def test_a_steady_step_is_a_few_launches_and_waits_only_for_a_free_staging_buffer(options):
+    cost = cost_of(warm_solver(options).step, 5)
+    assert (cost.blas_calls, cost.cudnn_calls, cost.captures) == (0, 0, 0)
+    assert cost.graph_launches >= 5
+    assert cost.graph_launches + cost.launches + cost.memsets <= 5 * LAUNCHES
+    assert cost.graph_nodes <= 5 * NODES
+    assert cost.syncs <= 5 * 2  # For data and labels: the upload of two steps ago.
 
 
 def test_a_changing_rate_costs_no_transfer():

@@ -1,11 +1,14 @@
 """A GPU's primary context, and the one stream on which the runtime works there."""
 
+import gc
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.driver import call
+from caffe_facade.backends.exclusion import undisturbed
 from caffe_facade.errors import DeviceError
 
 
@@ -18,6 +21,11 @@ class Context:
         with self.entered():
             # A blocking stream is ordered with the legacy one, which PyCUDA and scikit-cuda use.
             self.stream = call("cuStreamCreate", 0)
+            # The capture of a blocking stream would bar all threads from the legacy one.
+            non_blocking = driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING
+            self.capture_stream = call("cuStreamCreate", non_blocking)
+        # A wait for the context fails during a capture, and spoils it, from whichever thread.
+        self._waits_and_captures = threading.RLock()
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -38,8 +46,24 @@ class Context:
         return int(call("cuCtxGetCurrent")) == int(self._handle)
 
     def synchronize(self) -> None:
-        with self.entered():
+        with self.entered(), self._waits_and_captures:
             call("cuCtxSynchronize")
+
+    @contextmanager
+    def kept_quiet(self) -> Iterator[bool]:
+        """Holds off what would spoil a capture. Gives False if a thread is waiting for the GPU."""
+        with undisturbed():
+            if not self._waits_and_captures.acquire(blocking=False):
+                yield False
+                return
+            collects = gc.isenabled()
+            gc.disable()  # Finalisers free and copy, and not only ours.
+            try:
+                yield True
+            finally:
+                self._waits_and_captures.release()
+                if collects:
+                    gc.enable()
 
     def attribute(self, name: str) -> int:
         key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -48,13 +72,16 @@ class Context:
     def release_with(self, owner: object, release: Callable[[], object], wait: bool = True) -> None:
         """Call `release` when `owner` is collected and queued work can no longer need it.
 
-        Streams and events need no `wait`, as the driver keeps them until their work is done.
+        Streams, events and graphs need no `wait`: the driver keeps them until their work is done.
         """
         weakref.finalize(owner, self._release, release, wait).atexit = False
 
     def _release(self, release: Callable[[], object], wait: bool) -> None:
         # After a device fault or a fork nothing can be freed, and there is no caller to tell.
         with suppress(DeviceError), self.entered():
-            if wait:
+            if not wait:
+                release()
+                return
+            with self._waits_and_captures:
                 call("cuCtxSynchronize")  # Lent memory is also used on streams that are not ours.
-            release()
+                release()

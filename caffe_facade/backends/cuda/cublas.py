@@ -76,11 +76,16 @@ def allow_tf32(allowed: bool) -> None:
             _call("cublasSetMathMode", handle.handle, _math_mode)
 
 
+def allows_tf32() -> bool:
+    return _math_mode == _TF32_TENSOR_OP_MATH
+
+
 class Matrix(NamedTuple):
     """A packed row-major matrix, or the first of several that follow one another."""
 
     address: int
     transposed: bool = False
+    shared: bool = False  # One matrix serves the whole batch.
 
 
 class Cublas:
@@ -96,13 +101,6 @@ class Cublas:
             _call("cublasSetMathMode", self.handle, _math_mode)
         _handles.add(self)
 
-    def move_to_runtime_stream(self) -> None:
-        self._workspace = CudaMemory(self.context, _WORKSPACE_BYTES // FLOAT_BYTES)
-        with self.context.entered():
-            # Setting the stream resets the workspace, hence the order.
-            _call("cublasSetStream_v2", self.handle, int(self.context.stream))
-            _call("cublasSetWorkspace_v2", self.handle, self._workspace.address, _WORKSPACE_BYTES)
-
     def axpy(self, count: int, alpha: float, x: int, y: int) -> None:
         _call("cublasSaxpy_v2", self.handle, count, byref(c_float(alpha)), x, 1, y, 1)
 
@@ -112,10 +110,38 @@ class Cublas:
     def copy(self, count: int, x: int, y: int) -> None:
         _call("cublasScopy_v2", self.handle, count, x, 1, y, 1)
 
+
+class PrivateCublas(Cublas):
+    """A handle on the runtime's stream, until a product is asked for on another."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        # Without one of ours, cuBLAS would put allocations into graphs.
+        self._workspace = CudaMemory(context, _WORKSPACE_BYTES // FLOAT_BYTES)
+        self._stream: Any = None
+        with context.entered():
+            self._move_to(context.stream)
+
+    def _move_to(self, stream: Any) -> None:
+        if stream is not self._stream:
+            self._stream = None  # Should this be interrupted.
+            # Setting the stream resets the workspace, hence the order.
+            _call("cublasSetStream_v2", self.handle, int(stream))
+            _call("cublasSetWorkspace_v2", self.handle, self._workspace.address, _WORKSPACE_BYTES)
+            self._stream = stream
+
     def gemm(
-        self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int
+        self,
+        sizes: tuple[int, int, int],
+        a: Matrix,
+        b: Matrix,
+        out: int,
+        add: bool,
+        batch: int,
+        stream: Any,
     ) -> None:
         """out (m, n) = a (m, k) b (k, n), for each of `batch` sets of matrices."""
+        self._move_to(stream)
         m, n, k = sizes
         # cuBLAS is column-major, so it is asked for the transposed product: b' a'.
         head = self.handle, b.transposed, a.transposed, n, m, k, byref(c_float(1))
@@ -125,5 +151,12 @@ class Cublas:
         if batch == 1:
             _call("cublasSgemm_v2", *head, *left, *right, *result)
         else:
-            stacks = *left, k * n, *right, m * k, *result, m * n
+            stacks = (
+                *left,
+                0 if b.shared else k * n,
+                *right,
+                0 if a.shared else m * k,
+                *result,
+                m * n,
+            )
             _call("cublasSgemmStridedBatched", *head, *stacks, batch)

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import partial
 
-from caffe_facade.backends.cuda import loops
+from caffe_facade.backends.cuda import convolution, cudnn_choice, loops
 from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.context import Context
-from caffe_facade.backends.cuda.convolution import ConvolutionPlan
 from caffe_facade.backends.cuda.cublas import Matrix
-from caffe_facade.backends.cuda.program import WARP_THREADS, Argument, ProgramBuilder, Resources
-from caffe_facade.backends.finishing import finish_in_place
+from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Pass, Task
+from caffe_facade.backends.cuda.program import (
+    WARP_THREADS,
+    Argument,
+    Libraries,
+    ProgramBuilder,
+    Resources,
+)
 from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
@@ -30,7 +36,7 @@ _ROW_OWNING_THREADS = 2**16  # Each of them reads all the indices.
 
 class CudaEngine:
     def __init__(self, context: Context) -> None:
-        self._resources = Resources(context)
+        self._resources = Resources(Libraries(context))
 
     def record(self, resolve: Resolver) -> Ops:
         return CudaOps(resolve, ProgramBuilder(self._resources))
@@ -74,23 +80,33 @@ class CudaOps:
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
     ) -> None:
-        resolve, bias = self._resolve, None if finish.gain else finish.bias
-        ConvolutionPlan(self._program, shape).forward(
-            resolve(x), resolve(weights), resolve(bias) if bias else None, resolve(out)
-        )
-        finish_in_place(self, shape, finish._replace(bias=None) if bias else finish, out)
+        gain, bias = (self._resolve(part) if part else 0 for part in (finish.gain, finish.bias))
+        epilogue = Epilogue(gain, bias, finish.slope is not None, float(finish.slope or 0))
+        addresses = Operands(*map(self._resolve, (x, weights, out)))
+        self._convolve(Task(shape, Pass.FORWARD), addresses, out, epilogue)
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None:
-        ConvolutionPlan(self._program, shape).input_grad(*map(self._resolve, (dy, weights, out)))
+        y, filters, x = map(self._resolve, (dy, weights, out))
+        self._convolve(Task(shape, Pass.INPUT_GRAD), Operands(x, filters, y), out)
 
     def convolve_weight_grad(
         self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
     ) -> None:
-        if not accumulate:
+        inputs, y, filters = map(self._resolve, (x, dy, out))
+        self._convolve(Task(shape, Pass.WEIGHT_GRAD, accumulate), Operands(inputs, filters, y), out)
+
+    def _convolve(
+        self, task: Task, addresses: Operands, out: Array, epilogue: Epilogue = NO_EPILOGUE
+    ) -> None:
+        if all(task.counts):
+            self._program.for_each_precision(
+                partial(cudnn_choice.record, task, addresses, epilogue)
+            )
+        elif out.size and not task.accumulate:
             self.map(zero, out=out)
-        ConvolutionPlan(self._program, shape).weight_grad(*map(self._resolve, (x, dy, out)))
+            convolution.finish_outputs(self._program, task.shape, addresses.y, epilogue)
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
         self._launch("pooling", "max_pool", out.size, astuple(shape), x, out, argmax)

@@ -1,4 +1,4 @@
-"""A list of kernel launches and cuBLAS calls, with their arguments packed ahead of time."""
+"""A list of kernel launches and library calls, with their arguments packed ahead of time."""
 
 import ctypes
 import functools
@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.cuda import compiler, driver
+from caffe_facade.backends.cuda import compiler, cublas, driver, options
 from caffe_facade.backends.cuda.context import Context
-from caffe_facade.backends.cuda.cublas import Cublas, Matrix
+from caffe_facade.backends.cuda.cublas import Matrix, PrivateCublas
+from caffe_facade.backends.cuda.cudnn import Cudnn
 from caffe_facade.backends.cuda.driver import call
+from caffe_facade.backends.cuda.graphs import Graph, Step
 from caffe_facade.backends.cuda.memory import CudaMemory
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import Program
+from caffe_facade.errors import DeviceError
 
 BLOCK_THREADS = 256
 WARP_THREADS = 32
@@ -24,19 +27,28 @@ _MOST_BLOCKS = 8192  # Fills the largest GPU several times; kernels stride over 
 Argument = int | float | Sequence[int]
 
 
-class Resources:
-    """What the programs of one net share."""
+class Libraries:
+    """The handles of one net. They are not the users', whose stream and modes may change."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._workspace = CudaMemory(context, 0)
 
     @functools.cached_property
-    def blas(self) -> Cublas:
-        # Not the users' handle, whose stream and modes they may change.
-        handle = Cublas(self.context)
-        handle.move_to_runtime_stream()
-        return handle
+    def blas(self) -> PrivateCublas:
+        return PrivateCublas(self.context)
+
+    @functools.cached_property
+    def dnn(self) -> Cudnn:
+        with self.context.entered():
+            return Cudnn(self.context)
+
+
+class Resources:
+    """What the programs of one net share."""
+
+    def __init__(self, libraries: Libraries) -> None:
+        self.libraries, self.context = libraries, libraries.context
+        self._workspace = CudaMemory(self.context, 0)
 
     def workspace(self, count: int) -> CudaMemory:
         if count > self._workspace.count:
@@ -45,23 +57,42 @@ class Resources:
         return self._workspace
 
 
+class _ForEachPrecision:
+    """A part of a program that is recorded when a precision first needs it."""
+
+    def __init__(self, resources: Resources, record: Callable[["ProgramBuilder"], None]) -> None:
+        self._resources, self._record = resources, record
+        self._recorded: dict[bool, ProgramBuilder] = {}
+
+    def steps(self) -> list[Step]:
+        if (tf32 := cublas.allows_tf32()) not in self._recorded:
+            self._record(builder := ProgramBuilder(self._resources))
+            self._recorded[tf32] = builder
+        return self._recorded[tf32].steps()
+
+
 class ProgramBuilder:
     def __init__(self, resources: Resources) -> None:
         self._resources, self._context = resources, resources.context
-        self._steps: list[Callable[[], None]] = []
+        self.libraries = resources.libraries
+        self._parts: list[Step | _ForEachPrecision] = []
         self._kept_alive: list[CudaMemory] = []
+
+    def add(self, step: Step) -> None:
+        self._parts.append(step)
+
+    def for_each_precision(self, record: Callable[["ProgramBuilder"], None]) -> None:
+        self._parts.append(_ForEachPrecision(self._resources, record))
 
     def launch(self, source: str, name: str, threads: int, *arguments: Argument) -> None:
         """Run a kernel of `source` with up to `threads` threads, in whole blocks."""
         if threads:
-            kernel = Kernel(self._context, source, name)
-            self._steps.append(kernel.bind(self._context.stream, threads, *arguments))
+            self.add(Kernel(self._context, source, name).bind(threads, *arguments))
 
     def gemm(
         self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int = 1
     ) -> None:
-        blas = self._resources.blas
-        self._steps.append(functools.partial(blas.gemm, sizes, a, b, out, add, batch))
+        self.add(functools.partial(self.libraries.blas.gemm, sizes, a, b, out, add, batch))
 
     def table(self, words: NDArray[np.int64]) -> int:
         """The address of a constant copy of `words` on the device."""
@@ -75,13 +106,55 @@ class ProgramBuilder:
         self._kept_alive.append(memory := self._resources.workspace(count))
         return memory.address
 
-    def finish(self) -> Program:
-        return self._run
+    def steps(self) -> list[Step]:
+        """For the present precision. They are valid while this builder lives."""
+        steps: list[Step] = []
+        for part in self._parts:
+            steps += part.steps() if isinstance(part, _ForEachPrecision) else [part]
+        return steps
 
-    def _run(self) -> None:
+    def finish(self) -> Program:
+        return _Program(self._context, self)
+
+
+class _Program:
+    """Launches its steps one by one on the first run, and as a graph from the second on."""
+
+    def __init__(self, context: Context, builder: ProgramBuilder) -> None:
+        self._context, self._builder = context, builder
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._tf32, self._steps = cublas.allows_tf32(), self._builder.steps()
+        self._may_capture = options.is_on(options.GRAPHS) and len(self._steps) > 1
+        self._has_run = False  # Libraries load and allocate on first use, which a capture forbids.
+        self._graph: Graph | None = None
+
+    def __call__(self) -> None:
         with self._context.entered():
+            if self._tf32 != cublas.allows_tf32():
+                self._start_afresh()
+            if self._has_run and self._may_capture:
+                self._capture()
+            if self._graph:
+                self._graph.launch(self._context.stream)
+                return
             for step in self._steps:
-                step()
+                step(self._context.stream)
+            self._has_run = True
+
+    def _capture(self) -> None:
+        try:
+            with self._context.kept_quiet() as quiet:
+                if quiet:  # Or else the next run tries again.
+                    self._may_capture = False
+                    self._graph = Graph(self._context, self._steps)
+        except DeviceError as error:
+            options.warn_once(
+                options.GRAPHS,
+                f"A pass could not become a CUDA graph, so its kernels are launched one by one: "
+                f"{error}\n{options.GRAPHS}=0 chooses that, without this warning.",
+            )
 
 
 class Kernel:
@@ -90,29 +163,27 @@ class Kernel:
     def __init__(self, context: Context, source: str, name: str) -> None:
         self._name, self._function = name, _function(context, source, name)
 
-    def bind(self, stream: Any, threads: int, *arguments: Argument) -> Callable[[], None]:
+    def bind(self, threads: int, *arguments: Argument) -> Step:
         blocks = min(_MOST_BLOCKS, ceil_div(threads, BLOCK_THREADS))
-        return _Launch(self._name, self._function, blocks, stream, arguments)
+        return _Launch(self._name, self._function, blocks, arguments)
 
     def launch(self, stream: Any, threads: int, *arguments: Argument) -> None:
-        self.bind(stream, threads, *arguments)()
+        self.bind(threads, *arguments)(stream)
 
 
 class _Launch:
     def __init__(
-        self, name: str, function: Any, blocks: int, stream: Any, arguments: Sequence[Argument]
+        self, name: str, function: Any, blocks: int, arguments: Sequence[Argument]
     ) -> None:
         self._name = name
         self._values = [_c_value(argument) for argument in arguments]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
         self._launch = functools.partial(
-            driver.api().cuLaunchKernel,
-            *(function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream),
-            *(ctypes.addressof(self._pointers), 0),
+            driver.api().cuLaunchKernel, function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0
         )
 
-    def __call__(self) -> None:
-        (status,) = self._launch()
+    def __call__(self, stream: Any) -> None:
+        (status,) = self._launch(stream, ctypes.addressof(self._pointers), 0)
         if status:
             raise driver.failure(f"Launching {self._name}", status)
 

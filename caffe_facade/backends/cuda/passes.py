@@ -1,0 +1,53 @@
+"""The three passes of a convolution, in the terms that cuDNN and the built-in kernels share."""
+
+import enum
+from math import prod
+from typing import NamedTuple
+
+from caffe_facade.backends.geometry import Convolution
+
+
+class Pass(enum.Enum):
+    FORWARD = "forward pass"
+    INPUT_GRAD = "input gradient"
+    WEIGHT_GRAD = "weight gradient"
+
+
+class Operands(NamedTuple):
+    """A number, such as an address, for each of the three arrays or its gradient."""
+
+    x: int
+    weights: int
+    y: int
+
+
+class Task(NamedTuple):
+    shape: Convolution
+    kind: Pass
+    accumulate: bool = False  # Only for the weight gradient.
+
+    @property
+    def counts(self) -> Operands:
+        shape = self.shape
+        return Operands(
+            shape.images * shape.in_channels * prod(shape.in_size),
+            shape.out_channels * shape.fan_in,
+            shape.images * shape.out_channels * prod(shape.out_size),
+        )
+
+    @property
+    def result(self) -> str:
+        """The name of the operand that is written."""
+        return {Pass.FORWARD: "y", Pass.INPUT_GRAD: "x", Pass.WEIGHT_GRAD: "weights"}[self.kind]
+
+
+class Epilogue(NamedTuple):
+    """A `Finish` as the kernels take it. An address of 0 leaves that part out."""
+
+    gain: int = 0
+    bias: int = 0
+    rectify: bool = False
+    slope: float = 0.0
+
+
+NO_EPILOGUE = Epilogue()
