@@ -22,8 +22,9 @@ def check(*arguments, **settings):
     return result, report.read_text() if report.exists() else None
 
 
-def rehearse(tests, *arguments):
-    return check("--rehearsal", Path(write(tests, "test_planted.py")).absolute(), *arguments)
+def rehearse(tests, *arguments, **settings):
+    planted = Path(write(tests, "test_planted.py")).absolute()
+    return check("--rehearsal", planted, *arguments, **settings)
 
 
 def test_the_simulator_is_refused_unless_it_is_a_rehearsal():
@@ -36,8 +37,19 @@ def test_a_rehearsal_says_simulated_and_lists_its_failures():
     result, report = rehearse(TESTS + "def test_that_fails(): raise KeyError('planted')")
     assert result.returncode == 1
     assert report.startswith("# GPU check: FAILED (SIMULATED)")
-    for fact in ("sm_90", "1 passed, 1 failed", "test_that_fails`: KeyError: 'planted'"):
+    for fact in (
+        "sm_90",
+        "MPI: starts ranks",
+        "1 passed, 1 failed",
+        "test_that_fails`: KeyError: 'planted'",
+    ):
         assert fact in report
+
+
+def test_a_host_whose_mpi_is_broken_is_checked_without_it():
+    result, report = rehearse(TESTS, MPI4PY_LIBMPI=str(Path("absent.so").absolute()))
+    assert result.returncode == 0
+    assert "tests/distributed is left out" in report
 
 
 def test_a_run_that_is_cut_off_fails():

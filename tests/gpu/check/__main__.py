@@ -14,6 +14,7 @@ from tests import gpusim
 from tests.gpu.check.packages import ROOT, CheckError, install_missing
 from tests.gpu.check.report import Report
 
+MPI_SECONDS = 30
 GRACE_SECONDS = 20  # For an interrupted pytest to write its results.
 
 
@@ -28,12 +29,19 @@ def environment_for(site: Path) -> dict[str, str]:
 
     # PyCUDA needs an nvcc. One from NVIDIA's wheels serves if the host has no other.
     wheel_tools = [Path(entry, "nvidia", "cu13", "bin") for entry in (site, *sys.path)]
-    return os.environ | {
+    launchers = (program.parent for program in site.glob("mpi/**/bin/mpiexec"))
+    environment = os.environ | {
         "PYTHONPATH": joined(ROOT, site, os.environ.get("PYTHONPATH")),
-        "PATH": joined(os.environ.get("PATH"), *filter(Path.is_dir, wheel_tools)),
+        "PATH": joined(*launchers, os.environ.get("PATH"), *filter(Path.is_dir, wheel_tools)),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "CI": "1",  # Makes a skip a failure.
     }
+    # Neither cuda-pathfinder nor mpi4py looks for libraries on PYTHONPATH.
+    if libraries := list(site.glob("nvidia/*/lib")):
+        environment["LD_LIBRARY_PATH"] = joined(os.environ.get("LD_LIBRARY_PATH"), *libraries)
+    if mpi := next(site.glob("mpi/**/libmpi.so.*"), None):
+        environment["MPI4PY_LIBMPI"] = str(mpi)
+    return environment
 
 
 def run_until(deadline: float, command: list[str], environment: dict[str, str]) -> int | None:
@@ -51,6 +59,11 @@ def run_until(deadline: float, command: list[str], environment: dict[str, str]) 
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def can_start_ranks(deadline: float, environment: dict[str, str]) -> bool:
+    deadline = min(deadline, time.monotonic() + MPI_SECONDS)
+    return run_until(deadline, [sys.executable, "-m", "tests.gpu.check.ranks"], environment) == 0
+
+
 def check(report: Report, paths: list[str], deadline: float, scratch: Path) -> None:
     added = install_missing(scratch / "site")
     environment = environment_for(scratch / "site")
@@ -63,6 +76,11 @@ def check(report: Report, paths: list[str], deadline: float, scratch: Path) -> N
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not simulator", *paths]
     pytest += ["-p", "no:cacheprovider", "-p", "xdist.plugin", "-n", "auto", "--maxprocesses=4"]
     pytest += [f"--junitxml={results}", f"--basetemp={scratch / 'tests'}"]
+    if can_start_ranks(deadline, environment):
+        report.facts.append("- MPI: starts ranks")
+    else:
+        report.facts.append("- MPI: cannot start two ranks, so tests/distributed is left out")
+        pytest.append("--ignore=tests/distributed")
     status = run_until(deadline, pytest, environment)
     if results.exists():
         report.add_results(results)

@@ -6,8 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from caffe_facade import CaffeError, runtime
-from caffe_facade.backends.cuda import compiler, cublas, driver, nccl
+from caffe_facade.backends.cuda import compiler, cublas, cudnn, driver, nccl
 
+MISSING = "missing, so its tests are left out"
 PACKAGES = ["numpy", "numba", "cuda-bindings", "cuda-pathfinder", "pycuda", "scikit-cuda"]
 
 
@@ -23,7 +24,8 @@ def describe() -> dict[str, str]:
         "Card": f"{gpu.name}, {architecture}, {memory} ({driver.device_count()} present)",
         "Driver": f"CUDA {cuda // 1000}.{cuda % 1000 // 10}, release {release}",
         "Libraries": "cuBLAS {}.{}, NVRTC {}.{}".format(*cublas.version(), *compiler.version()),
-        "NCCL": "present" if nccl.available() else "missing, so its tests are left out",
+        "cuDNN": "{}.{}".format(*cudnn.version()) if cudnn.available() else MISSING,
+        "NCCL": "present" if nccl.available() else MISSING,
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "Packages": ", ".join(f"{name} {version(name)}" for name in PACKAGES),
     }

@@ -6,7 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.gpu.check.packages import ROOT, WHEELHOUSE, name_of, nccl_requirement, requirements
+from tests.gpu.check.packages import (
+    OPTIONAL_LIBRARIES,
+    ROOT,
+    WHEELHOUSE,
+    library_requirements,
+    name_of,
+    requirements,
+)
 
 # A host with a scientific Python has these, and they are most of the size.
 LARGE = {"numba", "numpy", "scipy"}
@@ -21,7 +28,8 @@ def fill(toolkit: str, large: bool, scratch: Path) -> None:
     builder = ROOT / "tests" / "gpusim" / "install_pycuda.py"
     subprocess.run([python, builder, "--wheel-dir", WHEELHOUSE], check=True)
     wanted = [line for line in requirements() if large or name_of(line) not in LARGE]
-    wanted += [toolkit, nccl_requirement()] if large else []
+    if large:
+        wanted += [toolkit, *(line for x in OPTIONAL_LIBRARIES for line in library_requirements(x))]
     folders = ["--find-links", WHEELHOUSE, "--dest", WHEELHOUSE]
     subprocess.run([*pip, "download", "--only-binary=:all:", *folders, *wanted], check=True)
     for wheel in WHEELHOUSE.glob("*.whl"):
@@ -32,7 +40,9 @@ def fill(toolkit: str, large: bool, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("toolkit", help="the requirement for NVIDIA's wheels")
-    parser.add_argument("--large", action="store_true", help="add those, NCCL, NumPy, SciPy, Numba")
+    parser.add_argument(
+        "--large", action="store_true", help="add those, cuDNN, NCCL, NumPy, SciPy and Numba"
+    )
     options = parser.parse_args()
     try:
         with tempfile.TemporaryDirectory() as scratch:
