@@ -26,9 +26,7 @@ class Agreement:
     def at_safe_point(self) -> set[Effect]:
         """What all workers do here."""
         if self._mpi.rank == 0 and self.wishes and self._vote is None:
-            wishes = [
-                self.wishes.pop() for _ in range(len(self.wishes))
-            ]  # More may come meanwhile.
+            wishes, self.wishes = self.wishes, []
             self._calls = [self._mpi.Isend(_NOTHING, rank) for rank in range(1, self._mpi.size)]
             self._answer(wishes)
         self._listen()

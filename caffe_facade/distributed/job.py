@@ -4,16 +4,17 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from caffe_facade import glog, ranks, runtime
 from caffe_facade.backends.cuda import nccl
+from caffe_facade.backends.cuda.device import require_device
 from caffe_facade.distributed import launcher, mpi, watchdog
 from caffe_facade.distributed.communicator import Communicator, create_communicator
 from caffe_facade.distributed.solvers import join, worker_count
 from caffe_facade.distributed.strategy import Strategy
-from caffe_facade.errors import CaffeError, UsageError
+from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers import training
 from caffe_facade.solvers.recovery import SnapshotFinder
@@ -81,12 +82,10 @@ def _train(job: Job, comm: Communicator) -> None:
     options = training.read_options(job.solver_file, overrides)
     if comm.rank:
         del options.weights[:]
-    places = comm.allgather_obj((comm._machine, _choose_gpu(comm, options, overrides)))[:workers]
+    places = comm.allgather_obj((comm._machine, _choose_gpu(comm, options, job)))[:workers]
     comm = comm._among(range(comm.size), job.communicator or _best_kind(comm, places))
     if comm.rank >= workers:
-        for name in overrides.signals:  # A launcher may signal every rank.
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_IGN)
+        _ignore(overrides.signals)  # A launcher may signal every rank.
         join(None, comm, job.strategy)
         return
     gpus = ", ".join(str(gpu) for _, gpu in places if gpu is not None)
@@ -99,13 +98,23 @@ def _train(job: Job, comm: Communicator) -> None:
     ranks.set_solver_rank(comm.rank)
     solver = training.start(options, job.solver_file, overrides.snapshot)
     join(solver, comm, job.strategy)
+    _ignore(overrides.signals)  # Once training is over, so that a late one cannot fail the job.
     training.optimize(solver, overrides.signals)
 
 
-def _choose_gpu(comm: Communicator, options: SolverParameter, overrides: Overrides) -> int | None:
-    gpus = overrides.gpus
+def _ignore(signals: Iterable[str]) -> None:
+    for name in signals:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+
+
+def _choose_gpu(comm: Communicator, options: SolverParameter, job: Job) -> int | None:
+    gpus = job.overrides.gpus
     if gpus is None and training.asks_for_gpu(options) and not runtime.held_to_cpu("solver_mode"):
-        gpus = range(runtime.device_count() or 1)  # Asking for one that is missing says why.
+        first, count = options.device_id, runtime.device_count()
+        with located(f"{job.solver_file} has `solver_mode: GPU`"):
+            require_device(first)
+        gpus = [*range(first, count), *range(first)]
     runtime.use_gpu(gpus[comm.intra_rank % len(gpus)] if gpus else None)
     return runtime.chosen_gpu().context.index if runtime.check_mode_gpu() else None
 

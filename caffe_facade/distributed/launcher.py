@@ -98,13 +98,12 @@ class _Supervisor(ExitStack):
 
     def _on_signal(self, number: int, _: object) -> None:
         effect, now = self._effects.get(number), time.monotonic()
+        if effect is Effect.SNAPSHOT or (effect is Effect.STOP and not self.told_to_stop):
+            os.write(self._pipe, bytes([number]))
         if effect in (Effect.STOP, None):
             self._told_at = self._told_at or now
             if self._job and (effect is None or now - self._told_at > _IMPATIENCE_SECONDS):
                 self._job.terminate()
-                return
-        if effect not in (Effect.NONE, None):
-            os.write(self._pipe, bytes([number]))
 
 
 def obey_launcher() -> None:

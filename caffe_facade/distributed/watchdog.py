@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from types import TracebackType
 from typing import NoReturn
 
@@ -23,10 +24,11 @@ _LAST_REPORT = 0  # In place of an activity.
 
 def abort(message: str, status: int = 1) -> NoReturn:
     """End every rank."""
-    if message:
-        glog.error(message)
-    for stream in sys.stdout, sys.stderr:
-        stream.flush()
+    with suppress(OSError, ValueError):  # A full disk or a closed stream must not keep them alive.
+        if message:
+            glog.error(message)
+        for stream in sys.stderr, sys.stdout:
+            stream.flush()
     time.sleep(0.1)  # Some launchers drop the output that they have not passed on yet.
     # Open MPI's mpiexec ends a job on any failure, and says less about that than about an abort.
     if not (mpi.under_own_launcher() and mpi.api().get_vendor()[0] == "Open MPI"):

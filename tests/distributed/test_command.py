@@ -142,6 +142,14 @@ def test_every_rank_computes_at_the_precision_asked_for():
     assert distances["tf32"] < distances["float32"] / 10
 
 
+@pytest.mark.gpu
+def test_the_first_rank_takes_the_solvers_device_id(monkeypatch):
+    monkeypatch.setenv("GPUSIM_DEVICES", "2")
+    last = caffe.device_count() - 1
+    solver = solver_file("small", 2, f"solver_mode: GPU device_id: {last}")
+    assert f"Using GPUs {last}\n" in run(*TRAIN, solver, "-restarts=1")
+
+
 @pytest.mark.namespaces
 def test_a_run_spans_two_hosts():
     script, solver = Path(__file__).with_name("two_hosts"), solver_file("small", 8, "max_iter: 20")
