@@ -6,7 +6,7 @@ from caffe_facade.backends.cuda.device import CudaDevice
 from caffe_facade.backends.protocol import Access
 from caffe_facade.blob.storage import publish_host_writes
 from caffe_facade.distributed.means import Mean
-from caffe_facade.distributed.parameters import plan_buckets
+from caffe_facade.distributed.parameters import describe, plan_buckets
 from caffe_facade.distributed.transports import OverNccl
 from caffe_facade.errors import UsageError
 from caffe_facade.solvers import Solver
@@ -31,9 +31,8 @@ class NCCL:
             raise UsageError("NCCL needs a solver on a GPU. Call set_mode_gpu() first.")
         self._solver, self._device, count = solver, device, ranks.solver_count()
         self._nccl = nccl.Nccl(device.context, uid, ranks.solver_rank(), count)
-        order, self._ready = plan_buckets(solver._graph)
-        self._mean = Mean([p.blob.grads for p in order], OverNccl(lambda _: self._nccl), count)
-        self._passes_left = 0
+        self._count, self._passes_left = count, 0
+        self._plan()
 
     @staticmethod
     def new_uid() -> bytes:
@@ -51,6 +50,8 @@ class NCCL:
     def on_start(self) -> None:
         """The solver calls this before an iteration."""
         self._passes_left = self._solver.param.iter_size
+        if describe(self._solver._graph) != self._described:
+            self._plan()
 
     def __call__(self, layer: int) -> None:
         """The net calls this after each layer's backward pass."""
@@ -61,3 +62,9 @@ class NCCL:
     def on_gradients_ready(self) -> None:
         """The solver calls this before it updates."""
         self._mean.finish(self._device)
+
+    def _plan(self) -> None:
+        self._described = describe(self._solver._graph)
+        order, self._ready = plan_buckets(self._solver._graph)
+        grads = [parameter.blob.grads for parameter in order]
+        self._mean = Mean(grads, OverNccl(lambda _: self._nccl), self._count)

@@ -1,12 +1,18 @@
-"""Which of a net's parameters ranks must combine, and in what order."""
+"""What ranks must agree on, which parameters they must combine, and in what order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from caffe_facade.distributed.buffers import CHUNK
-from caffe_facade.errors import ShapeError
+from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.parameters import Parameter
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+
+_OWN_OPTIONS = (
+    "net", "train_net", "test_net", "weights", "random_seed", "solver_mode", "device_id",
+    "snapshot_prefix", "snapshot_format",
+)  # fmt: skip
 
 
 class Description(NamedTuple):
@@ -36,14 +42,35 @@ def require_same(descriptions: Sequence[Sequence[Description]]) -> None:
             )
 
 
+def require_same_options(all_options: Sequence[dict[str, str]]) -> None:
+    """Given what `common_options` returns on each rank."""
+    for rank, theirs in enumerate(all_options):
+        for name, expected in all_options[0].items():
+            if theirs[name] != expected:
+                raise UsageError(
+                    f"All ranks need the same {name}, but rank {rank}'s solver has "
+                    f"{theirs[name]}, and rank 0's {expected}."
+                )
+
+
+def common_options(options: SolverParameter) -> dict[str, str]:
+    """Those in which ranks cannot differ without drifting apart, or waiting in vain."""
+    fields = (field for field in options.DESCRIPTOR.fields if not field.message_type)
+    return {f.name: str(getattr(options, f.name)) for f in fields if f.name not in _OWN_OPTIONS}
+
+
 def is_statistic(parameter: Parameter) -> bool:
     return any(node.layer.forward_writes(index) for node, index in parameter.uses)
 
 
 def is_trained(parameter: Parameter) -> bool:
-    """Under force_backward a frozen one counts too, as clipping looks at its gradient."""
-    has_gradient = any(any(n.layer.needs_param_grad[i : i + 1]) for n, i in parameter.uses)
-    return (has_gradient or parameter.options.lr_mult != 0) and not is_statistic(parameter)
+    return parameter.options.lr_mult != 0 and not is_statistic(parameter)
+
+
+def affects_update(parameter: Parameter) -> bool:
+    """A frozen one may still get a gradient, which clipping counts."""
+    has_gradient = any(node.layer.backward_writes(index) for node, index in parameter.uses)
+    return has_gradient or is_trained(parameter)
 
 
 class Buckets(NamedTuple):
@@ -62,7 +89,7 @@ def plan_buckets(graph: Graph) -> Buckets:
     def last_layer(parameter: Parameter) -> int:
         return min(positions[node] for node, _ in parameter.uses)
 
-    order = sorted(filter(is_trained, graph.parameters.learnable), key=last_layer, reverse=True)
+    order = sorted(filter(affects_update, graph.parameters.learnable), key=last_layer, reverse=True)
     ready, waiting = {}, 0
     for count, parameter in enumerate(order[:-1], 1):
         waiting += parameter.blob.count

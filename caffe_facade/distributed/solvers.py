@@ -43,12 +43,16 @@ def synchronized(solver: Solver) -> Iterator[None]:
 
 
 def finish(solver: Solver) -> None:
-    """Let the servers go. Each solver is left on its own, with the team's weights."""
+    """Let the servers go. Each solver is left on its own, with the team's weights.
+
+    It keeps its shard of the training data. Rank 0 tests, on all of the test data, and snapshots.
+    """
     if isinstance(worker := solver._team, Worker):
         with worker.rewriting():
             pass
         atexit.unregister(worker.leave)
         worker.leave()
+        worker.unshare_tests()
         solver._team = Team(solver._passes, solver._updater)
         solver._team.leads = worker.leads
 

@@ -1,10 +1,11 @@
 """A worker's part in each strategy."""
 
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.distributed.buffers import buffer_on, offsets
+from caffe_facade.distributed.buffers import Buffer, buffer_on, offsets
 from caffe_facade.distributed.messages import Average, Exchange, Fetch, Push
-from caffe_facade.distributed.parameters import plan_buckets
+from caffe_facade.distributed.parameters import affects_update, is_statistic, plan_buckets
 from caffe_facade.distributed.worker import Worker
+from caffe_facade.net.parameters import Parameter
 
 _TOTAL_MOVING_RATE = 0.9  # Of the centre, towards all workers together.
 
@@ -80,6 +81,9 @@ class ElasticAveraging(_LocalSteps):
 class ParameterServer(Worker):
     """The servers hold the solver's state, and make its updates."""
 
+    def _combines(self, parameter: Parameter) -> bool:
+        return affects_update(parameter) and not is_statistic(parameter)
+
     def _prepare(self) -> None:
         self._grads = [parameter.blob.grads for parameter in self._trained]
         self._shards.load(self._solver.param, self._trained, self._device, self._histories)
@@ -89,10 +93,16 @@ class ParameterServer(Worker):
         weights = self._shards.ask(push, self._grads, self._device)
         if self._solver.param.clip_gradients >= 0:
             self._updater.squares.storage.write(self._device, self._shards.squares)
+        if not and_apply or self._solver.param.snapshot_diff:
+            self._leave_step_in_diffs(weights)
         if and_apply:
             weights.scatter(self._weights)
-            return
-        # Scripts expect the step in the diffs, for `update` to subtract.
+
+    def _leave_step_in_diffs(self, weights: Buffer) -> None:
+        """As a lone solver does, for `update` to subtract or a snapshot to save."""
+        for parameter in self._solver._graph.parameters.learnable:
+            if is_statistic(parameter):
+                parameter.blob.grads.storage.write(self._device, 0.0)
         step = buffer_on(self._device, offsets(self._weights)[-1])
         step.gather(self._weights)
         weights.add_to([step.tensor], -1.0)

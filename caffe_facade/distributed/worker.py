@@ -13,6 +13,7 @@ from caffe_facade.distributed.communicator import Communicator
 from caffe_facade.distributed.shards import Shards
 from caffe_facade.distributed.strategy import Strategy
 from caffe_facade.distributed.waiting import pulse
+from caffe_facade.net.parameters import Parameter
 from caffe_facade.net.sharing import can_share_out, order_keys, share_out
 from caffe_facade.solvers import Solver
 from caffe_facade.solvers.signals import Effect
@@ -31,15 +32,22 @@ class Worker(Team):
         self.leads = comm.rank == 0
         self._solver, self._comm, self._strategy, self._shards = solver, comm, strategy, shards
         self._agreement = Agreement(comm._private())
+        tests = (net._graph for net in solver.test_nets)
+        self._shared_tests = [graph for graph in tests if can_share_out(graph.nodes)]
         self._tested = [0] * len(solver.test_nets)  # Batches so far, by all ranks.
         self._in_consensus = False
 
     def join(self) -> None:
+        parameters.require_same_options(self.gather(parameters.common_options(self._solver.param)))
         self._follow_rank_0()
-        train_net, tests = self._solver._graph, [net._graph for net in self._solver.test_nets]
-        for graph in train_net, *filter(lambda test: can_share_out(test.nodes), tests):
+        train_net = self._solver._graph
+        for graph in train_net, *self._shared_tests:
             keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
             share_out(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
+
+    def unshare_tests(self) -> None:
+        for graph in self._shared_tests:
+            share_out(graph.nodes, 0, 1, order_keys(graph.nodes))
 
     def leave(self) -> None:
         self._agreement.close()
@@ -62,7 +70,7 @@ class Worker(Team):
         return self._comm.allgather_obj(own)
 
     def test_batches(self, net: int, batches: int) -> range:
-        if not can_share_out(self._solver.test_nets[net]._graph.nodes):
+        if self._solver.test_nets[net]._graph not in self._shared_tests:
             return super().test_batches(net, batches)
         # Batches are dealt round without a break, so a test sees those that one process would.
         first, self._tested[net] = self._tested[net], self._tested[net] + batches
@@ -92,6 +100,9 @@ class Worker(Team):
         with self._agreed(with_history=True):
             yield
         self._follow_rank_0()
+
+    def _combines(self, parameter: Parameter) -> bool:
+        return parameters.is_trained(parameter)
 
     def _own_state(self, with_history: bool) -> list[Tensor]:
         """What differs between ranks on purpose, so that a test or snapshot must put it back."""
@@ -138,7 +149,7 @@ class Worker(Team):
         solver.iter, solver._schedule.step = comm.bcast_obj((solver.iter, solver._schedule.step))
 
         learnable = solver._graph.parameters.learnable
-        numbers = [number for number, p in enumerate(learnable) if parameters.is_trained(p)]
+        numbers = [number for number, p in enumerate(learnable) if self._combines(p)]
         self._trained = [learnable[number] for number in numbers]
         self._weights = [parameter.blob.values for parameter in self._trained]
         self._statistics = [p.blob.values for p in learnable if parameters.is_statistic(p)]

@@ -77,6 +77,10 @@ class Layer:
         """Whether a parameter is a statistic, which ranks average as a value."""
         return False
 
+    def backward_writes(self, param: int) -> bool:
+        """Whether a parameter gets a gradient. Clipping counts it, even if nothing is learned."""
+        return any(self.needs_param_grad[param : param + 1])
+
     @property
     def needs_every_batch(self) -> bool:
         """Whether testing would give another result if ranks each ran some of the batches."""

@@ -111,6 +111,9 @@ class Python(HostLayer):
         # Why else would a layer keep a blob from the solver? Averaging a constant does no harm.
         return param < len(self.spec.param) and self.spec.param[param].lr_mult == 0
 
+    def backward_writes(self, param: int) -> bool:
+        return self.runs_backward  # The user's code is not told which are frozen.
+
     @property
     def needs_every_batch(self) -> bool:
         return True  # It may read data of its own, or keep a tally.

@@ -69,6 +69,13 @@ class _Recurrent(Layer, ABC):
         self._gates, self._gate_grads = Tensor(), Tensor()
         self._continued, self._static_term = Tensor(), Tensor()
 
+    def backward_writes(self, param: int) -> bool:
+        return self.runs_backward
+
+    @property
+    def needs_every_batch(self) -> bool:
+        return not self._options.expose_hidden  # A sequence may go on in the next batch.
+
     def _add_weights(self, outputs: int, inputs: int) -> "_Weights":
         self.add_param((outputs, inputs), self._options.weight_filler)
         return _Weights(self.blobs[-1])

@@ -1,6 +1,6 @@
 """Builds a net's layers and blobs from its definition."""
 
-from caffe_facade import glog, ranks, rng
+from caffe_facade import glog, ranks
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, WeightsError, located
@@ -11,7 +11,7 @@ from caffe_facade.net.gradients import mark_gradients
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable
 from caffe_facade.net.rewrite import active_layers, with_splits
-from caffe_facade.net.sharing import order_keys, share_out
+from caffe_facade.net.sharing import take_own_part
 from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter, NetParameter
 
 _UNNAMED_TOP = "(automatic)"
@@ -39,19 +39,13 @@ class Graph:
         self.forces_backward = definition.force_backward
         mark_gradients(self.nodes, self.forces_backward)
         if ranks.solver_count() > 1 and definition.state.phase == TRAIN:
-            self._take_own_part()
+            take_own_part(self.nodes)
         self.outputs = sorted(self._unconsumed)
         for name in self.outputs:
             glog.info(f"This network produces output {name}")
         size = FLOAT_BYTES * sum(top.count for node in self.nodes for top in node.tops)
         glog.info(f"Memory required for data: {size}")
         glog.info("Network initialization done.")
-
-    def _take_own_part(self) -> None:
-        ranks.check()
-        # These ranks cannot talk yet. Without a seed, only a constant gives them one shuffle.
-        keys = [key if rng.is_seeded() else 1 for key in order_keys(self.nodes)]
-        share_out(self.nodes, ranks.solver_rank(), ranks.solver_count(), keys)
 
     def _add_layer(self, spec: LayerParameter) -> Node:
         layer = create_layer(spec, self.faults)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from caffe_facade import ranks, rng
 from caffe_facade.data.sharing import Share
 from caffe_facade.layer_types.base import Source
 from caffe_facade.net.node import Node
@@ -21,8 +22,18 @@ def share_out(
         source.share(Share(rank, size, by_batch, key))
 
 
+def take_own_part(nodes: Sequence[Node]) -> None:
+    """By `solver_rank` and `solver_count`, for a training net."""
+    ranks.check()
+    # Caffe reads all of a MemoryData layer's arrays, so its scripts give each rank its own.
+    nodes = [node for node in nodes if node.spec.type != "MemoryData"]
+    # These ranks cannot talk yet. Without a seed, only a constant gives them one shuffle.
+    keys = [key if rng.is_seeded() else 1 for key in order_keys(nodes)]
+    share_out(nodes, ranks.solver_rank(), ranks.solver_count(), keys)
+
+
 def can_share_out(nodes: Sequence[Node]) -> bool:
-    """Whether ranks can split a test. They cannot if the user supplies some of the data."""
+    """Whether ranks can split a test, and get the result of one process."""
     return not any(node.layer.needs_every_batch or node.spec.type == "Input" for node in nodes)
 
 

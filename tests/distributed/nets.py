@@ -9,6 +9,9 @@ from tests.support import data_layer, layer, write, write_lmdb
 
 _FILLER = 'weight_filler { type: "xavier" }'
 _LOSS = layer("SoftmaxWithLoss", "scores label", "loss")
+_FROZEN = "param { lr_mult: 0 } "
+_PER_STEP = f"inner_product_param {{ num_output: 5 axis: 2 {_FILLER} }}"
+_RNN = f"{_FROZEN * 5} recurrent_param {{ num_output: 4 {_FILLER} }}"
 RECORDS = 200
 
 
@@ -50,6 +53,17 @@ NETS = {
         convolution("data", "conv1", 3, 3) + layer("BatchNorm", "conv1", "conv1", name="norm")
         + tanh("conv1") + dense("conv1", "scores", 10),
     ),
+    # A batch is one stream, so a test's batches depend on each other. The RNN is frozen.
+    "recurrent": (
+        6,
+        layer("Reshape", "data", "steps", "reshape_param { shape { dim: [0, 1, -1] } }", "steps")
+        + layer("Power", "label", "ones", "power_param { scale: 0 shift: 1 }", "ones")
+        + layer("Reshape", "ones", "cont", "reshape_param { shape { dim: [0, 1] } }", "cont")
+        + layer("InnerProduct", "steps", "x", _PER_STEP, "x")
+        + layer("RNN", "x cont", "h", _RNN)
+        + dense("h", "scores", 10),
+    ),
+    "frozen": (6, dense("data", "scores", 10, _FROZEN * 2)),
     # Large enough for two buckets, and with a parameter in both halves of the backward pass.
     "shared": (
         6,

@@ -10,7 +10,7 @@ from caffe_facade.errors import UsageError
 from tests.distributed.nets import make_solver, write_data
 from tests.distributed.support import run_ranks, try_ranks
 from tests.distributed.test_strategies import Run, joined
-from tests.support import assert_all_close, assert_close, weights_of
+from tests.support import assert_all_close, assert_close, layer, weights_of, write
 
 SHAPES = [(), (0, 3), (5, 7), (2**20 + 3,)]
 
@@ -123,6 +123,9 @@ def join_badly():
         message_of(lambda: distributed.multi_node_solver(solver, comm, fp16=comm.rank == 1)),
         message_of(lambda: distributed.multi_node_solver(solver, comm, "server", servers=2)),
     ]
+    solver.param.display = comm.rank
+    errors.append(message_of(lambda: distributed.multi_node_solver(solver, comm)))
+    solver.param.display = 0
     distributed.multi_node_solver(solver, comm)
     solver.set_lr_mult(["conv1", "ip1"][comm.rank], 0)
     return [*errors, message_of(lambda: solver.step(1))]
@@ -135,7 +138,8 @@ def test_ranks_that_differ_are_refused_at_the_start_and_after_a_change():
         assert "rank 0 has blob 0 of 'ip1', (7, 12)" in errors[0]
         assert "the same strategy" in errors[1]
         assert "at least one for a worker" in errors[2]
-        assert "rank 1 has blob 0 of 'conv1', (3, 1, 3, 3), with lr_mult 1" in errors[3]
+        assert "the same display, but rank 1's solver has 1, and rank 0's 0" in errors[3]
+        assert "rank 1 has blob 0 of 'conv1', (3, 1, 3, 3), with lr_mult 1" in errors[4]
 
 
 def leave_a_barrier(how):
@@ -168,7 +172,9 @@ def pycaffe_rank(uid, rank, count, net, options):
     caffe.set_multiprocess(True)
     options += f' random_seed: {1 + rank} snapshot_prefix: "rank{rank}"'
     solver = make_solver(net, 2, options, f"rank{rank}")
+    solver.set_lr_mult("scores", 0)
     nccl = caffe.NCCL(solver, uid)
+    solver.set_lr_mult("scores", 1)
     nccl.bcast()
     solver.add_callback(nccl)
     solver.net.after_backward(nccl)
@@ -209,3 +215,13 @@ def test_the_solver_rank_and_count_shard_training_data_only():
     caffe.set_solver_rank(3)
     with pytest.raises(UsageError, match="rank is 3, but the solver count is only 3"):
         make_solver("small", 4)
+
+
+def test_a_pycaffe_rank_reads_all_of_the_arrays_that_it_is_given():
+    caffe.set_solver_count(2)
+    caffe.set_solver_rank(1)
+    options = "memory_data_param { batch_size: 4 channels: 1 height: 1 width: 1 }"
+    net = caffe.Net(write(layer("MemoryData", "", "x y", options), "net.prototxt"), caffe.TRAIN)
+    rows = np.arange(4, dtype=np.float32)
+    net.set_input_arrays(rows.reshape(4, 1, 1, 1), rows)
+    assert net.forward()["y"].ravel().tolist() == [0, 1, 2, 3]

@@ -262,3 +262,44 @@ def test_statistics_are_the_mean_of_what_each_worker_saw():
     average_by_hand(solvers)
     for workers in results:
         assert_all_close(workers[0][1], solvers[0].net.params_data)
+
+
+def score_train_and_finish(runs):
+    """Test losses at the start and after `finish`, and the worker's own weights and diffs."""
+    results = []
+    for run in runs:
+        if solver := joined(run)[0]:
+            solver.run_test()
+            first = solver.val_loss
+            solver.step(run.steps)
+            own = weights_of(solver.net), [diff.copy() for diff in solver.net.params_diff]
+            distributed.finish(solver)
+            solver.run_test()
+        results.append(solver and (first, solver.val_loss, *own))
+    return results
+
+
+def test_frozen_and_recurrent_nets_and_tests_of_fewer_batches_than_workers():
+    write_data("small")
+    common = "clip_gradients: 0.01 test_interval: 99 test_initialization: false snapshot_diff: true"
+    runs = [
+        Run(strategy, net=net, solver=f"{common} test_iter: {batches}", steps=3, batch=12)
+        for net, batches, strategies in [
+            ("recurrent", 4, ["allreduce", "server"]),
+            ("frozen", 2, ["allreduce", "average", "server", "elastic"]),
+            ("small", 2, ["server"]),
+        ]
+        for strategy in strategies
+    ]
+    for run, first, second, _ in zip(
+        runs, *run_ranks(3, score_train_and_finish, runs), strict=True
+    ):
+        alone = make_solver(run.net, run.batch, run.solver)
+        alone.run_test()
+        assert first[0] == second[0] == pytest.approx(alone.val_loss, rel=1e-6), run
+        assert_all_close(first[2], second[2], 0)
+        if run.net == "frozen":
+            assert first[1] == pytest.approx(alone.val_loss, rel=1e-6), run
+        if run.net == "small":
+            alone.step(run.steps)
+            np.testing.assert_allclose(first[3][-1], alone.net.params_diff[-1], rtol=0, atol=1e-7)
