@@ -136,6 +136,7 @@ def total(first: Value, *others: Value) -> Value:
 
 # Spelled alike in Python and C. A dialect adds the other operations, "constant" and "assign".
 _COMMON_SPELLING = {
+    "copy": "{}",
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",

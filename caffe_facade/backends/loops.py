@@ -58,12 +58,15 @@ class Pattern:
 
     def element(self, array: int) -> str:
         """The expression for an array's element at the current indices."""
+        return f"p{array}[{self.offset(array)}]"
+
+    def offset(self, array: int) -> str:
         terms = [
             f"i{axis}" if stride else f"i{axis} * t{array}_{axis}"
             for axis, stride in enumerate(self.strides[array])
             if stride != 0
         ]
-        return f"p{array}[{' + '.join(terms) or 0}]"
+        return " + ".join(terms) or "0"
 
     def spell(
         self, dialect: Mapping[str, str], elements: Mapping[int, str] | None = None

@@ -31,6 +31,30 @@ class Row(NamedTuple):
     outputs: Sequence[Array]
 
 
+class Stage(NamedTuple):
+    """The arguments of a `map`, or with `sums` of a `reduce`."""
+
+    formula: Formula
+    inputs: Sequence[Operand]
+    outputs: Sequence[Array]
+    sums: bool = False
+    accumulate: bool = False
+
+    @classmethod
+    def of(
+        cls, formula: Formula, inputs: Sequence[Operand], out: Array | Sequence[Array], **how: bool
+    ) -> Stage:
+        return cls(formula, inputs, [out] if isinstance(out, Array) else out, **how)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [x for x in (*self.inputs, *self.outputs) if isinstance(x, Array)]
+
+    def viewed(self, view: Callable[[Array], Array]) -> Stage:
+        inputs = [view(x) if isinstance(x, Array) else x for x in self.inputs]
+        return self._replace(inputs=inputs, outputs=list(map(view, self.outputs)))
+
+
 class Finish(NamedTuple):
     """What a convolution goes on to do: y * gain + bias for each channel, and then a ReLU."""
 
@@ -66,6 +90,12 @@ class Ops(Protocol):
         accumulate: bool = False,
     ) -> None:
         """Sum formula(*inputs) over the axes along which `out` would have to be broadcast."""
+
+    def by_channel(self, stages: Sequence[Stage]) -> None:
+        """The stages in turn. No channel depends on another, so each may run ahead.
+
+        Each has its arrays broadcast to (images, channels, pixels), or to (1, channels, 1).
+        """
 
     def gemm(
         self,

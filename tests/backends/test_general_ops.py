@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from caffe_facade import runtime
-from caffe_facade.backends.formula import identity, log, maximum, sqrt, where
+from caffe_facade.backends.formula import exp, identity, log, log1p, maximum, sqrt, tanh, where
 from caffe_facade.backends.protocol import Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
@@ -38,6 +38,27 @@ def test_map_broadcasts_as_numpy_does(device, random, a_shape, b_shape):
     run(lambda ops: ops.map(mixture, a.read(), b.read(), 3.0, out=[y.overwrite() for y in outs]))
     for out, expected in zip(outs, expected_mixture(a.host(), b.host(), 3), strict=True):
         assert_close(out.host(), expected)
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"), [(exp, np.exp), (log, np.log), (log1p, np.log1p), (tanh, np.tanh)]
+)
+def test_functions_are_accurate_over_the_whole_range(device, random, formula, exact):
+    sizes = np.r_[10 ** random.uniform(-37, 38, 4000), random.uniform(0, 2, 4000), 0:110:0.07]
+    x = tensor(np.r_[sizes, -sizes, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73])
+    y = Tensor(x.shape)
+    run(lambda ops: ops.map(formula, x.read(), out=y.overwrite()))
+    with np.errstate(all="ignore"):
+        expected = exact(x.host().astype(np.float64)).astype(np.float32)
+    limits = np.finfo(np.float32)
+    np.testing.assert_allclose(y.host(), expected, rtol=3 * limits.eps, atol=limits.tiny)
+
+
+def test_the_cpu_flushes_denormal_numbers_but_leaves_the_callers_mode_alone():
+    x = tensor([1e-30, 1e-40])
+    run(lambda ops: ops.map(lambda a, b: a * b, x.read(), 1e-10, out=x.overwrite()))
+    assert x.host().tolist() == [0, 0]
+    assert (np.float32(1e-30) * np.float32(1e-10)).view(np.uint32) > 0
 
 
 def test_map_reads_all_inputs_before_it_writes_over_any(device):

@@ -32,7 +32,7 @@ from numba import cfunc, float32, float64, int64, types
 from caffe_facade.backends.cpu.kernels.primitives import *
 """
 _ENTRY = """
-@cfunc(types.void(int64, FLOATS, INTS), cache=True, error_model="numpy", fastmath={fastmath})
+@cfunc(types.void(int64, FLOATS, INTS), cache=True, error_model="numpy")
 def entry(task, scratch, arguments):
 """
 hold_over_forks(global_compiler_lock)  # The user's own kernels take it too.
@@ -71,10 +71,9 @@ def unpack(kinds: Sequence[type]) -> list[str]:
     return [expression(kind) for kind in kinds]
 
 
-def compile_entry(lines: Sequence[str], imports: str = "", reassociate: bool = False) -> int:
-    """The address of an entry point with that body. Sums vectorise only if they `reassociate`."""
-    entry = _ENTRY.format(fastmath='{"reassoc"}' if reassociate else False)
-    return _address(_HEADER + imports + entry + "".join(f"    {x}\n" for x in lines))
+def compile_entry(lines: Sequence[str], imports: str = "") -> int:
+    """The address of an entry point with that body."""
+    return _address(_HEADER + imports + _ENTRY + "".join(f"    {x}\n" for x in lines))
 
 
 @functools.cache

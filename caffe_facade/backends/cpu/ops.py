@@ -13,7 +13,7 @@ from caffe_facade.backends.cpu.program import ProgramBuilder, Workspace
 from caffe_facade.backends.finishing import finish_in_place
 from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
-from caffe_facade.backends.loops import ceil_div, plan_loop
+from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import (
     Array,
     FaultSite,
@@ -23,6 +23,7 @@ from caffe_facade.backends.protocol import (
     Program,
     Resolver,
     Row,
+    Stage,
 )
 
 _POOLED_PIXELS = 1024  # Of LANES planes at a time.
@@ -46,11 +47,11 @@ class CpuOps:
         self._uses_blas = False
 
     def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:
-        loops.launch_map(self._program, plan_loop(self._resolve, formula, inputs, out))
+        loops.launch(self._program, loops.call_of(self._resolve, Stage.of(formula, inputs, out)))
 
     def map_each(self, formula: Formula, rows: Sequence[Row]) -> None:
-        for row in rows:
-            self.map(formula, *row.inputs, out=row.outputs)
+        each = [loops.call_of(self._resolve, Stage(formula, *row)) for row in rows]
+        loops.launch_side_by_side(self._program, each)
 
     def reduce(
         self,
@@ -59,8 +60,11 @@ class CpuOps:
         out: Array | Sequence[Array],
         accumulate: bool = False,
     ) -> None:
-        loop = plan_loop(self._resolve, formula, inputs, out)
-        loops.launch_reduce(self._program, loop, accumulate)
+        stage = Stage.of(formula, inputs, out, sums=True, accumulate=accumulate)
+        loops.launch(self._program, loops.call_of(self._resolve, stage))
+
+    def by_channel(self, stages: Sequence[Stage]) -> None:
+        loops.launch_by_channel(self._program, self._resolve, stages)
 
     def gemm(
         self,

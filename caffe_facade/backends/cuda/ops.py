@@ -19,6 +19,7 @@ from caffe_facade.backends.cuda.program import (
 from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
+from caffe_facade.backends.merging import record_in_turn
 from caffe_facade.backends.protocol import (
     Array,
     FaultSite,
@@ -28,6 +29,7 @@ from caffe_facade.backends.protocol import (
     Program,
     Resolver,
     Row,
+    Stage,
 )
 
 LRN_WORKSPACE_FLOATS = 2**24
@@ -62,6 +64,9 @@ class CudaOps:
     ) -> None:
         loop = plan_loop(self._resolve, formula, inputs, out)
         loops.launch_reduce(self._program, loop, accumulate)
+
+    def by_channel(self, stages: Sequence[Stage]) -> None:
+        record_in_turn(self, stages)
 
     def gemm(
         self,

@@ -5,6 +5,7 @@ from typing import Any
 from numba import boolean, int64, types
 
 from caffe_facade.backends.cpu.compiler import Kernel
+from caffe_facade.backends.cpu.kernels.denormals import FLUSH_DENORMALS, float_mode, set_float_mode
 from caffe_facade.backends.cpu.kernels.primitives import (
     FLOATS,
     INTS,
@@ -48,7 +49,7 @@ def _observe(builder: Any, counter: Any) -> Any:
 
 
 @primitive(types.void(int64, int64, FLOATS, INTS))
-def _call_kernel(builder: Any, kernel: Any, task: Any, scratch: Any, arguments: Any) -> None:
+def call_kernel(builder: Any, kernel: Any, task: Any, scratch: Any, arguments: Any) -> None:
     emit_call_address(builder, kernel, task, scratch, arguments)
 
 
@@ -78,6 +79,8 @@ def _work(job: Ints, member: int, give_way: int) -> None:
     """
     step, members, finished = ints_at(job[_STEPS]), job[_MEMBERS], ints_at(job[_COUNTERS])
     scratch = at(floats_at(job[_SCRATCH]), member * job[_SCRATCH_SIZE])
+    callers_mode = float_mode()
+    set_float_mode(callers_mode | FLUSH_DENORMALS)
     while step[2] < job[_TICKETS]:
         first, end = step[2], step[_STEP_FIELDS + 2]
         arguments = entries_from(ints_at(job[_ARGUMENTS]), step[1])
@@ -92,7 +95,7 @@ def _work(job: Ints, member: int, give_way: int) -> None:
                 ticket = _claim(taken, start, stop)
                 if ticket < 0:
                     break
-                _call_kernel(step[0], ticket - first, scratch, arguments)
+                call_kernel(step[0], ticket - first, scratch, arguments)
                 done += 1
             if done:
                 _increase(finished, done)
@@ -102,6 +105,7 @@ def _work(job: Ints, member: int, give_way: int) -> None:
             if spins > _SPINS_BEFORE_YIELDING:
                 _call(give_way)
         step = entries_from(step, _STEP_FIELDS)
+    set_float_mode(callers_mode)
 
 
 @Kernel
