@@ -13,7 +13,7 @@ import enum
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import prod
 
@@ -45,11 +45,32 @@ def publish_host_writes() -> None:
         storage.settle(finished_thread=threading.get_ident())
 
 
+def acquire_all(
+    device: Device, accesses: Mapping["Storage", Access], check_writer: Callable[[], None]
+) -> None:
+    """`Storage.acquire` for each. In a steady run nearly all are ready, and cost only a glance."""
+    host, gpu, reading = _Newest.HOST, _Newest.DEVICE, Access.READ
+    if device.is_host:
+        unready = [s for s in accesses if s._memory is not None or s._newest is not host]
+    else:
+        unready = [
+            s
+            for s, access in accesses.items()
+            if s._device is not device
+            or s._saved is not None
+            or s._newest is host
+            or not (access is reading or (s._newest is gpu and s._check_writer == check_writer))
+        ]
+    for storage in unready:
+        storage.acquire(device, accesses[storage], check_writer)
+
+
 class Storage:
     """Each side is allocated when first needed, reads as zeros at first, and then stays put."""
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.moves = 0  # Counts changes of the device address, which make recorded plans stale.
         self._host: HostArray | None = None
         self._host_address = 0
         self._device: Device | None = None
@@ -147,6 +168,7 @@ class Storage:
             if self._memory is not None and self._device is not device and not self._loans:
                 self._open_host()
                 self._device = self._memory = None
+                self.moves += 1
 
     def lend(self, device: Device) -> "Loan":
         with self._lock:
@@ -235,6 +257,7 @@ class Storage:
                 self._loans.clear()
                 self._newest, self._saved = _Newest.HOST, None
             self._device, self._memory = device, memory
+            self.moves += 1
         return self._memory
 
 

@@ -40,6 +40,10 @@ class Tensor:
             self.storage = other.storage
             self.version += 1
 
+    def outdate(self) -> None:
+        """Have the plans that involve it recorded again."""
+        self.version += 1
+
     def host(self) -> HostArray:
         return self.storage.lease(self.shape)
 

@@ -87,9 +87,13 @@ def _relu_grad(x: Value, y: Value, dy: Value, slope: Value) -> Value:
 class ReLU(_Activation):
     """y = x where x > 0, else negative_slope * x."""
 
+    @property
+    def slope(self) -> float:
+        return self.spec.relu_param.negative_slope
+
     def _choose_function(self) -> _Function:
         # For a slope of 0 or more, y is positive exactly where x is, and so can stand for it.
-        return _Function(relu, _relu_grad, (self.spec.relu_param.negative_slope,))
+        return _Function(relu, _relu_grad, (self.slope,))
 
 
 def _elu(x: Value, alpha: Value) -> Value:

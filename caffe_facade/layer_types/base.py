@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Device, Ops
+from caffe_facade.backends.protocol import Array, Device, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import BlobVec
 from caffe_facade.data.sharing import Share
@@ -32,6 +32,7 @@ class Layer:
     top_counts: ClassVar[tuple[int, int | None]] = (1, 1)
     works_in_place: ClassVar[bool] = False
     is_loss: ClassVar[bool] = False
+    can_set_grads: ClassVar[bool] = False  # Whether `backward` obeys `adds_to_grads`.
 
     def __init__(self, spec: LayerParameter, faults: FaultLog) -> None:
         self.spec, self.faults = spec, faults
@@ -39,6 +40,7 @@ class Layer:
         # The net decides these after `setup`. A layer that never runs backward need keep nothing.
         self.runs_backward = False
         self.needs_param_grad: list[bool] = []
+        self.adds_to_grads = True  # The net decides this for each backward pass that it records.
         self._param_shapes: list[Shape] = []
 
     @property
@@ -60,6 +62,11 @@ class Layer:
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         """Overwrite the diffs of the `wanted` bottoms, and add to those of the parameters."""
+
+    def param_grad(self, param: int) -> Array:
+        """For an op that accumulates if `adds_to_grads`."""
+        grads = self.blobs[param].grads
+        return grads.modify() if self.adds_to_grads else grads.overwrite()
 
     def refuse_gradient(self, wanted: Sequence[bool], bottom: int, role: str) -> None:
         """Raise if the net wants a gradient for that bottom. `role` says what it holds."""

@@ -50,6 +50,9 @@ class KeptInput:
         """The bottom as the last `map` found it, if that kept it."""
         return self._whole().read()
 
+    def outdate(self) -> None:
+        self._kept.outdate()
+
     def _whole(self) -> Tensor:
         self._kept.reshape(self._bottom.shape)
         return self._kept

@@ -10,6 +10,7 @@ from caffe_facade.backends import geometry
 from caffe_facade.backends.formula import identity, total, zero
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Array, Finish, Ops
+from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
 from caffe_facade.layer_types.in_place import Detour
@@ -63,6 +64,7 @@ class _Filters(_Windowed, ABC):
     bottom_counts = (1, None)
     top_counts = (1, None)
     works_in_place = True
+    can_set_grads = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options, shape = self.spec.convolution_param, bottoms[0].shape
@@ -107,19 +109,20 @@ class _Filters(_Windowed, ABC):
             detour.shape_top((*shape[:axis], self._outputs, *size))
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        weights = self.blobs[0]
+        weights, adds = self.blobs[0], self.adds_to_grads
         for detour, bottom, is_wanted in zip(self._detours, bottoms, wanted, strict=True):
             dy = detour.top_grads(ops).reshape(*self._top_planes)
             if len(self.blobs) > 1 and self.needs_param_grad[1]:
-                bias_grad = self.blobs[1].grads.modify().reshape(self._outputs, 1)
-                ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+                bias_grad = self.param_grad(1).reshape(self._outputs, 1)
+                ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
             if self.needs_param_grad[0]:
-                self._weight_grad(ops, detour.last_input(), dy, weights.grads.modify())
+                self._weight_grad(ops, detour.last_input(), dy, self.param_grad(0), adds)
             if is_wanted:
                 self._input_grad(ops, dy, weights.values.read(), bottom.grads.overwrite())
+            adds = True
 
     @abstractmethod
-    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None: ...
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None: ...
 
     @abstractmethod
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None: ...
@@ -129,22 +132,35 @@ class _Filters(_Windowed, ABC):
 class Convolution(_Filters):
     """The weights are (num_output, channels / group, *kernel)."""
 
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        # The gain and the bias that stand for its own bias and for the layers after it.
+        self.folded = Tensor((self._outputs, 1)), Tensor((self._outputs, 1))
+
+    @property
+    def acts_on_channels(self) -> bool:
+        return self._axis == 1
+
+    @property
+    def bias(self) -> Array | None:
+        return self.blobs[1].values.read() if len(self.blobs) > 1 else None
+
     def _slide_over(self, size: Shape) -> Shape:
         out_size, planes = super()._slide_over(size), self._shape.images * self._channels
         self._margins.reshape(planes, size, (0,) * len(size), self._shape.in_size)
         return out_size
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        weights = self.blobs[0].values.read()
-        bias = self.blobs[1].values.read() if len(self.blobs) > 1 else None
-        for detour, y in zip(self._detours, tops, strict=True):
-            x = self._margins.add(ops, detour.input(ops))
-            ops.convolve(self._shape, x, weights, Finish(bias), out=y.values.overwrite())
+        for number, top in enumerate(tops):
+            self.finish_into(ops, Finish(self.bias), top.values.overwrite(), number)
 
-    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        ops.convolve_weight_grad(
-            self._shape, self._margins.add(ops, x), dy, out=out, accumulate=True
-        )
+    def finish_into(self, ops: Ops, finish: Finish, out: Array, bottom: int = 0) -> None:
+        x = self._margins.add(ops, self._detours[bottom].input(ops))
+        ops.convolve(self._shape, x, self.blobs[0].values.read(), finish, out=out)
+
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None:
+        x = self._margins.add(ops, x)
+        ops.convolve_weight_grad(self._shape, x, dy, out=out, accumulate=adds)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
         ops.convolve_input_grad(self._shape, dy, weights, out=self._margins.room_for(out))
@@ -178,8 +194,8 @@ class Deconvolution(_Filters):
             if len(self.blobs) > 1:
                 ops.map(total, y, self.blobs[1].values.read().reshape(self._outputs, 1), out=y)
 
-    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array) -> None:
-        ops.convolve_weight_grad(self._shape, dy, x, out=out, accumulate=True)
+    def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None:
+        ops.convolve_weight_grad(self._shape, dy, x, out=out, accumulate=adds)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
         ops.convolve(self._shape, dy, weights, Finish(), out=out)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from caffe_facade.backends.formula import identity
+from caffe_facade.backends.formula import identity, total
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
@@ -13,6 +13,8 @@ from caffe_facade.layer_types.registry import register
 @register
 class InnerProduct(Layer):
     """y = x W' + b, with the axes from `axis` on flattened. With `transpose`, W' is stored."""
+
+    can_set_grads = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.inner_product_param
@@ -40,22 +42,21 @@ class InnerProduct(Layer):
         x = bottoms[0].values.read().reshape(*self._x_shape)
         y = tops[0].values.overwrite().reshape(*self._y_shape)
         weights = self.blobs[0].values.read().reshape(*self._weight_shape)
-        has_bias = self._options.bias_term
-        if has_bias:
-            ops.map(identity, self.blobs[1].values.read().reshape(self._y_shape[1]), out=y)
-        ops.gemm(x, weights, out=y, transpose_b=not self._options.transpose, accumulate=has_bias)
+        ops.gemm(x, weights, out=y, transpose_b=not self._options.transpose)
+        if self._options.bias_term:
+            ops.map(total, y, self.blobs[1].values.read().reshape(self._y_shape[1]), out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         x = bottoms[0].values.read().reshape(*self._x_shape)
         dy = tops[0].grads.read().reshape(*self._y_shape)
-        transposed = self._options.transpose
-        if self.needs_param_grad[0]:
-            weight_grad = self.blobs[0].grads.modify().reshape(*self._weight_shape)
-            a, b = (x, dy) if transposed else (dy, x)
-            ops.gemm(a, b, out=weight_grad, transpose_a=True, accumulate=True)
+        transposed, adds = self._options.transpose, self.adds_to_grads
         if self._options.bias_term and self.needs_param_grad[1]:
-            bias_grad = self.blobs[1].grads.modify().reshape(self._y_shape[1])
-            ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+            bias_grad = self.param_grad(1).reshape(self._y_shape[1])
+            ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
+        if self.needs_param_grad[0]:
+            weight_grad = self.param_grad(0).reshape(*self._weight_shape)
+            a, b = (x, dy) if transposed else (dy, x)
+            ops.gemm(a, b, out=weight_grad, transpose_a=True, accumulate=adds)
         if wanted[0]:
             weights = self.blobs[0].values.read().reshape(*self._weight_shape)
             dx = bottoms[0].grads.overwrite().reshape(*self._x_shape)

@@ -8,8 +8,9 @@ from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.activations import Elementwise, relu, relu_grad
-from caffe_facade.layer_types.base import Blobs, canonical_axis
+from caffe_facade.layer_types.base import Blobs, around_axis, canonical_axis
 from caffe_facade.layer_types.composition import KeptInput
+from caffe_facade.layer_types.moments import Moments
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
@@ -43,6 +44,7 @@ class _Affine(_Broadcasting):
     """Its operand is the second bottom if there is one, and else its first parameter."""
 
     bottom_counts = (1, 2)
+    can_set_grads = True
 
     def _operand(self, bottoms: Blobs) -> Blob:
         return bottoms[1] if len(bottoms) == 2 else self.blobs[0]
@@ -51,7 +53,7 @@ class _Affine(_Broadcasting):
         """Where the operand's gradient goes, if it is needed."""
         if len(bottoms) == 2:
             return self._spread(bottoms[1].grads.overwrite()) if wanted[1] else None
-        return self._spread(self.blobs[0].grads.modify()) if self.needs_param_grad[0] else None
+        return self._spread(self.param_grad(0)) if self.needs_param_grad[0] else None
 
 
 @register
@@ -75,7 +77,8 @@ class Bias(_Affine):
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         dy = tops[0].grads.read()
         if bias_grad := self._operand_grad(wanted, bottoms):
-            ops.reduce(identity, dy, out=bias_grad, accumulate=len(bottoms) == 1)
+            adds = len(bottoms) == 1 and self.adds_to_grads
+            ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
         if wanted[0] and bottoms[0] is not tops[0]:
             ops.map(identity, dy, out=bottoms[0].grads.overwrite())
 
@@ -94,6 +97,8 @@ class Scale(_Affine):
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.scale_param
+        self._learned = len(bottoms) == 1
+        self.borrowed: Moments | None = None  # Stands for its input, after `forward_after`.
         self._input = KeptInput(bottoms[0], tops[0])
         if len(bottoms) == 1:
             filler = options.filler if options.HasField("filler") else FillerParameter(value=1)
@@ -102,30 +107,74 @@ class Scale(_Affine):
             self.add_param(self._operand(bottoms).shape, options.bias_filler)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        self._align(self._options.axis, bottoms[0].shape, [*bottoms[1:], *self.blobs])
+        shape = bottoms[0].shape
+        self._align(self._options.axis, shape, [*bottoms[1:], *self.blobs])
+        self.acts_on_channels = len(self._padded) == len(shape) - 1 and (
+            self._operand(bottoms).shape == shape[1:2]
+        )
         super().reshape(bottoms, tops)
 
+    @property
+    def keeps_input(self) -> bool:
+        return self.runs_backward and (not self._learned or self.needs_param_grad[0])
+
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        self._borrow(None)
+        self._apply(ops, bottoms, keep=self.keeps_input)
+
+    def forward_after(self, ops: Ops, moments: Moments, tops: Blobs) -> None:
+        """In place on what `moments` have just standardized, which then needs no second copy."""
+        self._borrow(moments)
+        self._apply(ops, tops, keep=False)
+
+    def _borrow(self, moments: Moments | None) -> None:
+        """Plans for other cuts of the net were recorded for the old state, and must not run."""
+        if moments is not self.borrowed:
+            for changed in filter(None, (self.borrowed, moments)):
+                changed.is_lent = changed is moments
+                changed.outdate()
+            self._input.outdate()
+            self.borrowed = moments
+
+    def _apply(self, ops: Ops, bottoms: Blobs, keep: bool) -> None:
         small = [self._spread(blob.values.read()) for blob in (*bottoms[1:], *self.blobs)]
         formula = _scale_and_shift if self._options.bias_term else product
-        keep = self.runs_backward and (len(bottoms) == 2 or self.needs_param_grad[0])
         self._input.map(ops, formula, bottoms[0].values.read(), *small, keep=keep)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        x, dy, learned = self._input.read(), tops[0].grads.read(), len(bottoms) == 1
+        dy = tops[0].grads.read()
+        if self.borrowed:
+            self.borrowed.reshape(around_axis(1, dy.shape))
+            self.sum_gradients_by(ops, self.borrowed, dy)
+        else:
+            self._sum_gradients(ops, dy, wanted, bottoms)
+        if wanted[0]:
+            self.propagate(ops, tops, bottoms)
+
+    def _sum_gradients(self, ops: Ops, dy: Array, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        x, adds = self._input.read(), self.adds_to_grads
         scale_grad, bias_grad = self._operand_grad(wanted, bottoms), None
         if self._options.bias_term and self.needs_param_grad[-1]:
-            bias_grad = self._spread(self.blobs[-1].grads.modify())
-        if scale_grad and bias_grad and learned:
-            ops.reduce(_scale_and_shift_grads, x, dy, out=(scale_grad, bias_grad), accumulate=True)
-        else:
-            if scale_grad:
-                ops.reduce(product, x, dy, out=scale_grad, accumulate=learned)
-            if bias_grad:
-                ops.reduce(identity, dy, out=bias_grad, accumulate=True)
-        if wanted[0]:
-            scale = self._spread(self._operand(bottoms).values.read())
-            ops.map(product, dy, scale, out=bottoms[0].grads.overwrite())
+            bias_grad = self._spread(self.param_grad(-1))
+        if scale_grad and bias_grad and self._learned:
+            ops.reduce(_scale_and_shift_grads, x, dy, out=(scale_grad, bias_grad), accumulate=adds)
+            return
+        if scale_grad:
+            ops.reduce(product, x, dy, out=scale_grad, accumulate=adds and self._learned)
+        if bias_grad:
+            ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
+
+    def sum_gradients_by(self, ops: Ops, moments: Moments, dy: Array) -> None:
+        """The parameters' gradients are the very sums that BatchNorm's own gradient needs."""
+        moments.sum_gradients(ops, dy)
+        for param, sums in enumerate([moments.overlaps, moments.dy_sums][: len(self.blobs)]):
+            if self.needs_param_grad[param]:
+                grad = self.param_grad(param).reshape(*sums.shape)
+                ops.map(total, sums.read(), *[grad] * self.adds_to_grads, out=grad)
+
+    def propagate(self, ops: Ops, tops: Blobs, bottoms: Blobs) -> None:
+        scale = self._spread(self._operand(bottoms).values.read())
+        ops.map(product, tops[0].grads.read(), scale, out=bottoms[0].grads.overwrite())
 
 
 def _slope_grad(x: Value, dy: Value) -> Value:

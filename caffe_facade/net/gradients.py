@@ -1,5 +1,6 @@
 """Decides which layers run backward, and for which of their bottoms and parameters."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from caffe_facade.blob import Blob
@@ -15,6 +16,19 @@ def mark_gradients(nodes: Sequence[Node], forced: bool) -> None:
             layer.runs_backward = True
             node.wanted = [w or layer.can_force_backward(i) for i, w in enumerate(node.wanted)]
             layer.needs_param_grad = [True] * len(layer.blobs)
+
+
+def sole_writers(nodes: Sequence[Node]) -> set[Node]:
+    """The layers that can overwrite their parameters' diffs, as nothing else uses that memory."""
+    blobs = (blob for node in nodes for blob in (*node.layer.blobs, *node.tops))
+    users = Counter(blob.grads.storage for blob in blobs)
+    return {
+        node
+        for node in nodes
+        if node.layer.can_set_grads
+        and node.layer.runs_backward
+        and all(users[blob.grads.storage] == 1 for blob in node.layer.blobs)
+    }
 
 
 def _mark_what_learns(nodes: Sequence[Node]) -> None:

@@ -1,21 +1,24 @@
 """Runs a graph forward and backward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
 from caffe_facade import rng
 from caffe_facade.backends.formula import product, zero
-from caffe_facade.backends.protocol import Ops, Row
+from caffe_facade.backends.protocol import Device, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import UsageError, located
-from caffe_facade.layer_types.base import HostLayer
+from caffe_facade.layer_types.base import HostLayer, Source
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net import debug_info
+from caffe_facade.net.fusion import chains
+from caffe_facade.net.gradients import sole_writers
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
-from caffe_facade.net.plan import Engines, Plans
+from caffe_facade.net.plan import Engines, Plans, Work
 
 Callback = Callable[[int], object]
 
@@ -44,6 +47,8 @@ class Passes:
         layers = list(enumerate(node.layer for node in graph.nodes))
         self._host_layers = {i: layer for i, layer in layers if isinstance(layer, HostLayer)}
         self._python_layers = {i: layer for i, layer in layers if isinstance(layer, Python)}
+        self._only_sources = all(isinstance(x, Source) for x in self._host_layers.values())
+        self._sets_grads = False
         self._seen_restarts = rng.restarts
         self._note_input_shapes()
 
@@ -53,16 +58,14 @@ class Passes:
         if not add_to_loss:
             self.loss.storage.write(device, 0.0)
         for first, last in self._pieces(start, stop, list(self._host_layers), callbacks):
-            node = graph.nodes[first]
             _call(callbacks.before, first)
             with located(graph.source):
                 if first in self._host_layers:
-                    with in_layer(node.spec):
-                        self._host_layers[first].run_on_host(device, node.bottoms, node.tops)
+                    self._run_on_host(device, first)
                 record = partial(self._record_forward, first, last)
                 self.plans.run(device, ("forward", first, last), record)
             if self.logs_debug_info:
-                debug_info.log_forward(node)
+                debug_info.log_forward(graph.nodes[first])
             _call(callbacks.after, first)
         self._note_input_shapes()
         graph.faults.after_pass(device)
@@ -74,8 +77,8 @@ class Passes:
             node = graph.nodes[first]
             _call(callbacks.before, first)
             with located(graph.source):
-                record = partial(self._record_backward, first, last)
-                self.plans.run(device, ("backward", first, last), record)
+                record = partial(self._record_backward, first, last, self._sets_grads)
+                self.plans.run(device, ("backward", first, last, self._sets_grads), record)
                 if first in self._python_layers and node.layer.runs_backward:
                     with in_layer(node.spec):
                         layer = self._python_layers[first]
@@ -87,10 +90,51 @@ class Passes:
             debug_info.log_norms([parameter.blob for parameter in graph.parameters.learnable])
 
     def clear_param_diffs(self) -> None:
-        self.plans.run(self.placement.device, "clear", self._record_clear)
+        self.plans.run(self.placement.device, "clear", partial(self._record_clear, False))
+
+    @contextmanager
+    def fresh_gradients(self) -> Iterator[None]:
+        """As `clear_param_diffs`, for a block that runs every layer backward once.
+
+        Unless something could see it, layers overwrite their diffs, which then need no clearing.
+        """
+        sets = not (self._is_watched or self._python_layers)
+        self.plans.run(self.placement.device, ("clear", sets), partial(self._record_clear, sets))
+        self._sets_grads = sets
+        try:
+            yield
+        finally:
+            self._sets_grads = False
+
+    @property
+    def can_run_as_one(self) -> bool:
+        """Whether the host has nothing to do in either pass, once the sources have run."""
+        return self._only_sources and not self._is_watched
+
+    def run_as_one(self, is_first: bool, ending: Work | None) -> None:
+        """Forward, backward and `ending` in one plan. The first batch starts the sums afresh."""
+        device = self.placement.device
+        self._follow_seed()
+        with located(self._graph.source):
+            for index in self._host_layers:
+                self._run_on_host(device, index)
+            key = "both", is_first, ending and ending.key
+            self.plans.run(device, key, partial(self._record_both, is_first, ending))
+        self._note_input_shapes()
+        self._graph.faults.after_pass(device)
 
     def read_loss(self) -> float:
         return float(self.loss.peek())
+
+    @property
+    def _is_watched(self) -> bool:
+        both = self.forward_callbacks, self.backward_callbacks
+        return self.logs_debug_info or any(side.before or side.after for side in both)
+
+    def _run_on_host(self, device: Device, index: int) -> None:
+        node = self._graph.nodes[index]
+        with in_layer(node.spec):
+            self._host_layers[index].run_on_host(device, node.bottoms, node.tops)
 
     def _pieces(
         self, start: int, stop: int | None, cuts: Sequence[int], callbacks: Callbacks
@@ -118,30 +162,49 @@ class Passes:
             for node in self._graph.nodes:
                 node.layer.restart_streams()
 
+    def _record_both(self, is_first: bool, ending: Work | None, ops: Ops) -> list[Tensor]:
+        stop = len(self._graph.nodes)
+        if is_first:
+            self._record_clear(True, ops)
+            ops.map(zero, out=self.loss.overwrite())
+        watched = self._record_forward(0, stop, ops) + self._record_backward(0, stop, is_first, ops)
+        return [*watched, *(ending.record(ops) or ())] if ending else watched
+
     def _record_forward(self, start: int, stop: int, ops: Ops) -> list[Tensor]:
         nodes = self._graph.nodes[start:stop]
         watched = _reshape(nodes)
-        for node in nodes:
-            with in_layer(node.spec):
-                node.layer.forward(ops, node.bottoms, node.tops)
-                for top, weight in zip(node.tops, node.loss_weights, strict=True):
-                    if weight:
-                        terms = top.values.read(), top.grads.read()
-                        ops.reduce(product, *terms, out=self.loss.modify(), accumulate=True)
+        for chain in chains(nodes):
+            chain.forward(ops)
+            last = chain.nodes[-1]
+            for top, weight in zip(last.tops, last.loss_weights, strict=True):
+                if weight:
+                    terms = top.values.read(), top.grads.read()
+                    ops.reduce(product, *terms, out=self.loss.modify(), accumulate=True)
         return watched
 
-    def _record_backward(self, start: int, stop: int, ops: Ops) -> list[Tensor]:
+    def _record_backward(self, start: int, stop: int, sets_grads: bool, ops: Ops) -> list[Tensor]:
         nodes = self._graph.nodes[start:stop]
         watched = _reshape(nodes)
-        for node in reversed(nodes):
-            if node.layer.runs_backward:
-                with in_layer(node.spec):
-                    node.layer.backward(ops, node.tops, node.wanted, node.bottoms)
-        return watched
+        writers = sole_writers(self._graph.nodes) if sets_grads else set()
+        for node in nodes:
+            node.layer.adds_to_grads = node not in writers
+        for chain in reversed(list(chains(nodes))):
+            chain.backward(ops)
+        return watched + self._param_grads() if sets_grads else watched
 
-    def _record_clear(self, ops: Ops) -> None:
-        parameters = self._graph.parameters.learnable
-        ops.map_each(zero, [Row([], [p.blob.grads.overwrite()]) for p in parameters])
+    def _record_clear(self, sets_grads: bool, ops: Ops) -> list[Tensor]:
+        writers = sole_writers(self._graph.nodes) if sets_grads else set()
+        rows = []
+        for parameter in self._graph.parameters.learnable:
+            node, index = parameter.uses[0]
+            if not (node in writers and node.layer.needs_param_grad[index]):
+                rows.append(Row([], [parameter.blob.grads.overwrite()]))
+        ops.map_each(zero, rows)
+        return self._param_grads()
+
+    def _param_grads(self) -> list[Tensor]:
+        """Rebinding any of them may change which layers are the sole writers of their own."""
+        return [blob.grads for node in self._graph.nodes for blob in node.layer.blobs]
 
 
 def _call(callbacks: Sequence[Callback], layer: int) -> None:

@@ -2,9 +2,11 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
 
+from caffe_facade.backends.merging import merging
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Ops, Program
-from caffe_facade.blob.storage import Storage, publish_host_writes
+from caffe_facade.blob.storage import Storage, acquire_all, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.runtime import Mode, Placement
@@ -12,6 +14,19 @@ from caffe_facade.runtime import Mode, Placement
 # Records ops. It may return tensors that it depends on without passing them to any op.
 Recorder = Callable[[Ops], Iterable[Tensor] | None]
 _MOST_PLANS = 4096
+
+
+class Work(NamedTuple):
+    """What to record, under a key that tells it from other work."""
+
+    key: Hashable
+    record: Recorder
+
+    def then(self, other: "Work") -> "Work":
+        def record(ops: Ops) -> list[Tensor]:
+            return [*(self.record(ops) or ()), *(other.record(ops) or ())]
+
+        return Work((self.key, other.key), record)
 
 
 class Plan:
@@ -29,27 +44,25 @@ class Plan:
             self._accesses[storage] = first | (array.access & Access.WRITE)
             return storage.address(device) + array.offset * FLOAT_BYTES
 
-        ops = engine.record(resolve)
+        ops = merging(engine.record(resolve), resolve)
         touched.update(record(ops) or ())
         self._program: Program = ops.finish()
         self._tensors = list(touched)
         self._versions = [tensor.version for tensor in self._tensors]
-        self._addresses = [storage.address(device) for storage in self._accesses]
+        self._moves = [storage.moves for storage in self._accesses]
 
     @property
     def storages(self) -> Iterable[Storage]:
         return self._accesses
 
     def is_current(self) -> bool:
-        device = self._device
         return self._versions == [tensor.version for tensor in self._tensors] and (
-            device.is_host or self._addresses == [s.address(device) for s in self._accesses]
+            self._device.is_host or self._moves == [storage.moves for storage in self._accesses]
         )
 
     def run(self, check_faults: Callable[[], None]) -> None:
         publish_host_writes()
-        for storage, access in self._accesses.items():
-            storage.acquire(self._device, access, check_faults)
+        acquire_all(self._device, self._accesses, check_faults)
         try:
             self._program()
         finally:

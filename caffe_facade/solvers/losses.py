@@ -6,6 +6,7 @@ from caffe_facade.backends.formula import Value, equal, where
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.net.passes import Passes
+from caffe_facade.net.plan import Work
 
 
 def _put(old: Value, number: Value, slot: Value, loss: Value) -> Value:
@@ -26,13 +27,17 @@ class LossWindow:
 
     def add(self, batches: int) -> None:
         """Note the net's present loss, which is a sum over so many batches."""
+        self._passes.plans.run(self._passes.placement.device, *self.prepare(batches))
+
+    def prepare(self, batches: int) -> Work:
+        """As `add`, for the caller to run once."""
         device = self._passes.placement.device
         self._latest = (self._latest + 1) % self._size
         self._filled = min(self._size, self._filled + 1)
         self._batches[self._latest] = batches
         if self._size > 1:
             self._slot.storage.write(device, float(self._latest))
-        self._passes.plans.run(device, "note the loss", self._record)
+        return Work("note the loss", self._record)
 
     def latest(self) -> float:
         return self._mean_of_last(1)

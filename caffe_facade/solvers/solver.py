@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Any
 
@@ -26,6 +26,8 @@ class Solver(StepwiseSolver):
         super()._build(options, source)
         self._on_start: list[Callable[[], object]] = []
         self._on_gradients_ready: list[Callable[[], object]] = []
+        self._show_progress: Callable[[], object] = lambda: None  # It must not look at the nets.
+        self._last_update: Hashable = None
 
     def add_callback(
         self, on_start: Any, on_gradients_ready: Callable[[], object] | None = None
@@ -52,6 +54,7 @@ class Solver(StepwiseSolver):
                 if Effect.STOP in self._team.requests:
                     break
             self._iterate(displays=self._is_due(options.display))
+            self._show_progress()
             self._team.end_iteration()
             if self._take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
                 self.snapshot()
@@ -102,16 +105,31 @@ class Solver(StepwiseSolver):
         return interval != 0 and self._iter % interval == 0
 
     def _iterate(self, displays: bool) -> None:
-        self._passes.clear_param_diffs()
+        if has_callbacks := bool(self._on_start):
+            self._passes.clear_param_diffs()
         for callback in self._on_start:
             callback()
         self._passes.logs_debug_info = displays and self.param.debug_info
-        self._accumulate_gradients()
+        if self._can_run_as_one and not (displays or has_callbacks):
+            self._iterate_as_one()
+            return
+        self._find_gradients(clears=not has_callbacks)
         if displays:
             self._display()
         for callback in self._on_gradients_ready:
             callback()
         self._apply_update()
+
+    def _iterate_as_one(self) -> None:
+        with located(self._source):
+            update = self._updater.prepare(self._iter, self._schedule.advance(self._iter), True)
+        last, self._last_update = self._last_update or update.key, update.key
+        if update.key == last:
+            self._run_as_one(update)
+        else:  # A script that varies the momentum should not have the whole net recorded each time.
+            self._run_as_one()
+            self._updater.run(update)
+        self._iter += 1
 
     def _smoothed_loss(self) -> float:
         losses = self._team.gather(self._losses.smoothed())

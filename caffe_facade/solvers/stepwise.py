@@ -2,6 +2,7 @@
 
 import operator
 import os
+from contextlib import nullcontext
 from typing import ClassVar
 
 from caffe_facade import glog, rng, runtime
@@ -11,6 +12,7 @@ from caffe_facade.formats.files import AnyPath
 from caffe_facade.net import Net
 from caffe_facade.net.freezing import set_lr_mults
 from caffe_facade.net.movable import Movable
+from caffe_facade.net.plan import Work
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.losses import LossWindow
@@ -121,8 +123,7 @@ class StepwiseSolver(Movable):
 
     def forward_backward(self) -> None:
         """Clear the parameters' diffs, and sum the gradients of `iter_size` batches into them."""
-        self._passes.clear_param_diffs()
-        self._accumulate_gradients()
+        self._find_gradients()
 
     def compute_update_value(self) -> None:
         """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
@@ -223,12 +224,29 @@ class StepwiseSolver(Movable):
             glog.info(f"Restoring previous solver status from {os.fsdecode(state_file)}")
             self.restore(state_file)
 
-    def _accumulate_gradients(self) -> None:
+    @property
+    def _can_run_as_one(self) -> bool:
+        return self._team.is_alone and self._passes.can_run_as_one
+
+    def _find_gradients(self, clears: bool = True) -> None:
+        if clears and self._can_run_as_one:
+            self._run_as_one()
+            return
         self._team.begin_iteration()
         for batch in range(self.param.iter_size):
-            self._passes.forward(add_to_loss=batch > 0)
-            (self._passes if batch + 1 < self.param.iter_size else self._team).backward()
+            with self._passes.fresh_gradients() if clears and not batch else nullcontext():
+                self._passes.forward(add_to_loss=batch > 0)
+                (self._passes if batch + 1 < self.param.iter_size else self._team).backward()
         self._losses.add(self.param.iter_size)
+        self._train_loss = None
+
+    def _run_as_one(self, update: Work | None = None) -> None:
+        """One plan for each batch. The last also notes the loss, and makes the update."""
+        batches = self.param.iter_size
+        for batch in range(batches - 1):
+            self._passes.run_as_one(batch == 0, None)
+        ending = self._losses.prepare(batches)
+        self._passes.run_as_one(batches == 1, ending.then(update) if update else ending)
         self._train_loss = None
 
     def _compute_update(self, and_apply: bool) -> None:

@@ -19,6 +19,11 @@ class Team:
         self.leads = ranks.solver_rank() == 0  # Whether this rank writes the snapshots.
         self.requests: set[Effect] = set()  # What the loop is to do at its next safe point.
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether an iteration may go without `backward`, `compute_update` and `after_update`."""
+        return type(self) is Team
+
     def request(self, effect: Effect) -> None:
         """For a signal handler to call, on one rank."""
         self.requests.add(effect)

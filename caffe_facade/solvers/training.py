@@ -58,7 +58,7 @@ def optimize(solver: Solver, signals: Mapping[str, Effect]) -> None:
     with signal_effects(solver._team.request, signals):
         glog.info("Starting Optimization")
         with progress_bar("Training", solver.max_iter, solver.iter) as advance:
-            solver.add_callback(lambda: None, advance)
+            solver._show_progress = advance
             solver.solve()
 
 

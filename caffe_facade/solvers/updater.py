@@ -12,7 +12,7 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.net.parameters import Parameter
-from caffe_facade.net.plan import Engines, Plans
+from caffe_facade.net.plan import Engines, Plans, Work
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.rules import RULES, Rule
 
@@ -74,6 +74,13 @@ class Updater:
 
     def compute(self, iteration: int, rate: float, and_apply: bool) -> None:
         """Replace each diff by the step to subtract, as scripts expect to find it afterwards."""
+        self.run(self.prepare(iteration, rate, and_apply))
+
+    def run(self, update: Work) -> None:
+        self._plans.run(self._placement.device, *update)
+
+    def prepare(self, iteration: int, rate: float, and_apply: bool) -> Work:
+        """As `compute`, for the caller to run. Unless this is a shard, the diffs may come later."""
         device, options = self._placement.device, self._options
         rate *= self._rule.rate_factor(options, iteration)
         if self._rate_written != (device, rate):
@@ -85,9 +92,7 @@ class Updater:
             self._plans.run(device, "squares", self._record_squares)
             self.squares.storage.write(device, self._over_shards(float(self.squares.peek())))
         settings = options.clip_gradients, options.iter_size, options.weight_decay
-        self._plans.run(
-            device, (step, settings, self._constants()), partial(self._record_step, step)
-        )
+        return Work((step, settings, self._constants()), partial(self._record_step, step))
 
     def apply(self) -> None:
         self._plans.run(self._placement.device, "subtract", self._record_subtraction)

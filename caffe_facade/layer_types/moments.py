@@ -1,0 +1,66 @@
+"""The statistics by which a layer standardizes, and the gradient through them."""
+
+from caffe_facade.backends.formula import Value, identity
+from caffe_facade.backends.protocol import Array, Operand, Ops
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.layer_types.composition import average
+
+
+def standardize(x: Value, mean: Value, gain: Value) -> Value:
+    return (x - mean) * gain
+
+
+def _squared_deviation(x: Value, mean: Value) -> Value:
+    deviation = x - mean
+    return deviation * deviation
+
+
+def _gradient_terms(x: Value, mean: Value, gain: Value, dy: Value) -> tuple[Value, Value]:
+    return dy, dy * standardize(x, mean, gain)
+
+
+def _input_grad(x: Value, mean: Value, gain: Value, dy: Value, *others: Value) -> Value:
+    dy_sum, overlap, share, scale = others
+    return (dy - dy_sum * share - overlap * share * standardize(x, mean, gain)) * (gain * scale)
+
+
+class Moments:
+    """Of an array seen as (outer, groups, inner). In each group, y = (x - mean) * gain.
+
+    `input` is a copy of x, which outlasts the layers that go on to work in place on the blob.
+    """
+
+    def __init__(self) -> None:
+        self.input = Tensor()
+        self.means, self.variances, self.gains = Tensor(), Tensor(), Tensor()
+        self.dy_sums, self.overlaps = Tensor(), Tensor()  # The sums of dy and of dy * y.
+        self.is_lent = False
+
+    def reshape(self, sizes: tuple[int, int, int]) -> None:
+        self.sizes, self.group_size = sizes, sizes[0] * sizes[2]
+        self.input.reshape(sizes)
+        for tensor in self.means, self.variances, self.gains, self.dy_sums, self.overlaps:
+            tensor.reshape((sizes[1], 1))
+
+    def outdate(self) -> None:
+        """Have the plans that use them recorded again."""
+        self.means.outdate()
+
+    def measure(self, ops: Ops, x: Array) -> None:
+        """In two passes, since E[x²] - E[x]² loses its digits when the mean is large."""
+        count = self.group_size
+        average(ops, identity, x, count=count, out=self.means)
+        average(ops, _squared_deviation, x, self.means.read(), count=count, out=self.variances)
+
+    def sum_gradients(self, ops: Ops, dy: Array) -> None:
+        out = self.dy_sums.overwrite(), self.overlaps.overwrite()
+        ops.reduce(_gradient_terms, *self._seen(), dy.reshape(*self.sizes), out=out)
+
+    def propagate(self, ops: Ops, dy: Array, scale: Operand, *, out: Array) -> None:
+        """The gradient of scale * y, once `sum_gradients` has seen dy."""
+        sums = self.dy_sums.read(), self.overlaps.read(), 1 / max(self.group_size, 1)
+        dy, out = dy.reshape(*self.sizes), out.reshape(*self.sizes)
+        ops.map(_input_grad, *self._seen(), dy, *sums, scale, out=out)
+
+    def _seen(self) -> tuple[Array, Array, Array]:
+        return self.input.read(), self.means.read(), self.gains.read()
