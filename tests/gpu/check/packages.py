@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
 WHEELHOUSE = ROOT / "wheelhouse"
+_EXTRAS = ("cuda", "pycuda", "draw", "leveldb", "mpi", "dev")  # Collection imports from these too.
 OPTIONAL_LIBRARIES = ("cudnn", "nccl")
 # NVIDIA's libraries may also come from an installed toolkit, so their wheels are optional.
 _NOT_NEEDED = {"caffe_facade", "cuda-toolkit"}
@@ -37,7 +38,7 @@ def library_requirements(extra: str) -> list[str]:
 
 def requirements() -> list[str]:
     setup = _setup()
-    extras = [setup["options.extras_require"][name] for name in ("all", "cuda", "pycuda", "dev")]
+    extras = [setup["options.extras_require"][name] for name in _EXTRAS]
     lines = "\n".join([setup["options"]["install_requires"], *extras]).splitlines()
     left_out = _NOT_NEEDED | _DEVELOPMENT_TOOLS
     return [line for line in lines if line and name_of(line) not in left_out]
