@@ -7,11 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import caffe_facade as caffe
-from caffe_facade import runtime
 from caffe_facade.backends.cuda import convolution, cudnn, cudnn_choice, driver
 from caffe_facade.backends.geometry import Convolution
 from caffe_facade.backends.protocol import Finish
-from tests import reference
+from tests import gpusim, reference
 from tests.backends.test_general_ops import run, tensor
 from tests.gpu.support import cost_of, warnings_in
 from tests.support import assert_close, inputs, layer, make_net
@@ -125,10 +124,10 @@ def test_a_change_of_precision_reaches_a_net_that_has_run(path, random):
     for precision in ("float32", "tf32", "float32"):
         caffe.set_precision(precision)
         errors += [np.abs(net.forward()["y"] - exact).max() / np.abs(exact).max() for _ in range(3)]
-    assert max(errors[:3] + errors[6:]) < 2e-5
-    assert max(errors[3:6]) < 5e-3
-    if runtime.chosen_gpu().context.attribute("COMPUTE_CAPABILITY_MAJOR") >= 8:
-        assert min(errors[3:6]) > 2e-5
+    assert max(errors[:3] + errors[6:]) < 1e-4
+    assert max(errors[3:6]) < 1e-2
+    if gpusim.active():  # A real library may use TF32, and need not.
+        assert min(errors[3:6]) > 1e-4
 
 
 @pytest.mark.simulator

@@ -11,7 +11,6 @@ from tests.support import lenet_solver
 
 pytestmark = [pytest.mark.gpu, pytest.mark.simulator, pytest.mark.usefixtures("gpu_mode")]
 BATCH_BYTES = 4 * 8 * (9 * 9 + 1)
-LAUNCHES, NODES = 7, 42  # The most that a step of the small LeNet may take, and hold in its graphs.
 
 
 def warm_solver(options=""):
@@ -39,12 +38,12 @@ def test_a_steady_step_uploads_the_batch_and_does_nothing_else_on_the_bus(option
 
 
 @pytest.mark.parametrize("options", ["", "clip_gradients: 0.1", "average_loss: 3"])
-def test_a_steady_step_is_a_few_launches_and_waits_only_for_a_free_staging_buffer(options):
+def test_a_steady_step_is_one_graph_and_waits_only_for_a_free_staging_buffer(options):
     cost = cost_of(warm_solver(options).step, 5)
-    assert (cost.blas_calls, cost.cudnn_calls, cost.captures) == (0, 0, 0)
-    assert cost.graph_launches >= 5
-    assert cost.graph_launches + cost.launches + cost.memsets <= 5 * LAUNCHES
-    assert cost.graph_nodes <= 5 * NODES
+    assert (cost.graph_launches, cost.captures) == (5, 0)
+    assert (cost.launches, cost.blas_calls, cost.cudnn_calls) == (0, 0, 0)
+    assert cost.graph_nodes <= 5 * (39 if "clip" in options else 33)  # Three fewer with cuDNN.
+    assert cost.memsets == 5 * ("average_loss" in options)
     assert cost.syncs <= 5 * 2  # For data and labels: the upload of two steps ago.
 
 
