@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 from caffe_facade.backends.geometry import Shape
 
@@ -13,6 +13,11 @@ from caffe_facade.backends.geometry import Shape
 class Access(enum.Flag):
     READ = enum.auto()
     WRITE = enum.auto()
+
+
+class Versioned(Protocol):
+    def version(self) -> int | None:
+        """Differs after any change to the elements. It is None while one could go unseen."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Array:
     access: Access
     offset: int = 0
     steps: Shape | None = None  # In elements. None stands for C order.
+    lasting: Versioned | None = None  # Set if it is worth keeping what is derived from it.
 
     @property
     def size(self) -> int:

@@ -51,13 +51,16 @@ def acquire_all(
     """`Storage.acquire` for each. In a steady run nearly all are ready, and cost only a glance."""
     host, gpu, reading = _Newest.HOST, _Newest.DEVICE, Access.READ
     if device.is_host:
-        unready = [s for s in accesses if s._memory is not None or s._newest is not host]
+        unready = [
+            s for s in accesses if s._memory is not None or s._newest is not host or s._is_watched
+        ]
     else:
         unready = [
             s
             for s, access in accesses.items()
             if s._device is not device
             or s._saved is not None
+            or s._is_watched
             or s._newest is host
             or not (access is reading or (s._newest is gpu and s._check_writer == check_writer))
         ]
@@ -70,6 +73,7 @@ class Storage:
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self._changes, self._is_watched = 0, False
         self.moves = 0  # Counts changes of the device address, which make recorded plans stale.
         self._host: HostArray | None = None
         self._host_address = 0
@@ -98,6 +102,7 @@ class Storage:
 
         `check_writer` is called when the host next fetches what that work has written.
         """
+        self._changes += access is not Access.READ
         if device.is_host:
             if self._loans:
                 # Counts as a lease, or another thread's call would stop the watch in mid-pass.
@@ -122,10 +127,16 @@ class Storage:
 
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
+        self._changes += 1
         lease = _Lease(self, shape)
         self._leases.add(weakref.ref(lease, self._leases.discard))
         self._open_host()
         return np.asarray(lease)
+
+    def version(self) -> int | None:
+        """Differs after any change to the elements. It is None while one could go unseen."""
+        self._is_watched = True
+        return None if self._leases or self._loans else self._changes
 
     def peek(self) -> HostArray:
         """The current elements, to be read at once. Unlike a lease, this causes no later upload."""

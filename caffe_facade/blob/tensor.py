@@ -53,6 +53,10 @@ class Tensor:
     def read(self) -> Array:
         return Array(self, self.shape, Access.READ)
 
+    def read_lasting(self) -> Array:
+        """For values that seldom change, so that an op may keep them in a form of its own."""
+        return Array(self, self.shape, Access.READ, lasting=self.storage)
+
     def overwrite(self) -> Array:
         """For an op that sets every element, so that the old ones need not be transferred."""
         return Array(self, self.shape, Access.WRITE)

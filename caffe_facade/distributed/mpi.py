@@ -22,7 +22,9 @@ def under_own_launcher() -> bool:
 
 def launched_size() -> int | None:
     """How many processes mpiexec or srun has started, or None if neither started this one."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    # A shell from `srun --pty` is the only task that runs, whatever the step's size.
+    names = _SIZE_VARIABLES[: -1 if "SLURM_PTY_PORT" in os.environ else None]
+    sizes = (os.environ.get(name, "") for name in names)
     return next((int(size) for size in sizes if size.isdecimal()), None)
 
 

@@ -156,7 +156,9 @@ class Convolution(_Filters):
 
     def finish_into(self, ops: Ops, finish: Finish, out: Array, bottom: int = 0) -> None:
         x = self._margins.add(ops, self._detours[bottom].input(ops))
-        ops.convolve(self._shape, x, self.blobs[0].values.read(), finish, out=out)
+        values = self.blobs[0].values
+        weights = values.read() if self.training else values.read_lasting()
+        ops.convolve(self._shape, x, weights, finish, out=out)
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None:
         x = self._margins.add(ops, x)

@@ -38,6 +38,11 @@ class Scores:
             pool._add(*totals)
         return pool
 
+    def fits_with(self, gather: Callable[[list[int]], list[list[int]]]) -> bool:
+        """Whether all ranks' outputs have the same sizes, as pooling them needs."""
+        sizes = gather([total.size for total in self._sums.values()])
+        return sizes.count(sizes[0]) == len(sizes)
+
     def _add(self, batches: int, sums: Mapping[str, NDArray[np.floating]]) -> None:
         for name, values in sums.items():
             total = self._sums.setdefault(name, np.zeros(values.size))

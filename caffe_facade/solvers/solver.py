@@ -136,7 +136,8 @@ class Solver(StepwiseSolver):
         return sum(losses) / len(losses)
 
     def _display(self) -> None:
-        self._note_train_scores(Scores.of_last_batch(self._graph).pooled(self._team.gather))
+        scores, gather = Scores.of_last_batch(self._graph), self._team.gather
+        self._note_train_scores(scores.pooled(gather) if scores.fits_with(gather) else scores)
         loss, now = self._smoothed_loss(), perf_counter()
         seconds, done = now - self._last_display[0], self._iter - self._last_display[1]
         self._last_display = now, self._iter

@@ -1,12 +1,10 @@
 import multiprocessing
 import os
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-import threadpoolctl
 
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.errors import UsageError
@@ -47,21 +45,6 @@ def test_a_bad_number_of_threads_is_refused(monkeypatch):
     monkeypatch.setenv("CAFFE_FACADE_THREADS", "many")
     with pytest.raises(UsageError, match="CAFFE_FACADE_THREADS is 'many'"):
         trained()
-
-
-def test_blas_gets_its_threads_back():
-    trained()
-
-    def threads():
-        return {
-            i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"
-        }
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(trained).result()
-        with threadpoolctl.threadpool_limits(3, "blas"):
-            trained()
-            assert threads() == {3}
 
 
 def train_the_inherited_solver(steps):

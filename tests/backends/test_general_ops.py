@@ -123,7 +123,8 @@ def test_reduce_sums_over_the_axes_that_the_output_lacks(device, random, shape, 
 @pytest.mark.parametrize("transpose_a", [False, True])
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(1, 1, 1), (3, 5, 7), (70, 601, 300), (530, 40, 400), (2, 3, 0)]
+    ("m", "n", "k"),
+    [(1, 1, 1), (3, 5, 7), (70, 601, 300), (530, 40, 400), (9, 450, 3300), (2, 3, 0), (0, 3, 2)],
 )
 def test_gemm_in_every_layout(device, random, m, n, k, transpose_a, transpose_b):
     a, b = random.standard_normal((m, k)), random.standard_normal((k, n))

@@ -1,4 +1,4 @@
-"""The CPU back end: Numba kernels and BLAS, run by a small team of threads."""
+"""The CPU back end: Numba kernels, run by a small team of threads."""
 
 import functools
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class CpuDevice:
 
 @functools.cache
 def _engine_class() -> Callable[[], Engine]:
-    """Numba and SciPy take most of a second to import, so they wait for the first pass."""
+    """Numba is slow to import, so it waits for the first pass."""
     with undisturbed():
         from caffe_facade.backends.cpu.ops import CpuEngine
     return CpuEngine

@@ -1,17 +1,17 @@
 """The ops protocol on the CPU."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from caffe_facade.backends.cpu import blas, loops
-from caffe_facade.backends.cpu.convolution import ConvolutionPlan
+from caffe_facade.backends.cpu import loops
+from caffe_facade.backends.cpu.convolutions import choose_method
 from caffe_facade.backends.cpu.kernels import classification, indexing, pooling, random
 from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
+from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.program import ProgramBuilder, Workspace
-from caffe_facade.backends.finishing import finish_in_place
-from caffe_facade.backends.formula import Formula, zero
+from caffe_facade.backends.cpu.products import launch_gemm
+from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
+from caffe_facade.backends.formula import Formula
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import (
@@ -36,15 +36,15 @@ _MOST_ROW_OWNERS = 32  # Each of them reads all the indices.
 class CpuEngine:
     def __init__(self) -> None:
         self._shared, self._per_thread = Workspace(), Workspace()
+        self._packed = PackedWeights()
 
     def record(self, resolve: Resolver) -> Ops:
-        return CpuOps(resolve, ProgramBuilder(self._shared, self._per_thread))
+        return CpuOps(resolve, ProgramBuilder(self._shared, self._per_thread, self._packed))
 
 
 class CpuOps:
     def __init__(self, resolve: Resolver, program: ProgramBuilder) -> None:
         self._resolve, self._program = resolve, program
-        self._uses_blas = False
 
     def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:
         loops.launch(self._program, loops.call_of(self._resolve, Stage.of(formula, inputs, out)))
@@ -76,31 +76,43 @@ class CpuOps:
         transpose_b: bool = False,
         accumulate: bool = False,
     ) -> None:
-        self._uses_blas = True
         addresses = self._resolve(a), self._resolve(b), self._resolve(out)
         sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]
-        blas.launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
+        launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
 
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
     ) -> None:
-        resolve, bias = self._resolve, None if finish.gain else finish.bias
-        ConvolutionPlan(self._program, shape).forward(
-            resolve(x), resolve(weights), resolve(bias) if bias else None, resolve(out)
+        given = Weights(self._resolve(weights), weights.lasting)
+        finishing = self._finishing(finish, shape.out_channels)
+        choose_method(self._program, shape).forward(
+            self._resolve(x), given, finishing, self._resolve(out)
         )
-        finish_in_place(self, shape, finish._replace(bias=None) if bias else finish, out)
+
+    def _finishing(self, finish: Finish, channels: int) -> FinishingWords:
+        gains, biases = (
+            self._resolve(array) if array else self._program.constant(neutral, channels)
+            for array, neutral in [(finish.gain, 1.0), (finish.bias, 0.0)]
+        )
+        return (
+            finish != Finish(),
+            gains,
+            biases,
+            1.0 if finish.slope is None else float(finish.slope),
+        )
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None:
-        ConvolutionPlan(self._program, shape).input_grad(*self._addresses(dy, weights, out))
+        choose_method(self._program, shape).input_grad(*self._addresses(dy, weights, out))
 
     def convolve_weight_grad(
         self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
     ) -> None:
-        if not accumulate:
-            self.map(zero, out=out)
-        ConvolutionPlan(self._program, shape).weight_grad(*self._addresses(x, dy, out))
+        resolve = self._resolve
+        choose_method(self._program, shape).weight_grad(
+            resolve(x), resolve(dy), resolve(out), accumulate
+        )
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
         self._pool(shape, *self._addresses(x, out, argmax), True)
@@ -222,10 +234,7 @@ class CpuOps:
         self._program.launch(random.advance.address, 1, self._resolve(state))
 
     def finish(self) -> Program:
-        program = self._program.finish()
-        if self._uses_blas:
-            return functools.partial(blas.SINGLE_THREADED_BLAS.run, program)
-        return program
+        return self._program.finish()
 
     def _addresses(self, *arrays: Array) -> list[int]:
         return [self._resolve(array) for array in arrays]

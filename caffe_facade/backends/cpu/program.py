@@ -1,16 +1,20 @@
 """A list of kernel launches that the thread team runs in a single call."""
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from caffe_facade.backends.arrays import Versioned
 from caffe_facade.backends.cpu import team
 from caffe_facade.backends.cpu.kernels.runner import SPACING
 from caffe_facade.backends.cpu.memory import aligned_zeros, whole_lines
-from caffe_facade.backends.protocol import HostArray, Program
+from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray, Program
 
 
 class Workspace:
@@ -26,10 +30,28 @@ class Workspace:
         return self._block
 
 
+class Weights(NamedTuple):
+    address: int
+    owner: Versioned | None = None  # Given if they seldom change, so that packing them lasts.
+
+
+class _Packed:
+    """Weights in a kernel's own layout, which all programs of an engine share."""
+
+    def __init__(self, count: int) -> None:
+        self.values, self.is_stale = aligned_zeros(count), np.ones(1, np.int64)
+        self.version: object = None
+
+
+PackedWeights = WeakKeyDictionary[Versioned, dict[Hashable, _Packed]]
+
+
 @dataclass
 class ProgramBuilder:
     shared: Workspace
     per_thread: Workspace
+    lasting: PackedWeights
+    _watched: list[tuple[Versioned, _Packed]] = field(default_factory=list)
     _steps: list[tuple[int, int, int]] = field(default_factory=list)
     _arguments: list[int] = field(default_factory=list)
     _kept_alive: list[Any] = field(default_factory=list)
@@ -51,9 +73,32 @@ class ProgramBuilder:
         """The address of a constant list of integers."""
         return self._keep(np.ascontiguousarray(values, np.int64))
 
+    def constant(self, value: float, count: int) -> int:
+        return self._keep(np.full(count, value, np.float32))
+
     def workspace(self, count: int) -> int:
         """The address of `count` floats that one op's launches share."""
         return self._keep(self.shared.reserve(count))
+
+    def workspaces(self, *counts: int) -> list[int]:
+        """The addresses of several such blocks, which do not overlap."""
+        *starts, total = accumulate(map(whole_lines, counts), initial=0)
+        first = self.workspace(total)
+        return [first + start * FLOAT_BYTES for start in starts]
+
+    def packed(
+        self, weights: Weights, layout: Hashable, count: int, after: int = 0
+    ) -> tuple[int, int]:
+        """Room for weights in some layout, and the address of a word that says to pack them.
+
+        Unless they last, the room is in the workspace, `after` so many floats.
+        """
+        if weights.owner is None:
+            return self.workspaces(after, count)[1], self.table([1])
+        known = self.lasting.setdefault(weights.owner, {})
+        packed = known[layout, count] = known.get((layout, count)) or _Packed(count)
+        self._watched.append((weights.owner, packed))
+        return self._keep(packed.values), self._keep(packed.is_stale)
 
     def finish(self) -> Program:
         members = max(1, min(team.thread_count(), self._most_tasks))
@@ -65,7 +110,13 @@ class ProgramBuilder:
         return functools.partial(self._run, job, members)
 
     def _run(self, job: int, members: int) -> None:
+        versions = [owner.version() for owner, _ in self._watched]
+        for (_, packed), version in zip(self._watched, versions, strict=True):
+            packed.is_stale[0] = version is None or version != packed.version
+            packed.version = None  # In case this run is cut short.
         team.run(job, members)  # Being a method keeps alive all that the job points to.
+        for (_, packed), version in zip(self._watched, versions, strict=True):
+            packed.version = version
 
     def _keep(self, array: np.ndarray[Any, Any]) -> int:
         self._kept_alive.append(array)

@@ -132,6 +132,11 @@ def ints_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, I64.as_pointer())
 
 
+@primitive(int64(FLOATS))
+def address_of(builder: Any, pointer: Any) -> Any:
+    return builder.ptrtoint(pointer, I64)
+
+
 @primitive(FLOATS(FLOATS, int64))
 def at(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.gep(pointer, [offset])
@@ -176,6 +181,19 @@ def splat(builder: Any, value: Any) -> Any:
 @primitive(VECTOR(VECTOR, VECTOR))
 def add(builder: Any, a: Any, b: Any) -> Any:
     return builder.fadd(a, b)
+
+
+@primitive(VECTOR(VECTOR, VECTOR, VECTOR))
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the CPU has it."""
+    return emit_call(builder, f"llvm.fmuladd.v{LANES}f32", LLVM_VECTOR, a, b, c)
+
+
+@primitive(types.void(FLOATS, int64))
+def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
+    """Start bringing a cache line to the L2 cache. Any address will do."""
+    place = builder.gep(pointer, [offset])
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
 
 
 @primitive(VECTOR(VECTOR, VECTOR))

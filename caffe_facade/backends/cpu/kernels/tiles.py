@@ -1,4 +1,4 @@
-"""The register-tiled matrix product behind all three convolution passes.
+"""The register-tiled matrix product behind the convolutions and GEMM.
 
 The left matrix is never built: its element (i, k) is a[rows[i] + columns[k]], so two tables of
 offsets express any stride, dilation and number of axes. The right matrix is a *panel*: a few
@@ -43,7 +43,9 @@ _RESIDENT_FLOATS = 4096
 def _tiles(vectors: int) -> Callable[..., None]:
     height = _HEIGHTS[vectors - 1]
 
-    @primitive(types.void(FLOATS, INTS, int64, INTS, int64, FLOATS, FLOATS, INTS, int64))
+    @primitive(
+        types.void(FLOATS, INTS, int64, INTS, int64, FLOATS, int64, FLOATS, INTS, int64, int64)
+    )
     def tiles(
         builder: Any,
         a: Any,
@@ -52,9 +54,11 @@ def _tiles(vectors: int) -> Callable[..., None]:
         columns: Any,
         depth: Any,
         panel: Any,
+        width: Any,
         out: Any,
         out_rows: Any,
         out_step: Any,
+        adds: Any,
     ) -> None:
         def entry(pointer: Any, index: Any) -> Any:
             return builder.load(builder.gep(pointer, [index]))
@@ -83,19 +87,35 @@ def _tiles(vectors: int) -> Callable[..., None]:
             for i, number in enumerate(numbers):
                 with builder.if_then(exists[i], likely=True):
                     target = builder.gep(out, [builder.mul(entry(out_rows, number), out_step)])
-                    for v in range(vectors):
-                        before = emit_load(builder, target, I64(v * LANES))
-                        after = builder.fadd(before, builder.load(sums[i, v]))
-                        emit_store(builder, target, I64(v * LANES), after)
+                    _emit_row(builder, target, [sums[i, v] for v in range(vectors)], width, adds)
 
     return tiles
 
 
-_one_wide, _two_wide, _three_wide, _widest = map(_tiles, (1, 2, 3, _WIDEST))
+def _emit_row(builder: Any, target: Any, sums: list[Any], width: Any, adds: Any) -> None:
+    def put(vector: int, count: Any = None) -> None:
+        offset = I64(vector * LANES)
+        with builder.if_then(builder.icmp_signed("!=", adds, I64(0))):
+            before = emit_load(builder, target, offset, count)
+            builder.store(builder.fadd(before, builder.load(sums[vector])), sums[vector])
+        emit_store(builder, target, offset, builder.load(sums[vector]), count)
+
+    last = len(sums) - 1
+    for vector in range(last):
+        put(vector)
+    rest = builder.sub(width, I64(last * LANES))
+    with builder.if_else(builder.icmp_signed("==", rest, I64(LANES)), likely=True) as (whole, part):
+        with whole:
+            put(last)
+        with part:
+            put(last, rest)
+
+
+_one_wide, multiply_two_wide, _three_wide, _widest = map(_tiles, (1, 2, 3, _WIDEST))
 
 
 @subroutine
-def multiply_add(
+def multiply(
     a: Floats,
     rows: Ints,
     row_count: int,
@@ -106,25 +126,31 @@ def multiply_add(
     out: Floats,
     out_rows: Ints,
     out_step: int,
+    adds: int,
 ) -> None:
-    """out[out_rows[i] * out_step + j] += sum of a[rows[i] + columns[k]] * panel[k * width + j]."""
-    passes = (depth * width + _RESIDENT_FLOATS - 1) // _RESIDENT_FLOATS
+    """out[out_rows[i] * out_step + j] = or += the sum of a[rows[i] + columns[k]] * panel[k, j].
+
+    j runs up to `width`, and the panel's rows are padded to whole vectors.
+    """
+    vectors = (width + LANES - 1) // LANES
+    passes = max(1, (depth * vectors * LANES + _RESIDENT_FLOATS - 1) // _RESIDENT_FLOATS)
     for number in range(passes):
         first = number * depth // passes
         count = (number + 1) * depth // passes - first
-        some, part = entries_from(columns, first), at(panel, first * width)
-        if width == LANES:
-            _one_wide(a, rows, row_count, some, count, part, out, out_rows, out_step)
-        elif width == 2 * LANES:
-            _two_wide(a, rows, row_count, some, count, part, out, out_rows, out_step)
-        elif width == 3 * LANES:
-            _three_wide(a, rows, row_count, some, count, part, out, out_rows, out_step)
+        left = a, rows, row_count, entries_from(columns, first), count
+        rest = at(panel, first * vectors * LANES), width, out, out_rows, out_step, adds + number
+        if vectors == 1:
+            _one_wide(*left, *rest)
+        elif vectors == 2:
+            multiply_two_wide(*left, *rest)
+        elif vectors == 3:
+            _three_wide(*left, *rest)
         else:
-            _widest(a, rows, row_count, some, count, part, out, out_rows, out_step)
+            _widest(*left, *rest)
 
 
-def panel_starts(columns: int) -> list[int]:
+def panel_starts(columns: int, widest: int = _WIDEST) -> list[int]:
     """Cut a matrix into panels of nearly equal width. The last entry is its padded width."""
     vectors = -(-columns // LANES)
-    panels = -(-vectors // _WIDEST)
+    panels = -(-vectors // widest)
     return [number * vectors // panels * LANES for number in range(panels + 1)]

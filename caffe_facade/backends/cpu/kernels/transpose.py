@@ -75,8 +75,12 @@ def transpose(
 
     `out_width` may exceed `rows` only up to the next whole vector.
     """
-    for r in range(0, rows, LANES):
-        for c in range(0, columns, LANES):
+    # Masked stores are slow, so where it can, the last block overlaps the one before it instead.
+    last_row = rows - LANES if rows >= LANES and out_width == rows else rows
+    last_column = columns - LANES if columns >= LANES else 0
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            r, c = min(row, last_row), min(column, last_column)
             block, target = at(source, r * source_step + c), at(out, c * out_step + r)
             if r + LANES <= rows and c + LANES <= columns:
                 _whole_block(block, source_step, target, out_step)

@@ -1,4 +1,4 @@
-"""Direct convolution, with channels in the vector lanes. `cpu.convolution` explains the tables.
+"""Direct convolution, with channels in the vector lanes. `convolutions.direct` explains the tables.
 
 An image is cut into *bands* along its first spatial axis. A *row* is one index of that axis,
 and a *line* is a stretch along the last axis.
@@ -6,7 +6,10 @@ and a *line* is a stretch along the last axis.
 
 from typing import NamedTuple
 
+from numba import float32
+
 from caffe_facade.backends.cpu.compiler import Kernel
+from caffe_facade.backends.cpu.kernels.finishing import Finishing, finish_lanes
 from caffe_facade.backends.cpu.kernels.primitives import (
     LANES,
     Floats,
@@ -19,7 +22,7 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     store,
     subroutine,
 )
-from caffe_facade.backends.cpu.kernels.tiles import PANEL_FLOATS, multiply_add
+from caffe_facade.backends.cpu.kernels.tiles import PANEL_FLOATS, multiply
 from caffe_facade.backends.cpu.kernels.transpose import transpose
 
 # Outputs are finished in blocks that stay in the L1 cache. All tile heights divide this.
@@ -80,7 +83,11 @@ def _panel(s: Layout, number: int) -> tuple[int, int, int]:
 
 
 @Kernel
-def pack_weights(task: int, scratch: Floats, s: Layout, weights: Floats, packed: Floats) -> None:
+def pack_weights(
+    task: int, scratch: Floats, s: Layout, weights: Floats, packed: Floats, is_stale: Ints
+) -> None:
+    if not is_stale[0]:
+        return
     group, number = divmod(task, s.panel_count)
     start, channels, width = _panel(s, number)
     source = at(weights, (group * s.outputs + start) * s.fan_in)
@@ -96,8 +103,7 @@ def forward(
     taps: Ints,
     x: Floats,
     packed: Floats,
-    bias: Floats,
-    has_bias: int,
+    finishing: Finishing,
     y: Floats,
 ) -> None:
     """y[pixel, output] = sum over taps of x[pixel + tap] * weights[tap, output]."""
@@ -111,14 +117,11 @@ def forward(
         target = at(y, (plane * s.outputs + start) * out_plane + band * s.band * s.out_row_size)
         for first in range(0, pixels, PIXEL_BLOCK):
             count = min(PIXEL_BLOCK, pixels - first)
-            for i in range(0, width, LANES):
-                initial = load_first(bias, group * s.outputs + start + i, (channels - i) * has_bias)
-                for pixel in range(count):
-                    store(block, pixel * width + i, initial)
             windows = entries_from(s.pixels, first)
-            multiply_add(
-                staged, windows, count, taps, s.fan_in, panel, width, block, s.counting, width
+            multiply(
+                staged, windows, count, taps, s.fan_in, panel, width, block, s.counting, width, 0
             )
+            finish_lanes(finishing, group * s.outputs + start, channels, block, count, width)
             transpose(block, width, count, channels, at(target, first), out_plane, count)
 
 
@@ -148,14 +151,14 @@ def weight_grad_parts(
         pixels = _stage(s, x, plane, band, staged)
         source = at(dy, (plane * s.outputs + start) * out_plane + band * s.band * s.out_row_size)
         transpose(source, out_plane, channels, pixels, panel, width, width)
-        multiply_add(
-            staged, taps, s.fan_in, s.pixels, pixels, panel, width, total, s.counting, width
+        multiply(
+            staged, taps, s.fan_in, s.pixels, pixels, panel, width, total, s.counting, width, 1
         )
 
 
 @Kernel
 def add_weight_grad(
-    task: int, scratch: Floats, s: Layout, parts: Floats, part_count: int, out: Floats
+    task: int, scratch: Floats, s: Layout, parts: Floats, part_count: int, out: Floats, adds: int
 ) -> None:
     """Adds the parts in a fixed order, so that the result does not depend on the threads."""
     whole, block = divmod(task, (s.fan_in + TAP_BLOCK - 1) // TAP_BLOCK)
@@ -173,7 +176,7 @@ def add_weight_grad(
     for channel in range(channels):
         target = at(out, (group * s.outputs + start + channel) * s.fan_in + first)
         for i in range(count):
-            target[i] += turned[channel * TAP_BLOCK + i]
+            target[i] = turned[channel * TAP_BLOCK + i] + (target[i] if adds else float32(0))
 
 
 @Kernel
@@ -228,7 +231,7 @@ def input_grad(
             start, width = s.panels[number], s.panels[number + 1] - s.panels[number]
             panel = at(packed, ((plane % s.groups * runs + run) * padded + start) * s.outputs)
             target = at(scratch, corner * s.inputs + start)
-            multiply_add(
+            multiply(
                 source,
                 s.counting,
                 pixels,
@@ -239,6 +242,7 @@ def input_grad(
                 target,
                 s.pixels,
                 s.inputs,
+                1,
             )
     _unstage(s, scratch, rows, dx, plane, top)
 

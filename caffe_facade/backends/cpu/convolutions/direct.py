@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.cpu.kernels import convolution as kernels
+from caffe_facade.backends.cpu.kernels import direct as kernels
+from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.kernels.tiles import PANEL_FLOATS, panel_starts
-from caffe_facade.backends.cpu.program import ProgramBuilder
+from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
 from caffe_facade.backends.geometry import Convolution, Shape
 from caffe_facade.backends.loops import ceil_div
 
@@ -25,7 +26,9 @@ _WANTED_TASKS = 32
 _LEAST_PART_PIXELS = 512  # Fewer would not pay for a private copy of the weight gradient.
 
 
-class ConvolutionPlan:
+class Direct:
+    """For any shape at all."""
+
     def __init__(self, program: ProgramBuilder, shape: Convolution) -> None:
         self._program = program
         self._shape = shape = _with_two_axes(shape)
@@ -34,21 +37,25 @@ class ConvolutionPlan:
         self._out_row_size = prod(shape.out_size[1:])
         self._planes = shape.images * shape.groups
 
-    def forward(self, x: int, weights: int, bias: int | None, y: int) -> None:
+    def forward(self, x: int, weights: Weights, finishing: FinishingWords, y: int) -> None:
         shape, program = self._shape, self._program
         panels = panel_starts(shape.group_outputs)
         layout, taps, staged = self._output_bands(panels)
-        packed = program.workspace(shape.groups * panels[-1] * shape.fan_in)
+        packed, is_stale = program.packed(
+            weights, "direct", shape.groups * panels[-1] * shape.fan_in
+        )
         tasks = shape.groups * layout.panel_count
-        program.launch(kernels.pack_weights.address, tasks, *layout, weights, packed)
+        program.launch(
+            kernels.pack_weights.address, tasks, *layout, weights.address, packed, is_stale
+        )
         program.launch(
             kernels.forward.address,
             self._planes * layout.bands,
-            *(*layout, taps, x, packed, bias or packed, bias is not None, y),
+            *(*layout, taps, x, packed, *finishing, y),
             scratch=kernels.PIXEL_BLOCK * PANEL_FLOATS + staged,
         )
 
-    def weight_grad(self, x: int, dy: int, out: int) -> None:
+    def weight_grad(self, x: int, dy: int, out: int, adds: bool) -> None:
         shape, program = self._shape, self._program
         panels = panel_starts(shape.group_outputs)
         layout, taps, staged = self._output_bands(panels)
@@ -68,7 +75,7 @@ class ConvolutionPlan:
         program.launch(
             kernels.add_weight_grad.address,
             columns * ceil_div(shape.fan_in, kernels.TAP_BLOCK),
-            *(*layout, parts, part_count, out),
+            *(*layout, parts, part_count, out, adds),
             scratch=2 * kernels.TAP_BLOCK * PANEL_FLOATS,
         )
 
@@ -88,8 +95,8 @@ class ConvolutionPlan:
             *(*layout, run_count, weights, packed),
             scratch=shape.fan_in + LANES,
         )
-        run_rows = _offsets(runs, [shape.dilation[0]] + [0] * (len(runs) - 1))
-        run_offsets = _offsets(runs, [0, *self._scaled(shape.dilation)[1:]])
+        run_rows = grid_offsets(runs, [shape.dilation[0]] + [0] * (len(runs) - 1))
+        run_offsets = grid_offsets(runs, [0, *self._scaled(shape.dilation)[1:]])
         out_planes = np.arange(shape.group_outputs) * prod(shape.out_size)
         tables = map(program.table, (run_rows, run_offsets, out_planes))
         program.launch(
@@ -106,7 +113,7 @@ class ConvolutionPlan:
         row_floats = staged_row + self._out_row_size * min(panels[-1], PANEL_FLOATS)
         band = self._band(shape.out_size[0], row_floats, self._out_row_size)
         channel = ((band - 1) * shape.stride[0] + shape.reach[0]) * self._steps[0]
-        taps = _offsets(
+        taps = grid_offsets(
             (shape.group_inputs, *shape.kernel), [channel, *self._scaled(shape.dilation)]
         )
         layout = self._layout(shape.out_size[0], band, panels)
@@ -120,8 +127,10 @@ class ConvolutionPlan:
 
     def _layout(self, rows: int, band: int, panels: Sequence[int]) -> Any:
         shape, table = self._shape, self._program.table
-        pixels = _offsets((band, *shape.out_size[1:]), self._scaled(shape.stride))
-        lines = _offsets(shape.in_size[1:-1], self._steps[1:-1]) + sum(self._scaled(shape.pad)[1:])
+        pixels = grid_offsets((band, *shape.out_size[1:]), self._scaled(shape.stride))
+        lines = grid_offsets(shape.in_size[1:-1], self._steps[1:-1]) + sum(
+            self._scaled(shape.pad)[1:]
+        )
         fields: dict[str, Any] = {
             "lines": table(lines),
             "pixels": table(pixels),
@@ -153,7 +162,7 @@ class ConvolutionPlan:
         return [distance * step for distance, step in zip(distances, self._steps, strict=True)]
 
 
-def _offsets(extents: Sequence[int], steps: Sequence[int]) -> NDArray[np.int64]:
+def grid_offsets(extents: Sequence[int], steps: Sequence[int]) -> NDArray[np.int64]:
     """The offset of each point of a grid, in C order."""
     offsets = np.zeros(1, np.int64)
     for extent, step in zip(extents, steps, strict=True):
