@@ -121,7 +121,7 @@ class Ops(Protocol):
         self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
     ) -> None: ...
 
-    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
+    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
         """`argmax` gets int32 bits: the first maximum's position in its plane, or -1 for none."""
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None: ...

@@ -61,7 +61,8 @@ class Pooling(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         method = self._method
         y, *masks = (top.values.overwrite().reshape(*method.out_shape) for top in tops)
-        method.forward(ops, bottoms[0].values.read().reshape(*method.in_shape), y)
+        x = bottoms[0].values.read().reshape(*method.in_shape)
+        method.forward(ops, x, y, keep=self.runs_backward or bool(masks))
         if masks and isinstance(method, Maximum):
             ops.map(stored_integer, method.places.read(), out=masks[0])
 
@@ -114,7 +115,7 @@ class SPP(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         for level, pooled, part in self._parts(tops[0].values.overwrite()):
             x = bottoms[0].values.read().reshape(*level.in_shape)
-            level.forward(ops, x, pooled.reshape(*level.out_shape))
+            level.forward(ops, x, pooled.reshape(*level.out_shape), keep=self.runs_backward)
             ops.map(identity, pooled, out=part)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:

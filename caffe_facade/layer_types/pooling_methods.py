@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from caffe_facade.backends.formula import Value, square, where
+from caffe_facade.backends.formula import Value, identity, quotient, square, where
 from caffe_facade.backends.geometry import Pooling
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
@@ -18,7 +18,8 @@ class Method(ABC):
         self.out_shape = windows.planes, windows.out_height, windows.out_width
 
     @abstractmethod
-    def forward(self, ops: Ops, x: Array, y: Array) -> None: ...
+    def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
+        """`keep` says whether `backward`, or the caller, needs to know what it chose."""
 
     @abstractmethod
     def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None: ...
@@ -31,11 +32,26 @@ class Method(ABC):
 
 
 class Average(Method):
-    def forward(self, ops: Ops, x: Array, y: Array) -> None:
-        ops.average_pool(self.windows, x, out=y)
+    def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
+        if area := self._whole_area:
+            ops.reduce(identity, x, out=y)
+            ops.map(quotient, y, area, out=y)
+        else:
+            ops.average_pool(self.windows, x, out=y)
 
     def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
-        ops.average_pool_grad(self.windows, dy, out=dx)
+        if area := self._whole_area:
+            ops.map(quotient, dy, area, out=dx)
+        else:
+            ops.average_pool_grad(self.windows, dy, out=dx)
+
+    @property
+    def _whole_area(self) -> int:
+        """The size of a plane if that is the only window, and else 0."""
+        windows, (_, height, width) = self.windows, self.in_shape
+        kernel = windows.kernel_height, windows.kernel_width
+        is_whole = kernel == (height, width) and not (windows.pad_height or windows.pad_width)
+        return height * width * is_whole
 
 
 class Choice(Method):
@@ -53,8 +69,8 @@ class Choice(Method):
 
 
 class Maximum(Choice):
-    def forward(self, ops: Ops, x: Array, y: Array) -> None:
-        ops.max_pool(self.windows, x, out=y, argmax=self.places.overwrite())
+    def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
+        ops.max_pool(self.windows, x, out=y, argmax=self.places.overwrite() if keep else None)
 
 
 class Sample(Choice):
@@ -74,7 +90,7 @@ class Sample(Choice):
         super().reshape(windows)
         self._chances.values.reshape(self.out_shape)
 
-    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+    def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
         chances = self._chances.draw(ops)
         ops.sample_pool(self.windows, x, chances, out=y, places=self.places.overwrite())
 
@@ -104,7 +120,7 @@ class Expectation(Method):
         for tensor in self._terms, self._means, self._mean_squares:
             tensor.reshape(self.out_shape)
 
-    def forward(self, ops: Ops, x: Array, y: Array) -> None:
+    def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
         squares = self._squares.overwrite()
         means, mean_squares = self._means.overwrite(), self._mean_squares.overwrite()
         ops.map(square, x, out=squares)

@@ -35,6 +35,27 @@ def test_random_poolings_match_the_definition(device, method, seed):
         np.testing.assert_array_equal(net.blobs["mask"].data, places)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_max_pooling_over_wide_rows_with_no_backward_pass(device, seed):
+    random = np.random.default_rng(seed)
+    kernel, stride = int(random.integers(2, 5)), 1 + seed % 2
+    pad = int(random.integers(kernel))
+    x = random.standard_normal((2, *random.integers([1, 4, 20], [5, 90, 150]))).astype(np.float32)
+    options = f"pooling_param {{ kernel_size: {kernel} stride: {stride} pad: {pad} }}"
+    y = make_net(inputs(x=x.shape) + layer("Pooling", options=options)).forward(x=x)["y"]
+    expected, _, _ = reference.pooling(x, y, "MAX", (kernel,) * 2, (stride,) * 2, (pad,) * 2)
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_nan_and_minus_infinity_are_never_a_maximum(device):
+    pool = layer("Pooling", tops="y mask", options="pooling_param { kernel_size: 2 stride: 2 }")
+    x = np.full((1, 1, 2, 40), np.nan)
+    x[..., 1, :4] = 3, np.nan, -np.inf, np.nan
+    outputs = make_net(inputs(x=x.shape) + pool).forward(x=x)
+    np.testing.assert_array_equal(outputs["y"].ravel(), [3] + [np.finfo(np.float32).min] * 19)
+    np.testing.assert_array_equal(outputs["mask"].ravel(), [40] + [-1] * 19)
+
+
 def test_a_window_beyond_the_image_has_no_maximum_and_no_gradient(device):
     pool = layer("Pooling", tops="y mask", options="pooling_param { kernel_size: 1 stride: 3 }")
     net = make_net("force_backward: true " + inputs(x=(1, 1, 2, 2)) + pool)

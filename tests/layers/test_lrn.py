@@ -37,6 +37,13 @@ def test_lrn_matches_the_definition(device, random, shape, size, beta, region):
     check(random, shape, size, beta, region)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_lrn_across_channels_of_random_shapes(device, seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, [3, 14, 35, 35]).tolist()
+    check(random, shape, 1 + 2 * (seed // 2), [0.75, 1.25][seed % 2], "ACROSS_CHANNELS")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
 def test_a_small_gpu_workspace_takes_some_images_at_a_time(device, random, monkeypatch):

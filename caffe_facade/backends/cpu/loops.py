@@ -36,10 +36,10 @@ _DIALECT = {
     },
     **{name: f"functions.{name}({{}})" for name in ("exp", "log", "log1p", "tanh")},
 }
-_TASK_ELEMENTS = 32768
-_CHANNEL_TASK_ELEMENTS = 8192  # Of each array, so that all of them stay in the L2 cache.
+_TASK_ELEMENTS = 32768  # Of each array, so that a few of them fit in the L2 cache.
 _RUN = 2048  # A run is summed in float32, and the runs in float64.
 _LEAST_COLUMNS = 256  # For a task that sums down them.
+_AHEAD = 256  # Floats. Rows are often too short for the hardware to start prefetching.
 _ZEROS = "splat(float32(0))"
 
 
@@ -94,7 +94,7 @@ def launch_by_channel(program: ProgramBuilder, resolve: Resolver, stages: Sequen
             launch(program, call_of(resolve, stage))
         return
     each = [call_of(resolve, stage.viewed(_channels_first)) for stage in stages]
-    group = ceil_div(_CHANNEL_TASK_ELEMENTS, images * pixels)
+    group = ceil_div(_TASK_ELEMENTS, images * pixels)
     if channels // group < 2 * (team.thread_count() - 1):  # Either way gives the same bits.
         for call in each:
             launch(program, call)
@@ -224,12 +224,14 @@ def _evaluate_run(pattern: Pattern, use: Callable[[Sequence[str], str], list[str
         statements, results = pattern.spell(_DIALECT, loads)
         return [*statements, *use(results, count)]
 
+    dense = (array for array, strides in enumerate(pattern.strides) if strides[-1] == 1)
+    prefetches = [f"vectors.prefetch(r{array}, i + {_AHEAD})" for array in dense]
     return [
         f"i{pattern.rank - 1} = start",
         *(f"r{a} = at(p{a}, {pattern.offset(a)})" for a in range(len(pattern.varies))),
         *(f"c{array} = splat(r{array}[0])" for array in sorted(constant)),
         "i = 0",
-        *_block(f"while i + {LANES} <= length:", [*vector(""), f"i += {LANES}"]),
+        *_block(f"while i + {LANES} <= length:", [*prefetches, *vector(""), f"i += {LANES}"]),
         *_block("if i < length:", vector("length - i")),
     ]
 

@@ -1,13 +1,13 @@
 """The ops protocol on the CPU."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 
-from caffe_facade.backends.cpu import loops
+from caffe_facade.backends.cpu import loops, pooling
 from caffe_facade.backends.cpu.convolutions import choose_method
-from caffe_facade.backends.cpu.kernels import classification, indexing, pooling, random
+from caffe_facade.backends.cpu.kernels import classification, indexing, random
 from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
 from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
+from caffe_facade.backends.cpu.kernels.pooling import max_pool_grad, sample_pool
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.products import launch_gemm
 from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
@@ -26,7 +26,6 @@ from caffe_facade.backends.protocol import (
     Stage,
 )
 
-_POOLED_PIXELS = 1024  # Of LANES planes at a time.
 _SCATTERED_ELEMENTS = 16384
 _EXPONENTIALS = 2048
 _LRN_VECTORS = 64  # Of one channel at a time, so that a window of channels stays in the L1 cache.
@@ -114,44 +113,25 @@ class CpuOps:
             resolve(x), resolve(dy), resolve(out), accumulate
         )
 
-    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
-        self._pool(shape, *self._addresses(x, out, argmax), True)
+    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
+        places = self._resolve(argmax) if argmax else 0
+        pooling.launch_max(self._program, shape, self._resolve(x), self._resolve(out), places)
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
-        self._over_planes(pooling.max_pool_grad.address, shape, dy, argmax, out)
+        arrays = self._addresses(dy, argmax, out)
+        pooling.launch_over_planes(self._program, max_pool_grad.address, shape, *arrays)
 
     def average_pool(self, shape: Pooling, x: Array, *, out: Array) -> None:
-        self._pool(shape, *self._addresses(x, out), 0, False)
-
-    def _pool(self, shape: Pooling, *arguments: int) -> None:
-        band = min(shape.out_height, ceil_div(_POOLED_PIXELS, shape.width * shape.stride_height))
-        rows = min(shape.height, (band - 1) * shape.stride_height + shape.kernel_height)
-        self._program.launch(
-            pooling.pool.address,
-            ceil_div(shape.planes, LANES) * ceil_div(shape.out_height, band),
-            *(*arguments, self._program.table(astuple(shape)), band),
-            scratch=(rows * shape.width + 2 * band * shape.out_width) * LANES,
-        )
+        pooling.launch_average(self._program, shape, *self._addresses(x, out))
 
     def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None:
-        band = min(shape.height, ceil_div(_POOLED_PIXELS, shape.width))
-        out_rows = min(shape.out_height, ceil_div(band + shape.kernel_height, shape.stride_height))
-        self._program.launch(
-            pooling.average_pool_grad.address,
-            ceil_div(shape.planes, LANES) * ceil_div(shape.height, band),
-            *(*self._addresses(dy, out), self._program.table(astuple(shape)), band),
-            scratch=(band * shape.width + out_rows * shape.out_width) * LANES,
-        )
+        pooling.launch_average_grad(self._program, shape, *self._addresses(dy, out))
 
     def sample_pool(
         self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
     ) -> None:
-        self._over_planes(pooling.sample_pool.address, shape, x, chances, out, places)
-
-    def _over_planes(self, kernel: int, shape: Pooling, *arrays: Array) -> None:
-        share = ceil_div(_SCATTERED_ELEMENTS, shape.height * shape.width)
-        arguments = *self._addresses(*arrays), self._program.table(astuple(shape)), share
-        self._program.launch(kernel, ceil_div(shape.planes, share), *arguments)
+        arrays = self._addresses(x, chances, out, places)
+        pooling.launch_over_planes(self._program, sample_pool.address, shape, *arrays)
 
     def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
         self._lrn(lrn_kernels.forward.address, lrn, x, out)
@@ -168,7 +148,7 @@ class CpuOps:
                 kernel,
                 images * ceil_div(pixels, stretch),
                 *(*lrn, *self._addresses(x, *others), channels, pixels, stretch),
-                scratch=2 * (min(lrn.radius, channels) + 1) * stretch,
+                scratch=(2 * min(lrn.radius, channels) + 3) * stretch,
             )
 
     def softmax(self, x: Array, *, out: Array) -> None:

@@ -113,8 +113,8 @@ class CudaOps:
             self.map(zero, out=out)
             convolution.finish_outputs(self._program, task.shape, addresses.y, epilogue)
 
-    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array) -> None:
-        self._launch("pooling", "max_pool", out.size, astuple(shape), x, out, argmax)
+    def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
+        self._launch("pooling", "max_pool", out.size, astuple(shape), x, out, argmax or 0)
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
         self._launch("pooling", "max_pool_grad", out.size, astuple(shape), dy, argmax, out)

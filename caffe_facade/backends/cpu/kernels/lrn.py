@@ -3,12 +3,30 @@
 Each window is summed afresh, because a running sum would lose small terms after large ones.
 """
 
-import math
-
 from numba import float32
 
 from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.primitives import Floats, at, clear, subroutine
+from caffe_facade.backends.cpu.kernels.primitives import (
+    LANES,
+    Floats,
+    add,
+    at,
+    clear,
+    divide,
+    load,
+    splat,
+    store,
+    subroutine,
+)
+from caffe_facade.backends.cpu.kernels.vectors import (
+    load_some,
+    multiply,
+    power,
+    prefetch,
+    sqrt,
+    store_some,
+    subtract,
+)
 from caffe_facade.backends.geometry import Lrn
 
 
@@ -20,28 +38,30 @@ def _share(task: int, channels: int, pixels: int, stretch: int) -> tuple[int, in
 
 
 @subroutine
-def _scales(
+def _dampings(
     lrn: Lrn, x: Floats, channel: int, channels: int, pixels: int, length: int, out: Floats
 ) -> None:
-    clear(out, length)
-    for other in range(max(0, channel - lrn.radius), min(channels, channel + lrn.radius + 1)):
-        row = at(x, other * pixels)
-        for i in range(length):
-            out[i] += row[i] * row[i]
-    for i in range(length):
-        out[i] = lrn.k + lrn.weight * out[i]
-
-
-@subroutine
-def _damp(values: Floats, scales: Floats, beta: float, length: int, out: Floats) -> None:
-    """out = values / scales ** beta. Square roots vectorise, and `pow` does not."""
-    if beta == 0.75:
-        for i in range(length):
-            root = math.sqrt(scales[i])
-            out[i] = values[i] / (root * math.sqrt(root))
+    """For each vector of one channel's pixels, scale ** -beta and then 1 / scale."""
+    before = min(lrn.radius, channel)
+    window, rows = at(x, -before * pixels), before + min(lrn.radius + 1, channels - channel)
+    k, weight, one = splat(lrn.k), splat(lrn.weight), splat(1.0)
+    for i in range(0, length, LANES):
+        prefetch(window, rows * pixels + i)
+        squares = splat(0.0)
+        for row in range(rows):
+            value = load_some(window, row * pixels + i, length - i)
+            squares = add(squares, multiply(value, value))
+        store(out, 2 * i, add(k, multiply(weight, squares)))
+    if lrn.beta == 0.75:  # Square roots are far quicker than `pow`.
+        for i in range(0, 2 * length, 2 * LANES):
+            quarter = divide(one, sqrt(sqrt(load(out, i))))
+            half = multiply(quarter, quarter)
+            store(out, i, multiply(half, quarter))
+            store(out, i + LANES, multiply(half, half))
     else:
-        for i in range(length):
-            out[i] = values[i] * math.pow(scales[i], -beta)
+        for i in range(0, 2 * length, 2 * LANES):
+            store(out, i + LANES, divide(one, load(out, i)))
+            store(out, i, power(load(out, i), splat(-lrn.beta)))
 
 
 @Kernel
@@ -58,8 +78,11 @@ def forward(
     start, length = _share(task, channels, pixels, stretch)
     for channel in range(channels):
         here = start + channel * pixels
-        _scales(lrn, at(x, start), channel, channels, pixels, length, scratch)
-        _damp(at(x, here), scratch, lrn.beta, length, at(y, here))
+        _dampings(lrn, at(x, here), channel, channels, pixels, length, scratch)
+        for i in range(0, length, LANES):
+            prefetch(y, here + pixels + i)
+            damped = multiply(load_some(x, here + i, length - i), load(scratch, 2 * i))
+            store_some(y, here + i, damped, length - i)
 
 
 @Kernel
@@ -77,21 +100,29 @@ def backward(
 ) -> None:
     """A channel is finished `radius` steps after it is begun, from a ring of dy * y / scale."""
     start, length = _share(task, channels, pixels, stretch)
-    radius, ring = min(lrn.radius, channels), at(scratch, stretch)
-    slots, factor = 2 * radius + 1, float32(2) * lrn.weight * lrn.beta
+    radius, ring = min(lrn.radius, channels), at(scratch, 2 * stretch)
+    slots, factor = 2 * radius + 1, splat(float32(2) * lrn.weight * lrn.beta)
+    clear(ring, slots * stretch)
     for channel in range(channels + radius):
+        here, ratios = start + channel * pixels, at(ring, channel % slots * stretch)
         if channel < channels:
-            here, ratios = start + channel * pixels, at(ring, channel % slots * stretch)
-            _scales(lrn, at(x, start), channel, channels, pixels, length, scratch)
-            for i in range(length):
-                ratios[i] = dy[here + i] * y[here + i] / scratch[i]
-            _damp(at(dy, here), scratch, lrn.beta, length, at(dx, here))
+            _dampings(lrn, at(x, here), channel, channels, pixels, length, scratch)
+            for i in range(0, length, LANES):
+                prefetch(y, here + pixels + i)
+                prefetch(dy, here + pixels + i)
+                gradient = load_some(dy, here + i, length - i)
+                product = multiply(gradient, load_some(y, here + i, length - i))
+                store(ratios, i, multiply(product, load(scratch, 2 * i + LANES)))
+                store_some(dx, here + i, multiply(gradient, load(scratch, 2 * i)), length - i)
+        else:
+            clear(ratios, stretch)
         if channel >= radius:
-            clear(scratch, length)
-            for other in range(max(0, channel - 2 * radius), min(channels, channel + 1)):
-                ratios = at(ring, other % slots * stretch)
-                for i in range(length):
-                    scratch[i] += ratios[i]
-            here = start + (channel - radius) * pixels
-            for i in range(length):
-                dx[here + i] -= factor * x[here + i] * scratch[i]
+            done = here - radius * pixels
+            for i in range(0, length, LANES):
+                prefetch(dx, here + pixels + i)
+                total = splat(0.0)
+                for slot in range(slots):
+                    total = add(total, load(ring, slot * stretch + i))
+                part = multiply(multiply(factor, load_some(x, done + i, length - i)), total)
+                whole = subtract(load_some(dx, done + i, length - i), part)
+                store_some(dx, done + i, whole, length - i)

@@ -54,6 +54,7 @@ def pool(
     x: Floats,
     y: Floats,
     argmax: Floats,
+    keeps_places: int,
     is_max: int,
     shape: Ints,
     band: int,
@@ -88,7 +89,7 @@ def pool(
                 store(results, slot, divide(total, splat(row_span * span)))
     offset, out_plane = (plane * out_height + first) * out_width, out_height * out_width
     transpose(results, LANES, outputs, planes, at(y, offset), out_plane, outputs)
-    if is_max:
+    if keeps_places:
         transpose(places, LANES, outputs, planes, at(argmax, offset), out_plane, outputs)
 
 

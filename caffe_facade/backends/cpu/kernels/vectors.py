@@ -14,10 +14,15 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     LANES,
     LLVM_VECTOR,
     VECTOR,
+    Floats,
     emit_call,
     emit_splat,
     emit_store,
+    load,
+    load_first,
     primitive,
+    store,
+    subroutine,
 )
 
 LLVM_WORDS = ir.VectorType(I32, LANES)
@@ -83,6 +88,28 @@ def sum_of_lanes(builder: Any, vector: Any) -> Any:
 @primitive(types.void(FLOATS, int64, VECTOR, int64))
 def store_first(builder: Any, pointer: Any, offset: Any, vector: Any, count: Any) -> None:
     emit_store(builder, pointer, offset, vector, count)
+
+
+@subroutine
+def load_some(pointer: Floats, offset: int, count: int) -> Any:
+    """Up to a whole vector."""
+    return load(pointer, offset) if count >= LANES else load_first(pointer, offset, count)
+
+
+@subroutine
+def store_some(pointer: Floats, offset: int, vector: Any, count: int) -> None:
+    if count >= LANES:
+        store(pointer, offset, vector)
+    else:
+        store_first(pointer, offset, vector, count)
+
+
+@primitive(types.void(FLOATS, int64))
+def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
+    """Start loading a cache line. Any address will do."""
+    for_reading, into_all_caches, as_data = I32(0), I32(3), I32(1)
+    hints = for_reading, into_all_caches, as_data
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(pointer, [offset]), *hints)
 
 
 def _emit_places(builder: Any, pointer: Any, index: Any, step: Any, count: Any) -> list[Any]:

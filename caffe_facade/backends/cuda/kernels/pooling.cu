@@ -75,7 +75,7 @@ extern "C" __global__ void max_pool(const Pooling p, const float* __restrict__ x
       }
     });
     y[i] = best;
-    argmax[i] = place;
+    if (argmax) argmax[i] = place;
   }
 }
 
