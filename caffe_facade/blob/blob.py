@@ -12,7 +12,7 @@ from caffe_facade.blob.storage import publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.blob.transfer import copy_into
 from caffe_facade.blob.view import ArrayView, view_of
-from caffe_facade.errors import ShapeError, located
+from caffe_facade.errors import ShapeError, UsageError, located
 
 _UNMOVED = runtime.Placement()
 
@@ -27,6 +27,7 @@ class Blob:
         sizes = _whole_numbers(shape)
         self.values, self.grads = Tensor(sizes), Tensor(sizes)
         self._placement = _UNMOVED  # A net gives its blobs its own.
+        self._refusal = ""  # Why users may not have its memory, if they may not.
 
     def __repr__(self) -> str:
         return f"Blob({self.shape})"
@@ -70,12 +71,12 @@ class Blob:
     @property
     def data(self) -> HostArray:
         """A writable NumPy view of the values, fetched from the GPU if they are newer there."""
-        return self.values.host()
+        return self._open(self.values).host()
 
     @property
     def diff(self) -> HostArray:
         """As `data`, for the gradient."""
-        return self.grads.host()
+        return self._open(self.grads).host()
 
     @property
     def device(self) -> str:
@@ -85,12 +86,12 @@ class Blob:
     @property
     def data_view(self) -> ArrayView:
         """`data` on `device`, with no copy, for NumPy, PyTorch, CuPy and JAX."""
-        return view_of(self.values, self._placement.mode)
+        return view_of(self._open(self.values), self._placement.mode)
 
     @property
     def diff_view(self) -> ArrayView:
         """As `data_view`, for the gradient."""
-        return view_of(self.grads, self._placement.mode)
+        return view_of(self._open(self.grads), self._placement.mode)
 
     def copy_from(self, source: Any) -> None:
         """Set `data` from a blob or any library's array, with NumPy's broadcasting.
@@ -99,7 +100,7 @@ class Blob:
         """
         array = source.data_view if isinstance(source, Blob) else source
         with located("Copying into a blob"):
-            copy_into(self.values, self._placement.device, array)
+            copy_into(self._open(self.values), self._placement.device, array)
 
     @property
     def gpu_data_ptr(self) -> int:
@@ -121,6 +122,11 @@ class Blob:
         """As `data_as_pycuda_gpuarray`, for the gradient."""
         return self._lend(self.grads)
 
+    def _open(self, tensor: Tensor) -> Tensor:
+        if self._refusal:
+            raise UsageError(self._refusal)
+        return tensor
+
     def _legacy_size(self, axis: int) -> int:
         if len(self.shape) > 4:
             raise ShapeError(
@@ -131,12 +137,12 @@ class Blob:
 
     def _device_address(self, tensor: Tensor) -> int:
         publish_host_writes()
-        return tensor.storage.lend_for_good(open_device(self._placement.mode.gpu))
+        return self._open(tensor).storage.lend_for_good(open_device(self._placement.mode.gpu))
 
     def _lend(self, tensor: Tensor) -> Any:
         publish_host_writes()
         gpu = open_device(self._placement.mode.gpu)
-        loan = tensor.storage.lend(gpu)
+        loan = self._open(tensor).storage.lend(gpu)
         return as_gpuarray(gpu.context, loan.address, tensor.shape, owner=loan)
 
 

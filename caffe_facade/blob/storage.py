@@ -52,7 +52,11 @@ def acquire_all(
     host, gpu, reading = _Newest.HOST, _Newest.DEVICE, Access.READ
     if device.is_host:
         unready = [
-            s for s in accesses if s._memory is not None or s._newest is not host or s._is_watched
+            s
+            for s, access in accesses.items()
+            if s._memory is not None
+            or s._newest is not host
+            or (s._is_watched and access is not reading)
         ]
     else:
         unready = [
@@ -60,7 +64,7 @@ def acquire_all(
             for s, access in accesses.items()
             if s._device is not device
             or s._saved is not None
-            or s._is_watched
+            or (s._is_watched and access is not reading)
             or s._newest is host
             or not (access is reading or (s._newest is gpu and s._check_writer == check_writer))
         ]

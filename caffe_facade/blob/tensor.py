@@ -1,5 +1,7 @@
 """A shape over a storage: a blob's data, its diff, or a layer's private buffer."""
 
+import weakref
+from collections.abc import Sequence
 from math import prod
 
 from caffe_facade.backends.geometry import Shape
@@ -17,6 +19,7 @@ class Tensor:
         self.shape: Shape = (0,)
         self.storage = Storage(0)
         self.version = 0  # Counts changes of shape and storage, which make recorded plans stale.
+        self.pool: Pool | None = None
         self.reshape(shape)
 
     @property
@@ -30,7 +33,11 @@ class Tensor:
         _check(shape)
         self.shape = shape
         self.version += 1
-        if self.count > self.storage.count:
+        if self.count <= self.storage.count:
+            return
+        if self.pool:
+            self.pool.grow(self.count)
+        else:
             self.storage = Storage(self.count)
 
     def share(self, other: "Tensor") -> None:
@@ -63,6 +70,22 @@ class Tensor:
 
     def modify(self) -> Array:
         return Array(self, self.shape, Access.READ | Access.WRITE)
+
+
+class Pool:
+    """Tensors that take turns with one storage. When any outgrows it, all move to a new one."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = weakref.WeakSet(tensors)
+        for tensor in tensors:
+            tensor.pool = self
+        self.grow(max(tensor.count for tensor in tensors))
+
+    def grow(self, count: int) -> None:
+        storage = Storage(count)
+        for tensor in self._tensors:
+            tensor.storage = storage
+            tensor.outdate()
 
 
 def _check(shape: Shape) -> None:

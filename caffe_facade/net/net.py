@@ -181,6 +181,15 @@ class Net(Movable):
             for node in self._graph.nodes:
                 node.reshape()
 
+    def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
+        """Have blobs take turns with the same memory from now on, for inference. Returns the net.
+
+        Only inputs, outputs and the blobs in `keep` stay readable, and there is no `backward`.
+        """
+        names = [*self.inputs, *self.outputs, *([keep] if isinstance(keep, str) else keep)]
+        self._passes.reuse_memory(self._named(names).values())
+        return self
+
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, to which `backward` adds."""
         self._passes.clear_param_diffs()

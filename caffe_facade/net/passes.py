@@ -1,6 +1,6 @@
 """Runs a graph forward and backward."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +9,7 @@ from itertools import pairwise
 from caffe_facade import rng
 from caffe_facade.backends.formula import product, zero
 from caffe_facade.backends.protocol import Device, Ops, Row
+from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import UsageError, located
 from caffe_facade.layer_types.base import HostLayer, Source
@@ -19,6 +20,7 @@ from caffe_facade.net.gradients import sole_writers
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.plan import Engines, Plans, Work
+from caffe_facade.net.reuse import Reuse
 
 Callback = Callable[[int], object]
 
@@ -49,11 +51,14 @@ class Passes:
         self._python_layers = {i: layer for i, layer in layers if isinstance(layer, Python)}
         self._only_sources = all(isinstance(x, Source) for x in self._host_layers.values())
         self._sets_grads = False
+        self._reuse: Reuse | None = None
         self._seen_restarts = rng.restarts
         self._note_input_shapes()
 
     def forward(self, start: int = 0, stop: int | None = None, add_to_loss: bool = False) -> None:
         device, graph, callbacks = self.placement.device, self._graph, self.forward_callbacks
+        if self._reuse and start:
+            self._reuse.check_start(start)
         self._follow_seed()
         if not add_to_loss:
             self.loss.storage.write(device, 0.0)
@@ -72,6 +77,11 @@ class Passes:
 
     def backward(self, start: int = 0, stop: int | None = None) -> None:
         device, graph, callbacks = self.placement.device, self._graph, self.backward_callbacks
+        if self._reuse:
+            raise UsageError(
+                f"{graph.source}: this net reuses its memory, and so cannot run backward. Build "
+                "another, without reuse_memory."
+            )
         self._require_same_input_shapes()
         for first, last in self._pieces(start, stop, list(self._python_layers), callbacks)[::-1]:
             node = graph.nodes[first]
@@ -109,7 +119,7 @@ class Passes:
     @property
     def can_run_as_one(self) -> bool:
         """Whether the host has nothing to do in either pass, once the sources have run."""
-        return self._only_sources and not self._is_watched
+        return self._only_sources and not (self._is_watched or self._reuse)
 
     def run_as_one(self, is_first: bool, ending: Work | None) -> None:
         """Forward, backward and `ending` in one plan. The first batch starts the sums afresh."""
@@ -122,6 +132,14 @@ class Passes:
             self.plans.run(device, key, partial(self._record_both, is_first, ending))
         self._note_input_shapes()
         self._graph.faults.after_pass(device)
+
+    def reuse_memory(self, kept: Collection[Blob]) -> None:
+        if self._reuse:
+            raise UsageError(f"{self._graph.source}: reuse_memory has been called already.")
+        with located(self._graph.source):
+            _reshape(self._graph.nodes)
+        self._reuse = Reuse(self._graph, kept)
+        self.plans.forget()
 
     def read_loss(self) -> float:
         return float(self.loss.peek())
