@@ -13,7 +13,7 @@ import enum
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from math import prod
 
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from caffe_facade.backends.cpu.memory import aligned_zeros
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Access, Device, DeviceMemory, HostArray
+from caffe_facade.blob.epochs import BINDINGS, READINESS
 from caffe_facade.errors import DeviceError
 
 
@@ -45,39 +46,13 @@ def publish_host_writes() -> None:
         storage.settle(finished_thread=threading.get_ident())
 
 
-def acquire_all(
-    device: Device, accesses: Mapping["Storage", Access], check_writer: Callable[[], None]
-) -> None:
-    """`Storage.acquire` for each. In a steady run nearly all are ready, and cost only a glance."""
-    host, gpu, reading = _Newest.HOST, _Newest.DEVICE, Access.READ
-    if device.is_host:
-        unready = [
-            s
-            for s, access in accesses.items()
-            if s._memory is not None
-            or s._newest is not host
-            or (s._is_watched and access is not reading)
-        ]
-    else:
-        unready = [
-            s
-            for s, access in accesses.items()
-            if s._device is not device
-            or s._saved is not None
-            or (s._is_watched and access is not reading)
-            or s._newest is host
-            or not (access is reading or (s._newest is gpu and s._check_writer == check_writer))
-        ]
-    for storage in unready:
-        storage.acquire(device, accesses[storage], check_writer)
-
-
 class Storage:
     """Each side is allocated when first needed, reads as zeros at first, and then stays put."""
 
     def __init__(self, count: int) -> None:
         self.count = count
         self._changes, self._is_watched = 0, False
+        self._is_skipped = self._is_restless = False
         self.moves = 0  # Counts changes of the device address, which make recorded plans stale.
         self._host: HostArray | None = None
         self._host_address = 0
@@ -114,6 +89,7 @@ class Storage:
             self._open_host()
             return self._host_address
         with self._lock:
+            self._stir()
             memory = self._memory_on(device)
             if self._newest is not _Newest.HOST:
                 watching = bool(self._leases or self._loans)
@@ -129,6 +105,23 @@ class Storage:
                 self._newest, self._check_writer = _Newest.DEVICE, check_writer
             return memory.address
 
+    def is_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
+        """Whether `acquire` has nothing to do."""
+        writes = access is not Access.READ
+        if writes and self._is_watched:
+            return False
+        if device.is_host:
+            return self._memory is None and self._newest is _Newest.HOST
+        if self._device is not device or self._saved is not None or self._newest is _Newest.HOST:
+            return False
+        return not writes or (self._newest is _Newest.DEVICE and self._check_writer == check_writer)
+
+    def stays_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
+        """Whether it is ready until `READINESS` advances. Each storage causes that at most once."""
+        with self._lock:
+            self._is_skipped = not self._is_restless
+            return self._is_skipped and self.is_ready(device, access, check_writer)
+
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
         self._changes += 1
@@ -140,6 +133,7 @@ class Storage:
     def version(self) -> int | None:
         """Differs after any change to the elements. It is None while one could go unseen."""
         self._is_watched = True
+        self._stir()
         return None if self._leases or self._loans else self._changes
 
     def peek(self) -> HostArray:
@@ -156,6 +150,7 @@ class Storage:
         """Raise any fault in the work that last wrote the elements. Every host read does so."""
         check, self._check_writer = self._check_writer, None
         if check:
+            self._stir()
             check()
 
     def write(self, device: Device, values: HostArray | float) -> None:
@@ -174,6 +169,7 @@ class Storage:
         """As `lease(shape)[...] = values`, but fetches nothing that is about to be replaced."""
         with self._lock:
             if prod(shape) == self.count and not (self._loans or self._leases):
+                self._stir()
                 self._newest = _Newest.HOST
         self.lease(shape)[...] = values
 
@@ -183,7 +179,7 @@ class Storage:
             if self._memory is not None and self._device is not device and not self._loans:
                 self._open_host()
                 self._device = self._memory = None
-                self.moves += 1
+                self._note_move()
 
     def lend(self, device: Device) -> "Loan":
         with self._lock:
@@ -208,6 +204,17 @@ class Storage:
             if not (leased and self._loans):
                 _leased_and_lent.discard(self)
 
+    def _stir(self) -> None:
+        """Goes with every change that could leave it less ready."""
+        if self._is_skipped:
+            self._is_skipped, self._is_restless = False, True
+            READINESS.advance()
+
+    def _note_move(self) -> None:
+        self.moves += 1
+        self._stir()
+        BINDINGS.advance()
+
     def _begin_loan(self, device: Device, loan: object) -> int:
         """The device counts as newer from now until the host fetches after the last loan."""
         address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
@@ -229,6 +236,7 @@ class Storage:
             self._newest = _Newest.HOST
             return
         with self._lock:
+            self._stir()
             self._push_host_writes()
             lent = bool(self._loans)
             if lent or self._newest is _Newest.DEVICE:
@@ -272,7 +280,7 @@ class Storage:
                 self._loans.clear()
                 self._newest, self._saved = _Newest.HOST, None
             self._device, self._memory = device, memory
-            self.moves += 1
+            self._note_move()
         return self._memory
 
 

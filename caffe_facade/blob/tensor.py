@@ -6,6 +6,7 @@ from math import prod
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Access, Array, HostArray
+from caffe_facade.blob.epochs import BINDINGS
 from caffe_facade.blob.storage import Storage
 from caffe_facade.errors import ShapeError
 
@@ -32,7 +33,7 @@ class Tensor:
             return
         _check(shape)
         self.shape = shape
-        self.version += 1
+        self.outdate()
         if self.count <= self.storage.count:
             return
         if self.pool:
@@ -45,11 +46,12 @@ class Tensor:
         assert self.count == other.count
         if self.storage is not other.storage:
             self.storage = other.storage
-            self.version += 1
+            self.outdate()
 
     def outdate(self) -> None:
         """Have the plans that involve it recorded again."""
         self.version += 1
+        BINDINGS.advance()
 
     def host(self) -> HostArray:
         return self.storage.lease(self.shape)

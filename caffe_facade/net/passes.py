@@ -13,6 +13,7 @@ from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import UsageError, located
 from caffe_facade.layer_types.base import HostLayer, Source
+from caffe_facade.layer_types.convolution import Convolution
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net import debug_info
 from caffe_facade.net.fusion import chains
@@ -49,7 +50,10 @@ class Passes:
         layers = list(enumerate(node.layer for node in graph.nodes))
         self._host_layers = {i: layer for i, layer in layers if isinstance(layer, HostLayer)}
         self._python_layers = {i: layer for i, layer in layers if isinstance(layer, Python)}
-        self._only_sources = all(isinstance(x, Source) for x in self._host_layers.values())
+        # Outside training a convolution keeps its weights packed, and must see them change.
+        self._fits_one_plan = all(
+            isinstance(x, Source) for x in self._host_layers.values()
+        ) and all(layer.training for _, layer in layers if isinstance(layer, Convolution))
         self._sets_grads = False
         self._reuse: Reuse | None = None
         self._seen_restarts = rng.restarts
@@ -119,7 +123,7 @@ class Passes:
     @property
     def can_run_as_one(self) -> bool:
         """Whether the host has nothing to do in either pass, once the sources have run."""
-        return self._only_sources and not (self._is_watched or self._reuse)
+        return self._fits_one_plan and not (self._is_watched or self._reuse)
 
     def run_as_one(self, is_first: bool, ending: Work | None) -> None:
         """Forward, backward and `ending` in one plan. The first batch starts the sums afresh."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from caffe_facade.backends.merging import merging
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Ops, Program
-from caffe_facade.blob.storage import Storage, acquire_all, publish_host_writes
+from caffe_facade.blob.epochs import BINDINGS, READINESS
+from caffe_facade.blob.storage import Storage, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.runtime import Mode, Placement
@@ -50,24 +51,44 @@ class Plan:
         self._tensors = list(touched)
         self._versions = [tensor.version for tensor in self._tensors]
         self._moves = [storage.moves for storage in self._accesses]
+        self._bindings: object = None  # The epochs in which it last looked at everything.
+        self._readiness: object = None
+        self._restless: dict[Storage, Access] = {}
 
     @property
     def storages(self) -> Iterable[Storage]:
         return self._accesses
 
     def is_current(self) -> bool:
-        return self._versions == [tensor.version for tensor in self._tensors] and (
-            self._device.is_host or self._moves == [storage.moves for storage in self._accesses]
-        )
+        if (epoch := BINDINGS.now) is self._bindings:
+            return True
+        if self._versions != [tensor.version for tensor in self._tensors]:
+            return False
+        if not self._device.is_host and self._moves != [s.moves for s in self._accesses]:
+            return False
+        self._bindings = epoch
+        return True
 
     def run(self, check_faults: Callable[[], None]) -> None:
         publish_host_writes()
-        acquire_all(self._device, self._accesses, check_faults)
+        self._acquire(check_faults)
         try:
             self._program()
         finally:
             if self._device.is_host:
                 publish_host_writes()
+
+    def _acquire(self, check: Callable[[], None]) -> None:
+        """In a steady run only a few storages, such as the inputs, are used between two passes."""
+        device, epoch = self._device, READINESS.now
+        is_steady = epoch is self._readiness
+        for storage, access in (self._restless if is_steady else self._accesses).items():
+            if not storage.is_ready(device, access, check):
+                storage.acquire(device, access, check)
+        if not is_steady:
+            accesses = self._accesses.items()
+            self._restless = {s: a for s, a in accesses if not s.stays_ready(device, a, check)}
+            self._readiness = epoch
 
 
 class Engines(dict[Device, Engine]):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade.blob.storage import Storage
 from caffe_facade.errors import DataError
 from caffe_facade.net.plan import Plan
 from caffe_facade.solvers.training import optimize
@@ -125,3 +126,33 @@ def test_a_callback_finds_the_diffs_cleared(device):
     solver.step(1)
     assert not seen[0]
     assert seen[-1]
+
+
+def test_a_pass_after_a_step_has_the_new_weights_even_in_the_test_phase(device):
+    solver = lenet_solver("train_state { phase: TEST }")
+    net = solver.net
+    solver.step(2)
+    ours = net.forward(start="conv1", end="conv1")["conv1"].copy()
+    twin = caffe.Net("net.prototxt", caffe.TRAIN)
+    twin.params_data, twin.blobs["data"].data[...] = net.params_data, net.blobs["data"].data
+    assert_all_close([ours], [twin.forward(start="conv1", end="conv1")["conv1"]])
+
+
+def test_edits_between_steady_steps_are_used_and_reads_are_current(device):
+    net = inputs(data=(4, 1, 9, 9), label=(4,)) + SMALL_LENET
+    solver, twin = solver_of(net), clearing_and_adding(solver_of(net))
+    twin.net.params_data = solver.net.params_data
+    for each in solver, twin:
+        for blob in each.net.blobs["data"], *each.net.params["ip1"], each.net.blobs["data"]:
+            each.step(3)
+            blob.data[...] *= 0.5
+        each.step(1)
+    assert_all_close(state_of(solver), state_of(twin))
+
+
+def test_a_steady_step_looks_only_at_the_storages_that_the_host_uses(device, monkeypatch):
+    solver, seen, is_ready = lenet_solver(), [], Storage.is_ready
+    solver.step(4)
+    monkeypatch.setattr(Storage, "is_ready", lambda *all: seen.append(all[0]) or is_ready(*all))
+    solver.step(1)
+    assert set(seen) <= {solver.net.blobs[name].values.storage for name in ("data", "label")}
