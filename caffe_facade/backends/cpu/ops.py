@@ -11,7 +11,7 @@ from caffe_facade.backends.cpu.kernels.pooling import max_pool_grad, sample_pool
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.products import launch_gemm
 from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
-from caffe_facade.backends.formula import Formula
+from caffe_facade.backends.formula import Formula, product
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import (
@@ -75,6 +75,12 @@ class CpuOps:
         transpose_b: bool = False,
         accumulate: bool = False,
     ) -> None:
+        if (
+            out.shape[0] == 1 and transpose_b and a.size
+        ):  # One row would leave a tile's lanes empty.
+            row, sums = a.reshape(1, a.size), out.reshape(out.size, 1)
+            self.reduce(product, b, row, out=sums, accumulate=accumulate)
+            return
         addresses = self._resolve(a), self._resolve(b), self._resolve(out)
         sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]
         launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)

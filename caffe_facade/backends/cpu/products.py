@@ -40,11 +40,10 @@ class Product:
     ) -> None:
         self._rows, self._columns, self._items = rows, columns, items
         self._segment, self._depth = depth, depth * segments
-        self._panels = panels = panel_starts(columns, widest=2 if PANEL_FLOATS < 4 * LANES else 4)
+        self._panels = panels = _panels(columns)
         # A narrow block can be deep, and the left factor's rows are then read in long runs.
-        self._depth_block = min(
-            self._depth, max(_DEPTH_BLOCK, _PACKED_FLOATS // panels[-1] // LANES * LANES)
-        )
+        deepest = max(_DEPTH_BLOCK, _PACKED_FLOATS // panels[-1] // LANES * LANES)
+        self._depth_block = min(self._depth, deepest)
         self._blocks = min(
             len(panels) - 1, ceil_div(panels[-1] * max(self._depth_block, 64), _PACKED_FLOATS)
         )
@@ -91,6 +90,14 @@ class Product:
         )
         if is_split:
             launch_sum(program, spare, self._parts, self._rows * self._columns, out, adds)
+
+
+def _panels(columns: int) -> list[int]:
+    """Tall tiles read the packed block least often, but those one vector wide are short of loads."""
+    if PANEL_FLOATS > 3 * LANES:
+        return panel_starts(columns)
+    vectors = ceil_div(columns, LANES)
+    return [*range(0, max(1, vectors - 1) * LANES, 2 * LANES), vectors * LANES]
 
 
 def launch_gemm(

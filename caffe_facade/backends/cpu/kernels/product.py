@@ -25,6 +25,7 @@ from caffe_facade.backends.cpu.kernels.transpose import transpose
 ROW_STEP = 24  # All tile heights divide this.
 SUMMED_FLOATS = 8192
 TURNED_SIDE = 64
+_ROWS_AT_ONCE = 8  # As many runs as the hardware's prefetcher follows with ease.
 
 
 class Matrix(NamedTuple):
@@ -84,14 +85,19 @@ def _pack(
                 end - start,
             )
         return
-    for k in range(length):  # Outermost, so that memory is read in order.
-        row = at(source, k * b.along)
+    step = b.along
+    for top in range(0, length, _ROWS_AT_ONCE):
+        rows, height = at(source, top * step), min(_ROWS_AT_ONCE, length - top)
         for number in range(first, last):
-            start, end = s.panels[number], s.panels[number + 1]
-            target = at(out, (start - origin) * depth + (done + k) * (end - start) - start)
-            for j in range(start, end, LANES):
-                is_whole = j + LANES <= s.columns
-                store(target, j, load(row, j) if is_whole else load_first(row, j, s.columns - j))
+            start, width = s.panels[number], s.panels[number + 1] - s.panels[number]
+            target = at(out, (start - origin) * depth + (done + top) * width - start)
+            for j in range(start, start + width, LANES):
+                if height == _ROWS_AT_ONCE and j + LANES <= s.columns:
+                    for k in range(_ROWS_AT_ONCE):
+                        store(target, k * width + j, load(rows, k * step + j))
+                else:
+                    for k in range(height):
+                        store(target, k * width + j, load_first(rows, k * step + j, s.columns - j))
 
 
 @Kernel

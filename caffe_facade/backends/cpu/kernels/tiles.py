@@ -149,8 +149,8 @@ def multiply(
             _widest(*left, *rest)
 
 
-def panel_starts(columns: int, widest: int = _WIDEST) -> list[int]:
+def panel_starts(columns: int) -> list[int]:
     """Cut a matrix into panels of nearly equal width. The last entry is its padded width."""
     vectors = -(-columns // LANES)
-    panels = -(-vectors // widest)
+    panels = -(-vectors // _WIDEST)
     return [number * vectors // panels * LANES for number in range(panels + 1)]
