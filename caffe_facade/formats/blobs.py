@@ -12,6 +12,7 @@ from caffe_facade.proto.caffe_pb2 import BlobProto
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _LENGTH_DELIMITED = 2
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 
 
 def read_shape(saved: BlobProto) -> Shape:
@@ -22,7 +23,8 @@ def read_shape(saved: BlobProto) -> Shape:
 
 def read_data(saved: BlobProto) -> HostArray:
     shape = read_shape(saved)
-    values = np.array(saved.double_data or saved.data, np.float32)
+    listed = saved.double_data or saved.data
+    values = _read_raw(saved) if saved.raw_data and not listed else np.array(listed, np.float32)
     if values.size != prod(shape) or min(shape, default=0) < 0:
         raise WeightsError(f"it has shape {shape}, but holds {values.size} values.")
     return values.reshape(shape)
@@ -52,6 +54,15 @@ def append_floats(out: Message, field: int, values: HostArray) -> None:
         header.append(length & 0x7F | 0x80)
         length >>= 7
     out.MergeFromString(bytes(header) + bytes([length]) + payload)
+
+
+def _read_raw(saved: BlobProto) -> HostArray:
+    if not saved.HasField("raw_data_type") or saved.raw_data_type not in _RAW_TYPES:
+        raise WeightsError("its raw_data_type is not DOUBLE, FLOAT or FLOAT16.")
+    content, kind = saved.raw_data, np.dtype(_RAW_TYPES[saved.raw_data_type])
+    if len(content) % kind.itemsize:
+        raise WeightsError(f"its raw_data is {len(content)} bytes of {kind.name}, so is cut short.")
+    return np.frombuffer(content, kind).astype(np.float32)
 
 
 def _is_legacy(saved: BlobProto) -> bool:

@@ -27,15 +27,8 @@ def read_net(path: AnyPath) -> NetParameter:
     return net
 
 
-def read_weights(path: AnyPath) -> NetParameter:
-    net = read_caffemodel(path)
-    with located(os.fsdecode(path)):
-        _upgrade_layers(net, Upgrade())
-    return net
-
-
 def read_caffemodel(path: AnyPath) -> NetParameter:
-    """The file as it is, in any of the formats."""
+    """The file with its settings, which only a stock file's can be trusted to be."""
     net = read_binary_message(path, NetParameter, "a caffemodel", WeightsError)
     if not net.layer and not net.layers:
         raise WeightsError(f"{os.fsdecode(path)}: it holds no layers, so it is not a caffemodel.")

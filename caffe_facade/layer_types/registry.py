@@ -1,21 +1,36 @@
 """Finds a layer's class by the type that a definition names."""
 
-import difflib
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from caffe_facade.errors import DefinitionError
-from caffe_facade.layer_types.base import Layer
+from caffe_facade.formats import refusals
+from caffe_facade.formats.forks import origin
+from caffe_facade.formats.refusals import UnsupportedError
+from caffe_facade.formats.unknown_fields import OWN_LAYER, suggestion
+from caffe_facade.layer_types.base import Layer, Source
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
+_Test = Callable[[LayerParameter], bool]
 _classes: dict[str, type[Layer]] = {}
+_variants: dict[str, tuple[_Test, type[Layer]]] = {}
 
 
 def register(layer_class: LayerClass) -> LayerClass:
     """Make a class the layer type of its own name."""
     _classes[layer_class.__name__] = layer_class
     return layer_class
+
+
+def register_variant(type_name: str, applies: _Test) -> Callable[[LayerClass], LayerClass]:
+    """Have a class stand in for a type, in the definitions that mean a fork's layer by its name."""
+
+    def decorate(layer_class: LayerClass) -> LayerClass:
+        _variants[type_name] = applies, layer_class
+        return layer_class
+
+    return decorate
 
 
 def layer_type_list() -> list[str]:
@@ -27,12 +42,27 @@ def layer_class(type_name: str) -> type[Layer] | None:
     return _classes.get(type_name)
 
 
+def unsupported(spec: LayerParameter) -> Iterator[UnsupportedError]:
+    """An unknown type, or the shared options that a known one would not honour.
+
+    A Python layer is handed its whole definition, so it may honour any.
+    """
+    kind = _classes.get(spec.type)
+    if kind is None:
+        hint = origin(spec.type) or suggestion(spec.type, _classes)
+        remedy = OWN_LAYER.format(f'"{spec.type}"')
+        yield UnsupportedError(f"unknown layer type {spec.type!r}. {hint}{remedy}", spec, ("type",))
+    elif issubclass(kind, Source):
+        yield from refusals.refused_fields(spec, refusals.SOURCE_FIELDS)
+    elif kind.is_loss:
+        yield from refusals.refused_loss_fields(spec)
+
+
 def create_layer(spec: LayerParameter, faults: FaultLog) -> Layer:
-    if spec.type not in _classes:
-        close = difflib.get_close_matches(spec.type, _classes, 1, cutoff=0.85)
-        hint = f"Did you mean {close[0]!r}? " if close else ""
-        raise DefinitionError(
-            f"unknown layer type {spec.type!r}. {hint}"
-            "layer_type_list() gives the known ones, and register_layer() adds your own."
-        )
+    for refusal in unsupported(spec):
+        raise refusal
+    if spec.type in _variants:
+        applies, variant = _variants[spec.type]
+        if applies(spec):
+            return variant(spec, faults)
     return _classes[spec.type](spec, faults)

@@ -3,7 +3,8 @@
 from caffe_facade import glog, ranks
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
-from caffe_facade.errors import DefinitionError, WeightsError, located
+from caffe_facade.errors import DefinitionError, WeightsError
+from caffe_facade.formats.refusals import located_in
 from caffe_facade.layer_types import create_layer
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.layer_types.faults import FaultLog
@@ -28,7 +29,7 @@ class Graph:
         self.parameters = ParameterTable()
         self.faults = FaultLog(source)
         self._unconsumed: set[str] = set()
-        with located(source):
+        with located_in(source):
             for spec in with_splits(active_layers(definition)):
                 with in_layer(spec):
                     node = self._add_layer(spec)

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from caffe_facade.backends.geometry import Shape
 from caffe_facade.blob import Blob
 from caffe_facade.errors import located
 from caffe_facade.layer_types.base import Layer
@@ -22,6 +23,7 @@ class Node:
     top_names: list[str]
     loss_weights: list[float]
     wanted: list[bool] = field(default_factory=list)  # The bottoms that get a gradient.
+    saved_shapes: dict[int, Shape] = field(default_factory=dict)  # As a fork's file had them.
 
     @property
     def spec(self) -> LayerParameter:

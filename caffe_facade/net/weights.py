@@ -2,39 +2,77 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
-from typing import TypeVar
+from math import prod
 
 from caffe_facade import glog
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import read_data_as, write_blob
-from caffe_facade.formats.definitions import read_weights
+from caffe_facade.formats.blobs import read_data, read_data_as, read_shape, write_blob
+from caffe_facade.formats.caffemodels import read_weights
 from caffe_facade.formats.files import AnyPath, write_bytes
 from caffe_facade.net.graph import Graph
-from caffe_facade.proto.caffe_pb2 import NetParameter
+from caffe_facade.net.node import Node
+from caffe_facade.proto.caffe_pb2 import BlobProto, NetParameter
 
-Saved = TypeVar("Saved")
 _Copies = list[tuple[Blob, HostArray]]
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
+_FIVE_BLOBS_HINT = "It is NVCaffe's BatchNorm: give it batch_norm_param { scale_bias: true }."
+# Forks disagree on the axes around these layers' vectors: (C,), (1, C) or (1, C, 1, 1).
+_VECTOR_TYPES = ("BatchNorm", "BN", "Normalize")
 
 
 def load_weights(graph: Graph, path: AnyPath) -> None:
     """The format is told from the content. All of the file is checked before any is copied."""
-    copies = _read_hdf5(graph, path) if hdf5.is_hdf5(path) else _read_caffemodel(graph, path)
+    layers = [] if hdf5.is_hdf5(path) else read_weights(path)
+    nodes = _by_name(graph)
+    with located(os.fsdecode(path)):
+        pairs = [
+            (node, saved) for saved in layers if (node := _namesake(nodes, saved.name, saved.blobs))
+        ]
+        copies = [
+            (blob, read_param(node, index, saved.blobs[index]))
+            for node, saved in pairs
+            for index, blob in enumerate(matching_params(node, len(saved.blobs)))
+        ]
+    if not layers:
+        copies = _read_hdf5(graph, path)
     if not copies and graph.parameters.learnable:
         glog.warning(f"{os.fsdecode(path)} has weights for none of the layers of {graph.source}")
     for blob, values in copies:
         blob.data[...] = values
+    for node, saved in pairs:
+        if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
+            node.saved_shapes = dict(enumerate(map(read_shape, saved.blobs)))
+
+
+def matching_params(node: Node, saved_count: int) -> list[Blob]:
+    """A layer's parameters, if it has as many as were saved."""
+    blobs = list(node.layer.blobs)
+    if (node.spec.type, saved_count, len(blobs)) == ("BatchNorm", 5, 3):
+        raise _wrong_count(node.name, 5, 3, _FIVE_BLOBS_HINT)
+    if saved_count != len(blobs):
+        raise _wrong_count(node.name, saved_count, len(blobs))
+    return blobs
+
+
+def read_param(node: Node, index: int, saved: BlobProto) -> HostArray:
+    needed = node.layer.blobs[index].shape
+    with _matching(f"blob {index} of layer {node.name!r}"):
+        shapes = read_shape(saved), needed
+        lengths = {length for shape in shapes for length in (prod(shape), max(shape, default=1))}
+        if node.spec.type in _VECTOR_TYPES and len(lengths) == 1:
+            return read_data(saved).reshape(needed)
+        return read_data_as(saved, needed)
 
 
 def share_weights(graph: Graph, owner: Graph) -> None:
     """Rebind `graph`'s parameter data, but not its diffs, to `owner`'s."""
     with located(f"Sharing the weights of {owner.source}"):
-        pairs = list(_pairs(graph, [(node.name, node.layer.blobs) for node in owner.nodes]))
+        pairs = list(_pairs(graph, owner))
         for place, blob, theirs in pairs:
             if blob.shape != theirs.shape:
                 raise WeightsError(
@@ -50,10 +88,10 @@ def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
     for node in graph.nodes:
         layer = saved.layer.add()
         layer.CopyFrom(node.spec)
-        for blob in node.layer.blobs:
-            write_blob(
-                layer.blobs.add(), blob.values.peek(), blob.grads.peek() if with_diffs else None
-            )
+        for index, blob in enumerate(node.layer.blobs):
+            shape = node.saved_shapes.get(index, blob.shape)
+            diff = blob.grads.peek() if with_diffs else None
+            write_blob(layer.blobs.add(), blob.values.peek().reshape(shape), diff)
     write_bytes(path, saved.SerializeToString())
 
 
@@ -78,16 +116,6 @@ def save_weights_hdf5(graph: Graph, path: AnyPath, with_diffs: bool = False) -> 
                     diffs[str(index)] = blob.grads.peek()
 
 
-def _read_caffemodel(graph: Graph, path: AnyPath) -> _Copies:
-    layers = [(layer.name, layer.blobs) for layer in read_weights(path).layer]
-    copies = []
-    with located(os.fsdecode(path)):
-        for place, blob, saved in _pairs(graph, layers):
-            with _matching(place):
-                copies.append((blob, read_data_as(saved, blob.shape)))
-    return copies
-
-
 def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
     copies, owned = [], _owned_blobs(graph)
     layers: dict[str, list[Blob]] = {
@@ -95,9 +123,7 @@ def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
     }
     known = {node.name for node in graph.nodes}
     with hdf5.open_hdf5(path) as file:
-        if not hdf5.is_group(file.get("data")):
-            raise WeightsError("it has no group named 'data', so it does not hold weights.")
-        for name, group in _layer_groups(file["data"]):
+        for name, group in layer_groups(file):
             saved, blobs = hdf5.dataset_names(group), layers.get(name, [])
             if name not in known:
                 if saved:
@@ -115,10 +141,12 @@ def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
     return copies
 
 
-def _layer_groups(data: hdf5.Group) -> list[tuple[str, hdf5.Group]]:
+def layer_groups(file: hdf5.Group) -> list[tuple[str, hdf5.Group]]:
     """A slash in a layer's name nests its group in others, which are not layers for that."""
+    if not hdf5.is_group(file.get("data")):
+        raise WeightsError("it has no group named 'data', so it does not hold weights.")
     members: list[tuple[str, hdf5.Group]] = []
-    data.visititems(lambda *named: members.append(named))
+    file["data"].visititems(lambda *named: members.append(named))
     return [
         (name, group)
         for name, group in members
@@ -138,25 +166,26 @@ def _matching(place: str) -> Iterator[None]:
         raise WeightsError(f"{place}: {error} {_RENAME_HINT}") from None
 
 
-def _wrong_count(name: str, saved: int, needed: int) -> WeightsError:
-    return WeightsError(
-        f"layer {name!r} has {saved} blobs, but this net needs {needed}. {_RENAME_HINT}"
-    )
+def _wrong_count(name: str, saved: int, needed: int, hint: str = _RENAME_HINT) -> WeightsError:
+    return WeightsError(f"layer {name!r} has {saved} blobs, but this net needs {needed}. {hint}")
 
 
-def _pairs(
-    graph: Graph, layers: Iterable[tuple[str, Iterable[Saved]]]
-) -> Iterator[tuple[str, Blob, Saved]]:
-    """Each parameter that has a counterpart in `layers`, with a description of its place."""
-    first_of_name = {node.name: node.layer for node in reversed(graph.nodes)}
-    for name, blobs in layers:
-        theirs = list(blobs)
-        if name not in first_of_name:
-            if theirs:
-                glog.info(f"Ignoring source layer {name}")
-            continue
-        ours = first_of_name[name].blobs
-        if len(ours) != len(theirs):
-            raise _wrong_count(name, len(theirs), len(ours))
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            yield f"blob {index} of layer {name!r}", *pair
+def _by_name(graph: Graph) -> dict[str, Node]:
+    """As in Caffe, weights go to the first layer of a name."""
+    return {node.name: node for node in reversed(graph.nodes)}
+
+
+def _namesake(nodes: dict[str, Node], name: str, blobs: Sized) -> Node | None:
+    if name not in nodes and len(blobs):
+        glog.info(f"Ignoring source layer {name}")
+    return nodes.get(name)
+
+
+def _pairs(graph: Graph, owner: Graph) -> Iterator[tuple[str, Blob, Blob]]:
+    """Each parameter that has a counterpart in `owner`, with a description of its place."""
+    nodes = _by_name(graph)
+    for other in owner.nodes:
+        theirs = other.layer.blobs
+        if node := _namesake(nodes, other.name, theirs):
+            for index, blob in enumerate(matching_params(node, len(theirs))):
+                yield f"blob {index} of layer {node.name!r}", blob, theirs[index]

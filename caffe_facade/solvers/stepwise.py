@@ -9,6 +9,7 @@ from caffe_facade import glog, rng, runtime
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.refusals import located_in, refuse_solver_fields
 from caffe_facade.net import Net
 from caffe_facade.net.freezing import set_lr_mults
 from caffe_facade.net.movable import Movable
@@ -38,7 +39,8 @@ class StepwiseSolver(Movable):
         options.type = self._fixed_type or options.type
         if options.snapshot:
             options.snapshot_prefix = snapshot_prefix(options, source)
-        with located(source):
+        with located_in(source):
+            refuse_solver_fields(options)
             _check(options)
             if options.random_seed >= 0:
                 rng.seed_new_streams(options.random_seed)

@@ -1,0 +1,109 @@
+import pytest
+
+import caffe_facade as caffe
+from caffe_facade.errors import DefinitionError
+from caffe_facade.formats import refusals
+from caffe_facade.formats.outline import outline
+from caffe_facade.proto import caffe_pb2
+from tests.support import data_layer, inputs, layer, lenet_solver, make_net, write
+
+INPUT = inputs(x=(2, 3), label=(2,))
+
+
+def refusal(text, phase=caffe.TRAIN):
+    with pytest.raises(DefinitionError) as caught:
+        caffe.Net(write(text, "net.prototxt"), phase)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        (
+            'layer { name: "a"\n type: "MultiBoxLoss" }',
+            3,
+            'weiliu89 register_layer("MultiBoxLoss")',
+        ),
+        ('layer { type: "Mystery" bottom: "x" }', 2, "Mystery register_layer"),
+        ("layer {\n\n center_loss_param { a: 1 } }", 4, "caffe-windows register_layer param_str"),
+        ("layer { pooling_param {\n torch_pooling: true } }", 3, "torch_pooling NVCaffe"),
+        ("layer { pooling_param { kernel_sise: 2 } }", 2, "mean 'kernel_size'"),
+        ("layer { relu_param { engine: MKLDNN } }", 2, "Intel CUDNN"),
+        ("default_forward_type: FLOAT16", 2, "default_forward_type NVCaffe"),
+        (data_layer(options="\ntransform_param { crop_h: 3 }"), 3, "crop_h weiliu89"),
+        (data_layer(options="transform_param { resize_param {} }"), 2, "resize_param"),
+        (data_layer().replace("LMDB", "LMDB shuffle: true"), 2, "data_param.shuffle"),
+        *(
+            (layer("SoftmaxWithLoss", "x label", "y", f"loss_param {{\n{option} }}"), 3, words)
+            for option, words in [
+                ("class_weighting: [1, 2, 3]", "class_weighting SegNet"),
+                ("weight_by_label_freqs: true", "weight_by_label_freqs SegNet"),
+                ("normalization: PRE_FIXED", "PRE_FIXED R-FCN"),
+            ]
+        ),
+    ],
+)
+def test_a_refusal_gives_the_line_the_fork_and_the_remedy(text, line, words):
+    message = refusal(INPUT + text)
+    assert message.startswith(f"net.prototxt:{line}: ")
+    assert [word for word in words.split() if word not in message] == []
+
+
+def test_a_v1_type_of_a_fork_is_named():
+    message = refusal('layers { name: "a"\n type: DENSE_IMAGE_DATA }')
+    assert message.startswith("net.prototxt:2: layer 'a': unknown layer type DENSE_IMAGE_DATA")
+    assert "SegNet" in message
+
+
+def test_the_line_is_that_of_the_namesake_in_this_phase():
+    text = "".join(layer("Odd", "", "x", f"include {{ phase: {p} }}") for p in ("TRAIN", "TEST"))
+    assert refusal(text, caffe.TEST).startswith("net.prototxt:2: ")
+
+
+def test_what_changes_no_result_is_accepted():
+    net = make_net(
+        f"default_forward_type: FLOAT {INPUT}"
+        + layer("BatchNorm", options="batch_norm_param { engine: CUDNN, eps: 0.5 }")
+        + layer("SoftmaxWithLoss", "y label", "loss", "loss_param { weight_by_label_freqs: false }")
+        + layer("MultiBoxLoss", options="include { phase: TEST }")
+    )
+    assert net.layer_dict["batchnorm"].spec.batch_norm_param.eps == 0.5
+
+
+def test_a_malformed_file_keeps_the_parsers_error():
+    assert refusal("layer { name: 'a' }\nlayer { top: }").startswith("net.prototxt:2:")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ('test_iter: 1 test_interval: 1\neval_type: "detection"', "eval_type.*SSD"),
+        ("\nstagelr: 0.1", "stagelr.*Intel"),
+    ],
+)
+def test_a_solver_is_refused_too(options, cause):
+    with pytest.raises(DefinitionError, match=f"^solver.prototxt:2: .*{cause}"):
+        lenet_solver(options)
+
+
+def test_a_net_inside_a_solver_gets_the_solvers_line():
+    path = write(f"net_param {{\n{INPUT}{layer('Odd')}}}", "solver.prototxt")
+    with pytest.raises(DefinitionError, match=r"^solver.prototxt:3: net_param: layer 'odd'"):
+        caffe.get_solver(path)
+
+
+def test_each_fork_field_of_the_shared_options_is_refused_or_known_to_do_nothing():
+    # The first concerns only boxes, and the second only PRE_FIXED, which is refused.
+    idle = {"emit_constraint", "pre_fixed_normalizer"}
+    for group, refused in (refusals.SOURCE_FIELDS | refusals.LOSS_FIELDS).items():
+        fields = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name[group].message_type.fields
+        assert {field.name for field in fields if field.number > 52100} - idle == set(refused)
+
+
+def test_an_outline_follows_every_form_of_the_syntax():
+    text = """a: "}#\\"" 'b' # c {\nd < e: [1, -2.5e+3]; >,\nf: [{ g: X },\n{ g: Y }] h []"""
+    root = outline(text)
+    assert root.values("a") == ['}#\\"b']
+    assert root.values("d", "e") == ["1", "-2.5e+3"]
+    assert [(entry.line, entry.value) for entry in root.find("f", "g")] == [(3, "X"), (4, "Y")]
+    assert not any(outline(broken).children for broken in ("a {", "a: [1", 'a: "b', "a {" * 5000))
