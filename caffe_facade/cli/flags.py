@@ -6,6 +6,7 @@ from typing import Any
 
 from caffe_facade import glog, runtime
 from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.geometry import Shape
 from caffe_facade.data.databases import BACKENDS
 
 
@@ -91,6 +92,11 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
         raise ArgumentTypeError(f"{text!r} is not a positive 32-bit integer")
     return int(text)
+
+
+def named_shape(text: str) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
+    return name, tuple(map(positive, sizes.replace("x", ",").split(",")))
 
 
 def whole(text: str) -> int:

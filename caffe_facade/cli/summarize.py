@@ -2,8 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.cli.flags import add_flag, add_state_flags, positive
+from caffe_facade.cli.flags import add_flag, add_state_flags, named_shape
 from caffe_facade.proto.caffe_pb2 import NetState, Phase
 from caffe_facade.reports.summary import summarize
 
@@ -13,7 +12,7 @@ def add_flags(parser: ArgumentParser) -> None:
     model.add_argument("prototxt", nargs="?", help="the net")
     model.add_argument("-model", "--model", help="the same, as the other commands take it")
     help = "an input's shape, as 1,3,224,224 or BLOB=1,3,224,224; its data is then not opened"
-    add_flag(parser, "shape", help, type=_named_shape, action="append", default=[])
+    add_flag(parser, "shape", help, type=named_shape, action="append", default=[])
     add_flag(parser, "phase", "default: TEST", choices=Phase.keys(), default="TEST")
     add_state_flags(parser)
 
@@ -21,8 +20,3 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     state = NetState(phase=flags.phase, level=flags.level or 0, stage=flags.stage)
     print(summarize(flags.prototxt or flags.model or "", state, dict(flags.shape)))
-
-
-def _named_shape(text: str) -> tuple[str, Shape]:
-    name, _, sizes = text.rpartition("=")
-    return name, tuple(map(positive, sizes.replace("x", ",").split(",")))

@@ -1,0 +1,123 @@
+import re
+
+import pytest
+
+from caffe_facade.cli import main
+from tests.support import SMALL_LENET, data_layer, inputs, layer, lenet_files, make_net, write
+
+DEPLOY = inputs(data=(2, 1, 9, 9), label=(2,)) + SMALL_LENET
+
+
+@pytest.fixture
+def check(capsys):
+    def run(text, *flags):
+        capsys.readouterr()
+        status = main(["check", "-model", write(text, "m"), *flags])
+        return status, capsys.readouterr().out.splitlines()
+
+    make_net(DEPLOY).save("w")
+    return run
+
+
+def assert_lines(lines, *patterns):
+    assert len(lines) == len(patterns), lines
+    for line, pattern in zip(lines, patterns, strict=True):
+        assert re.match(pattern, line), line
+
+
+def test_a_sound_model_can_run(check):
+    assert check(DEPLOY, "-weights", "w") == (0, ["m can run."])
+
+
+def test_every_problem_of_a_definition_is_listed_in_order(check):
+    status, lines = check(
+        inputs(x=(2, 3, 4, 4), label=(2,))
+        + layer("Yolov3", "x", "a")
+        + layer("Pooling", "x", "b", "pooling_param { kernel_size: 2 torch_pooling: true }")
+        + layer("Eltwise", "x b", "c")
+        + layer("ReLU", "nowhere", "d")
+        + layer("SoftmaxWithLoss", "a label", "e", "loss_param { class_weighting: 1 }")
+    )
+    assert status == 1
+    assert_lines(
+        lines,
+        "error: m:2: .*unknown layer type 'Yolov3'.*YOLO",
+        "error: m:3: .*torch_pooling",
+        r"error: m:4: layer 'eltwise' \(Eltwise\): .*\(2, 3, 3, 3\)",
+        "error: m:5: .*'nowhere'",
+        "error: m:6: .*class_weighting",
+        "note: m: shapes went unchecked in 2 of 6 layers.*'a'",
+        "m cannot run: 5 errors, 1 note.",
+    )
+
+
+@pytest.mark.parametrize("save", ["save", "save_hdf5"])
+def test_weights_are_matched_both_ways(check, save):
+    getattr(make_net(DEPLOY), save)("w")
+    changed = DEPLOY.replace('name: "conv1"', 'name: "first"').replace("output: 3", "output: 5")
+    status, lines = check(changed, "-weights", "w")
+    assert status == 1
+    assert_lines(
+        lines,
+        "warning: m:3: layer 'first' .* has no weights in w",
+        r"error: m:12: w: blob 0 of layer 'ip2'.*\(3, 11\).*\(5, 11\)",
+        r"error: m:12: w: blob 1 of layer 'ip2'.*\(3,\).*\(5,\)",
+        r"warning: w: no layer is named 'conv1'.*\(4, 1, 3, 3\), \(4,\)",
+        "m cannot run: 2 errors, 2 warnings.",
+    )
+
+
+def test_the_weights_of_another_model_are_an_error(check):
+    status, lines = check(DEPLOY.replace('name: "', 'name: "my_'), "-weights", "w")
+    assert status == 1 and "error: w has weights for none of the layers of m." in lines
+
+
+@pytest.mark.parametrize(("crop", "status"), [(9, 0), (11, 1)])
+def test_absent_data_takes_its_shape_from_the_definition_and_the_weights(check, crop, status):
+    source = data_layer(options=f'transform_param {{ crop_size: {crop} mean_file: "absent" }}')
+    found, lines = check(source + SMALL_LENET, "-weights", "w")
+    assert found == status and re.match("note: m:1: .*absent", lines[0])
+    assert ("blob 0 of layer 'ip1'" in lines[1]) == bool(status)
+
+
+def test_data_of_unknown_shape_can_be_given_one_or_be_read(check):
+    text = data_layer() + SMALL_LENET
+    status, lines = check(text, "-weights", "w")
+    assert status == 0 and "-shape data=" in lines[1]
+    assert check(text.replace("output: 3", "output: 5"), "-weights", "w")[0] == 1
+    assert check(text, "-weights", "w", "-shape", "8,1,9,9") == (0, ["m can run."])
+    assert check(text, "-weights", "w", "-shape", "data=8,3,9,9")[0] == 1
+    lenet_files()
+    assert check(text, "-weights", "w") == (0, ["m can run."])
+
+
+def test_an_absent_python_module_is_no_error(check):
+    python = layer("Python", options='python_param { module: "absent" layer: "L" }')
+    text = inputs(x=(2, 3)) + python + layer("Eltwise", "x y", "z")
+    status, lines = check(text)
+    assert status == 0 and re.match("note: m:2: .*'absent'", lines[0])
+    assert check(text, "-shape", "y=2,4")[0] == 1
+
+
+def test_both_phases_are_checked_unless_one_is_named(check):
+    text = inputs(x=(2, 3)) + layer("Odd", options="include { phase: TRAIN }")
+    assert (check(text)[0], check(text, "-phase", "TEST")[0]) == (1, 0)
+
+
+def test_shared_parameters_must_agree_and_are_saved_once(check):
+    def twins(outputs):
+        options = 'param {{ name: "p" }} inner_product_param {{ num_output: {} }}'
+        return inputs(x=(2, 3)) + "".join(
+            layer("InnerProduct", "x", name, options.format(count), name)
+            for name, count in (("a", 2), ("b", outputs))
+        )
+
+    make_net(twins(2)).save_hdf5("w")
+    assert check(twins(2), "-weights", "w") == (0, ["m can run."])
+    assert "shares the parameter 'p'" in check(twins(4))[1][0]
+
+
+def test_unreadable_files_are_reported_together(check):
+    status, lines = check("layer { name: }", "-weights", "absent")
+    assert status == 1
+    assert_lines(lines, "error: Cannot read absent", "error: m:1:", "m cannot run: 2 errors.")
