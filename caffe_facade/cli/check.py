@@ -12,7 +12,9 @@ def add_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "weights", "a caffemodel to compare with it")
     help = "the shape of an input, or of any blob that has none, as 1,3,224,224 or BLOB=1,3,224,224"
     add_flag(parser, "shape", help, type=named_shape, action="append", default=[])
-    add_flag(parser, "phase", "default: each that the net provides for", choices=Phase.keys())
+    add_flag(
+        parser, "phase", "default: TEST, or both for a net with data layers", choices=Phase.keys()
+    )
     add_state_flags(parser)
 
 

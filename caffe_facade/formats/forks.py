@@ -24,7 +24,9 @@ _NAMES = {
         SegData Convolution.dilation_h Convolution.dilation_w Solver.richness Solver.group_id
         Transformation.fix_crop Transformation.more_fix_crop Transformation.multi_scale
         Transformation.max_distort Transformation.scale_ratios Transformation.is_flow""",
-    "video-caffe (chuckcho/video-caffe)": "NdConvolution NdPooling",
+    "video-caffe (chuckcho/video-caffe)": """
+        NdConvolution NdPooling Convolution.kernel_shape Convolution.stride_shape
+        Convolution.pad_shape Pooling.kernel_shape Pooling.stride_shape Pooling.pad_shape""",
     "HED's fork (s9xie/hed)": "ImageLabelmapData",
     "waifu2x-caffe (lltcggie/waifu2x-caffe)": "CropCenter",
     "caffe-windows (happynear/caffe-windows)": """
@@ -39,9 +41,10 @@ _NAMES = {
         Solver.stageiter Solver.warmup_iter Solver.warmup_start_lr Solver.local_lr_auto
         Solver.local_gw_ratio BatchNorm.use_weight_bias BatchNorm.bias_term BatchNorm.filler
         BatchNorm.relu Convolution.relu Convolution.conv_algorithm Convolution.fusion_type
-        InnerProduct.relu Pooling.avg_include_pad Reshape.pixelshuffler Filler.scale Data.shuffle
+        InnerProduct.relu Pooling.avg_include_pad Reshape.pixelshuffler Filler.scale
         Transformation.random_resize_param Transformation.random_aspect_ratio_param
         Transformation.bgr2rgb Transformation.pad MKL2017 MKLDNN""",
+    "NVCaffe or Intel Caffe": "Data.shuffle Loss.label_smoothing",
     "NVCaffe (NVIDIA/caffe)": """
         DetectNetTransformation DetectNetGroundtruth DetectNetAugmentation L1Loss TRT
         Net.default_forward_type Net.default_backward_type Net.default_forward_math
@@ -49,7 +52,7 @@ _NAMES = {
         Layer.forward_type Layer.backward_type Layer.forward_math Layer.backward_math
         Solver.solver_data_type Solver.rampup_interval Solver.rampup_lr Solver.min_lr
         Solver.momentum_policy Solver.max_momentum Solver.momentum_power Solver.larc
-        Solver.larc_policy Solver.larc_eta Solver.weight_decay_policy Loss.label_smoothing
+        Solver.larc_policy Solver.larc_eta Solver.weight_decay_policy
         Pooling.torch_pooling ELU.lambda ImageData.short_side Transformation.img_rand_resize_lower
         Transformation.img_rand_resize_upper Transformation.rand_resize_ratio_lower
         Transformation.rand_resize_ratio_upper Transformation.allow_upscale""",

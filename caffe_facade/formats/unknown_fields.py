@@ -40,17 +40,28 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def _search(parent: Entry, descriptor: Any, layer: Entry | None) -> Iterator[Unknown]:
     place = f"layer {layer.layer_name!r}: " if layer else ""
+    seen = set()
     for entry in parent.children:
         field = descriptor.fields_by_name.get(entry.name)
         if field is None:
             harmless = is_harmless(descriptor.name, entry.name, entry.value)
             complaint = "" if harmless else place + _no_field(parent, entry, descriptor)
             yield Unknown(entry, layer, complaint)
+        elif entry.name in seen and not _is_repeated(field):
+            yield Unknown(entry, layer, f"{place}{entry.name} may be given only once.")
         elif field.message_type:
             inner = layer or (entry if entry.name in ("layer", "layers") else None)
             yield from _search(entry, field.message_type, inner)
         elif (enum := field.enum_type) and _is_unknown_name(entry.value, enum):
             yield Unknown(entry, layer, place + _no_value(entry, enum))
+        seen.add(entry.name)
+
+
+def _is_repeated(field: Any) -> bool:
+    # Protobuf 7 has only the first, and 4 and 5 only the second.
+    return bool(
+        field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED
+    )
 
 
 def _is_unknown_name(value: str, enum: Any) -> bool:

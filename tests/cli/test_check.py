@@ -46,7 +46,7 @@ def test_every_problem_of_a_definition_is_listed_in_order(check):
         r"error: m:4: layer 'eltwise' \(Eltwise\): .*\(2, 3, 3, 3\)",
         "error: m:5: .*'nowhere'",
         "error: m:6: .*class_weighting",
-        "note: m: shapes went unchecked in 2 of 6 layers.*'a'",
+        "note: m: the shapes that follow from 'a', 'nowhere' are unchecked",
         "m cannot run: 5 errors, 1 note.",
     )
 
@@ -99,9 +99,17 @@ def test_an_absent_python_module_is_no_error(check):
     assert check(text, "-shape", "y=2,4")[0] == 1
 
 
-def test_both_phases_are_checked_unless_one_is_named(check):
-    text = inputs(x=(2, 3)) + layer("Odd", options="include { phase: TRAIN }")
-    assert (check(text)[0], check(text, "-phase", "TEST")[0]) == (1, 0)
+def test_training_is_checked_in_a_net_with_data_layers_or_on_request(check):
+    odd = layer("Odd", "data", options="include { phase: TRAIN }")
+    deploy, train_val = inputs(data=(2, 3)) + odd, data_layer() + odd
+    assert (check(deploy)[0], check(deploy, "-phase", "TRAIN")[0]) == (0, 1)
+    assert (check(train_val)[0], check(train_val, "-phase", "TEST")[0]) == (1, 0)
+
+
+def test_a_repeated_field_does_not_end_the_check_and_a_remedy_is_given_once(check):
+    twice = layer("ReLU", options="relu_param {} relu_param {}")
+    _, lines = check(inputs(x=(2,)) + twice + layer("Odd", "x", "a") + layer("Odder", "x", "b"))
+    assert_lines(lines, ".*relu_param .* once", ".*register_layer", r".*type 'Odder'\.$", ".*3 err")
 
 
 def test_shared_parameters_must_agree_and_are_saved_once(check):

@@ -22,7 +22,7 @@ def check_model(
 ) -> Findings:
     """`shapes` stand in for those that cannot be known. "" names the first input.
 
-    If `state` has no phase, each that the definition provides for is checked.
+    If `state` has no phase, that is TEST, and TRAIN too for a net that reads its own data.
     """
     text = read_text(model)
     findings = Findings(model, outline(text))
@@ -60,6 +60,9 @@ def _in_each_phase(definition: NetParameter) -> Sequence[list[LayerParameter]]:
     for phase in TEST, TRAIN:
         definition.state.phase = phase
         nets.append(active_layers(definition))
+    # A net that is fed by hand in TEST is for deployment, whatever is left in it from training.
+    if {layer.type for layer in nets[0] if not layer.bottom} == {"Input"}:
+        return nets[:1]
     # A file for training alone has no input in the other phase.
     return [layers for layers in nets if any(not layer.bottom for layer in layers)] or nets
 

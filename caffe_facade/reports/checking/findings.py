@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from caffe_facade.formats.outline import Entry
+from caffe_facade.formats.unknown_fields import OWN_LAYER
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 # It cannot run; it runs, perhaps not as meant; something could not be checked.
 Severity = Literal["error", "warning", "note"]
 _LAST = float("inf")
+_REMEDY = OWN_LAYER.partition("{")[0]  # It is long, and once is enough.
 
 
 class Findings:
@@ -42,4 +44,6 @@ class Findings:
         else:
             verdict = "can run, as far as it could be checked" if counts["note"] else "can run"
         lines = [f"{severity}: {message}" for severity, message in found]
+        for index in [index for index, line in enumerate(lines) if _REMEDY in line][1:]:
+            lines[index] = lines[index].partition(_REMEDY)[0].rstrip()
         return "\n".join([*lines, f"{self.model} {verdict}{f': {tally}' if tally else ''}."])

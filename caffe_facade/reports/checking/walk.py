@@ -39,8 +39,8 @@ class Walk:
         if "" in self._given:
             self._given[first] = self._given.pop("")
         self._layers = self._with_missing_bottoms(layers)
-        names = {layer.name for layer in layers}
-        unchecked, causes = 0, []
+        needed = {bottom for layer in layers for bottom in layer.bottom}
+        causes = []
         for spec in with_splits(self._layers):
             has_bottoms = all(self._shapes[bottom] is not None for bottom in spec.bottom)
             shapes = self._check(spec, has_bottoms) if spec.type != _MISSING else []
@@ -50,13 +50,11 @@ class Walk:
                 self._shapes[top] = shape if shapes and spec.bottom else self._given.get(top, shape)
                 if has_bottoms and self._shapes[top] is None:
                     causes.append(top)
-            unchecked += not has_bottoms and spec.name in names
-        if unchecked:
+        if causes := [top for top in dict.fromkeys(causes) if top in needed]:
             self._findings.add(
                 "note",
-                f"shapes went unchecked in {unchecked} of {len(layers)} layers, for want of those "
-                f"of {', '.join(map(repr, dict.fromkeys(causes)))}. Give each as "
-                f"-shape {causes[0]}=N,C,H,W.",
+                f"the shapes that follow from {', '.join(map(repr, causes))} are unchecked. "
+                f"To supply one, add -shape {causes[0]}=N,C,H,W.",
             )
 
     def _with_missing_bottoms(self, layers: Sequence[LayerParameter]) -> list[LayerParameter]:
