@@ -225,7 +225,7 @@ def _evaluate_run(pattern: Pattern, use: Callable[[Sequence[str], str], list[str
         return [*statements, *use(results, count)]
 
     dense = (array for array, strides in enumerate(pattern.strides) if strides[-1] == 1)
-    prefetches = [f"vectors.prefetch(r{array}, i + {_AHEAD})" for array in dense]
+    prefetches = [f"prefetch(r{array}, i + {_AHEAD})" for array in dense]
     return [
         f"i{pattern.rank - 1} = start",
         *(f"r{a} = at(p{a}, {pattern.offset(a)})" for a in range(len(pattern.varies))),

@@ -23,13 +23,14 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     emit_splat,
     float_of_bits,
     load,
+    prefetch,
     primitive,
     splat,
     store,
     subroutine,
     where_greater,
 )
-from caffe_facade.backends.cpu.kernels.vectors import LLVM_WORDS, prefetch, store_some
+from caffe_facade.backends.cpu.kernels.vectors import LLVM_WORDS, store_some
 
 _LOWEST = np.finfo(np.float32).min
 _AHEAD = 512

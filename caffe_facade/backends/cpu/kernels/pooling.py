@@ -19,6 +19,7 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     divide,
     float_of_bits,
     load,
+    prefetch,
     splat,
     store,
     subroutine,
@@ -126,10 +127,12 @@ def max_pool_grad(
     task: int, scratch: Floats, dy: Floats, argmax: Floats, dx: Floats, shape: Ints, share: int
 ) -> None:
     inputs, outputs = shape[1] * shape[2], shape[3] * shape[4]
+    step = inputs // outputs
     for plane in range(task * share, min(shape[0], (task + 1) * share)):
         image = at(dx, plane * inputs)
         clear(image, inputs)
         for i in range(plane * outputs, (plane + 1) * outputs):
+            prefetch(image, inputs + (i - plane * outputs) * step)  # The next plane, to be cleared.
             place = bits_of_float(argmax[i])
             # The upper bound matters only if the net was reshaped since its forward pass.
             if 0 <= place < inputs:

@@ -104,14 +104,6 @@ def store_some(pointer: Floats, offset: int, vector: Any, count: int) -> None:
         store_first(pointer, offset, vector, count)
 
 
-@primitive(types.void(FLOATS, int64))
-def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
-    """Start loading a cache line. Any address will do."""
-    for_reading, into_all_caches, as_data = I32(0), I32(3), I32(1)
-    hints = for_reading, into_all_caches, as_data
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(pointer, [offset]), *hints)
-
-
 def _emit_places(builder: Any, pointer: Any, index: Any, step: Any, count: Any) -> list[Any]:
     """The lanes from `count` on repeat the last place, so that nothing needs a branch."""
     last = builder.sub(count, I64(1))
