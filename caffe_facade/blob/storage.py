@@ -14,7 +14,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from math import prod
 
 import numpy as np
@@ -118,7 +118,7 @@ class Storage:
 
     def stays_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
         """Whether it is ready until `READINESS` advances. Each storage causes that at most once."""
-        with self._lock:
+        with nullcontext() if device.is_host else self._lock:  # A forked child may find it held.
             self._is_skipped = not self._is_restless
             return self._is_skipped and self.is_ready(device, access, check_writer)
 
