@@ -75,3 +75,15 @@ class Lrn(NamedTuple):
     k: float
     weight: float
     beta: float
+
+
+class Regions(NamedTuple):
+    """`rois` boxes on a batch of images, each cut into a grid of `rows` by `columns` bins."""
+
+    images: int
+    channels: int
+    height: int
+    width: int
+    rois: int
+    rows: int
+    columns: int

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from caffe_facade.backends.arrays import Access as Access
 from caffe_facade.backends.arrays import Array as Array
 from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
+from caffe_facade.backends.geometry import Convolution, Lrn, Pooling, Regions
+from caffe_facade.backends.taps import Taps
 
 HostArray = NDArray[np.float32]
 FLOAT_BYTES = 4
@@ -73,7 +74,50 @@ class FaultSite(NamedTuple):
     code: int
 
 
-class Ops(Protocol):
+class ForkOps(Protocol):
+    """The ops that only the layers of forks need."""
+
+    def resample(self, taps: Taps, x: Array, *, out: Array) -> None:
+        """Along the middle one of three axes."""
+
+    def unpool(self, x: Array, mask: Array, fault: FaultSite, *, out: Array) -> None:
+        """out[i, mask[i, j]] = x[i, j], and 0 elsewhere. The last j wins a place."""
+
+    def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:
+        """out[i, j] = dy[i, mask[i, j]], or 0 if that is out of range."""
+
+    def cut_regions(
+        self,
+        shape: Regions,
+        rois: Array,
+        scale: float,
+        rounds_first: bool,
+        fault: FaultSite,
+        *,
+        out: Array,
+    ) -> None:
+        """Each box's bins: its image, then (start, stop) for each row, then for each column.
+
+        Corners are scaled and rounded, in either order. All bins are empty if a corner is not
+        finite, or if the image is out of range, which is also a fault.
+        """
+
+    def region_maxima(
+        self, shape: Regions, x: Array, bins: Array, *, out: Array, places: Array | None
+    ) -> None:
+        """`places` gets the first maximum's position in its plane, or -1 for none."""
+
+    def region_maxima_grad(
+        self, shape: Regions, dy: Array, bins: Array, places: Array, *, out: Array
+    ) -> None: ...
+
+    def region_means(self, shape: Regions, x: Array, bins: Array, *, out: Array) -> None:
+        """out[box, c] is the mean of channel c in one bin. Channels take the bins in turn."""
+
+    def region_means_grad(self, shape: Regions, dy: Array, bins: Array, *, out: Array) -> None: ...
+
+
+class Ops(ForkOps, Protocol):
     """Records one program. Ops write into memory that the caller owns."""
 
     def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:

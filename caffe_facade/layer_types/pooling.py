@@ -30,6 +30,11 @@ class Pooling(Layer):
         self._method = create_method(options.PoolMethod.Name(options.pool), self.training)
         if len(tops) > 1 and options.pool != options.MAX:
             raise DefinitionError("only MAX pooling can have a second top.")
+        # Forks have ceil_mode for what BVLC came to call round_mode.
+        self.rounds_down = options.round_mode == options.FLOOR or not options.ceil_mode
+        stated = options.HasField("round_mode") and options.HasField("ceil_mode")
+        if stated and options.ceil_mode == (options.round_mode == options.FLOOR):
+            raise DefinitionError("round_mode and ceil_mode contradict each other. Give one.")
         self._kernel = _pair(options, "kernel_size", "kernel")
         self._stride, self._pad = _pair(options, "stride", "stride"), _pair(options, "pad", "pad")
         require_range("stride", self._stride, 1)
@@ -52,8 +57,7 @@ class Pooling(Layer):
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])
         kernel = (height, width) if self._options.global_pooling else self._kernel
-        rounds_down = self._options.round_mode == self._options.FLOOR
-        windows = _windows(shape, kernel, self._stride, self._pad, rounds_down)
+        windows = _windows(shape, kernel, self._stride, self._pad, self.rounds_down)
         self._method.reshape(windows)
         for top in tops:
             top.reshape(images, channels, windows.out_height, windows.out_width)

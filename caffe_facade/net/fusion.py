@@ -11,6 +11,7 @@ from typing import cast
 from caffe_facade.backends.formula import Value
 from caffe_facade.backends.protocol import Array, Finish, Operand, Ops
 from caffe_facade.layer_types.activations import ReLU
+from caffe_facade.layer_types.base import Layer
 from caffe_facade.layer_types.batch_norm import BatchNorm
 from caffe_facade.layer_types.convolution import Convolution
 from caffe_facade.layer_types.scaling import Scale
@@ -29,7 +30,7 @@ class Chain:
     nodes: list[Node]
 
     def __post_init__(self) -> None:
-        layers = {type(node.layer): node.layer for node in self.nodes}
+        layers = {_kind(node.layer): node.layer for node in self.nodes}
         self._convolution = cast(Convolution | None, layers.get(Convolution))
         self._norm = cast(BatchNorm | None, layers.get(BatchNorm))
         self._scale = cast(Scale | None, layers.get(Scale))
@@ -107,6 +108,10 @@ class Chain:
 _ORDER = {kind: rank for rank, kind in enumerate((Convolution, BatchNorm, Scale, ReLU))}
 
 
+def _kind(layer: Layer) -> type[Layer]:
+    return Convolution if isinstance(layer, Convolution) else type(layer)
+
+
 def chains(nodes: Sequence[Node]) -> Iterator[Chain]:
     links: list[Node] = []
     for node in nodes:
@@ -124,13 +129,13 @@ def _follows(node: Node, follower: Node) -> bool:
         and not any(node.loss_weights)
         and _may_link(node)
         and _may_link(follower)
-        and _ORDER[type(node.layer)] < _ORDER[type(follower.layer)]
+        and _ORDER[_kind(node.layer)] < _ORDER[_kind(follower.layer)]
     )
 
 
 def _may_link(node: Node) -> bool:
     """Chains have one blob, whose second axis holds the channels."""
     layer = node.layer
-    if type(layer) not in _ORDER or len(node.bottoms) != 1 or len(node.tops[0].shape) < 2:
+    if _kind(layer) not in _ORDER or len(node.bottoms) != 1 or len(node.tops[0].shape) < 2:
         return False
     return layer.acts_on_channels if isinstance(layer, Convolution | Scale) else True

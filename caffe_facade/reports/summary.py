@@ -11,6 +11,7 @@ from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, FileError, UsageError, located
 from caffe_facade.formats.definitions import read_net
+from caffe_facade.layer_types.convolution import Convolution, Deconvolution
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.net.rewrite import active_layers
@@ -112,8 +113,8 @@ def _rows(graph: Graph, defined: set[str]) -> Iterator[_Row]:
 
 def _multiply_adds(node: Node) -> int:
     kind, weights = node.spec.type, node.layer.blobs
-    if kind in ("Convolution", "Deconvolution"):
-        sides = node.tops if kind == "Convolution" else node.bottoms
+    if isinstance(node.layer, Convolution | Deconvolution):
+        sides = node.tops if isinstance(node.layer, Convolution) else node.bottoms
         return sum(blob.count for blob in sides) * prod(weights[0].shape[1:])
     if kind == "InnerProduct":
         return node.bottoms[0].count * node.spec.inner_product_param.num_output

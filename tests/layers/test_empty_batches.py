@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 NAMES = "arithmetic", "classification", "losses", "routing", "scaling", "standardization"
+NAMES += "fork_arithmetic", "fork_images"
 FAMILIES = [import_module(f"tests.layers.test_{name}") for name in NAMES]
 FIRST_OF_EACH_TYPE = {
     case.type: case for family in FAMILIES for case in reversed(family.CASES) if case.bottoms

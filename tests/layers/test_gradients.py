@@ -24,8 +24,9 @@ FORWARD_CASES = [
     Case("DummyData", [], 'dummy_data_param { shape { dim: 4 } data_filler { type: "gaussian" } }'),
     Case("Input", [], "input_param { shape { dim: 4 } }"),
     Case("Threshold", [(2, 3)]),
+    *(case for module in MODULES for case in getattr(module, "FORWARD_CASES", [])),
 ]
-ON_THE_HOST = {"Python", "Filter"}  # The shape of Filter's tops depends on its data.
+ON_THE_HOST = {"Python", "Filter", "DetectionOutput"}  # The last two shape their tops by data.
 DATA_LAYERS = {"Data", "HDF5Data", "HDF5Output", "ImageData", "MemoryData", "WindowData"}
 STEP = 1e-2
 PROBES = 24  # For each array.

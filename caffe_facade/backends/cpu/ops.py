@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from caffe_facade.backends.cpu import loops, pooling
 from caffe_facade.backends.cpu.convolutions import choose_method
+from caffe_facade.backends.cpu.fork_ops import ForkOps
 from caffe_facade.backends.cpu.kernels import classification, indexing, random
 from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
 from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
@@ -41,7 +42,7 @@ class CpuEngine:
         return CpuOps(resolve, ProgramBuilder(self._shared, self._per_thread, self._packed))
 
 
-class CpuOps:
+class CpuOps(ForkOps):
     def __init__(self, resolve: Resolver, program: ProgramBuilder) -> None:
         self._resolve, self._program = resolve, program
 

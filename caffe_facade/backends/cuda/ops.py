@@ -8,6 +8,7 @@ from caffe_facade.backends.cuda import convolution, cudnn_choice, loops
 from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix
+from caffe_facade.backends.cuda.fork_ops import ForkOps
 from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Pass, Task
 from caffe_facade.backends.cuda.program import (
     WARP_THREADS,
@@ -44,7 +45,7 @@ class CudaEngine:
         return CudaOps(resolve, ProgramBuilder(self._resources))
 
 
-class CudaOps:
+class CudaOps(ForkOps):
     def __init__(self, resolve: Resolver, program: ProgramBuilder) -> None:
         self._resolve, self._program = resolve, program
 

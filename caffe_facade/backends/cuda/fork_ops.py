@@ -1,0 +1,57 @@
+"""The ops that only the layers of forks need, on a GPU."""
+
+from abc import ABC, abstractmethod
+
+from caffe_facade.backends.cuda.program import Argument, ProgramBuilder
+from caffe_facade.backends.geometry import Regions
+from caffe_facade.backends.protocol import Array, FaultSite
+from caffe_facade.backends.taps import Taps
+
+
+class ForkOps(ABC):
+    _program: ProgramBuilder
+
+    @abstractmethod
+    def _launch(self, file: str, name: str, threads: int, *arguments: Array | Argument) -> None: ...
+
+    def resample(self, taps: Taps, x: Array, *, out: Array) -> None:
+        tables, sizes = map(self._program.table, taps.tables()), (taps.in_size, *out.shape[1:])
+        self._launch("resampling", "resample", out.size, x, out, *tables, out.size, *sizes)
+
+    def unpool(self, x: Array, mask: Array, fault: FaultSite, *, out: Array) -> None:
+        sizes, site = (*x.shape, out.shape[1]), (fault.status, float(fault.code))
+        self._launch("resampling", "clear_claims", out.size, out, out.size)
+        self._launch("resampling", "claim_places", x.size, mask, out, *sizes, *site)
+        self._launch("resampling", "fill_places", out.size, x, out, out.size)
+
+    def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:
+        self._launch("resampling", "unpool_grad", out.size, dy, mask, out, *out.shape, dy.shape[1])
+
+    def cut_regions(
+        self,
+        shape: Regions,
+        rois: Array,
+        scale: float,
+        rounds_first: bool,
+        fault: FaultSite,
+        *,
+        out: Array,
+    ) -> None:
+        options = scale, rounds_first, fault.status, float(fault.code)
+        self._launch("regions", "cut", shape.rois, shape, rois, out, *options)
+
+    def region_maxima(
+        self, shape: Regions, x: Array, bins: Array, *, out: Array, places: Array | None
+    ) -> None:
+        self._launch("regions", "maxima", out.size, shape, x, bins, out, places or 0)
+
+    def region_maxima_grad(
+        self, shape: Regions, dy: Array, bins: Array, places: Array, *, out: Array
+    ) -> None:
+        self._launch("regions", "maxima_grad", out.size, shape, dy, bins, places, out)
+
+    def region_means(self, shape: Regions, x: Array, bins: Array, *, out: Array) -> None:
+        self._launch("regions", "means", out.size, shape, x, bins, out)
+
+    def region_means_grad(self, shape: Regions, dy: Array, bins: Array, *, out: Array) -> None:
+        self._launch("regions", "means_grad", out.size, shape, dy, bins, out)

@@ -1,0 +1,91 @@
+"""Layers that put the elements of a blob in another order."""
+
+from collections.abc import Sequence
+
+from caffe_facade.backends.formula import identity
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import Array, Ops
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
+from caffe_facade.layer_types.pooling import image_shape
+from caffe_facade.layer_types.registry import register
+
+
+class Transposition(Layer):
+    """top = bottom.reshape(view).transpose(order), under the top's own shape."""
+
+    view: Shape
+    order: Shape
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        _transpose(ops, bottoms[0].values.read(), self.view, self.order, tops[0].values.overwrite())
+
+    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+        if wanted[0]:
+            view = tuple(self.view[axis] for axis in self.order)
+            inverse = tuple(map(self.order.index, range(len(view))))
+            _transpose(ops, tops[0].grads.read(), view, inverse, bottoms[0].grads.overwrite())
+
+
+def _transpose(ops: Ops, x: Array, view: Shape, order: Shape, out: Array) -> None:
+    moved = x.reshape(*view).transpose(*order)
+    ops.map(identity, moved, out=out.reshape(*moved.shape))
+
+
+@register
+class Permute(Transposition):
+    """The axes that `order` leaves out follow it, in their own order."""
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.view, given = bottoms[0].shape, list(self.spec.permute_param.order)
+        self.order = (*given, *(axis for axis in range(len(self.view)) if axis not in given))
+        if len(self.order) != len(self.view):
+            raise ShapeError(
+                f"order is {given}, but must name axes of a bottom of shape {self.view}, each at "
+                "most once."
+            )
+        tops[0].reshape(*(self.view[axis] for axis in self.order))
+
+
+@register
+class ShuffleChannel(Transposition):
+    """Deals the channels of each of `group` groups out to all of them."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.group, self.order = self.spec.shuffle_channel_param.group, (0, 2, 1, 3)
+        require_range("group", [self.group], 1)
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        images, channels, pixels = around_axis(1, bottoms[0].shape)
+        if channels % self.group:
+            raise ShapeError(f"group is {self.group}, and must divide the {channels} channels.")
+        self.view = images, self.group, channels // self.group, pixels
+        tops[0].reshape(*bottoms[0].shape)
+
+
+@register
+class Reorg(Transposition):
+    """Trades pixels for channels, or back with `reverse`, in Darknet's order.
+
+    Only the reverse is the usual depth-to-space. The other way reads the bottom's memory as if it
+    had fewer channels and more pixels, and trained weights depend on that.
+    """
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        if not self.spec.reorg_param.HasField("stride"):
+            raise DefinitionError("it needs a reorg_param with a stride.")
+        require_range("stride", [self.spec.reorg_param.stride], 1)
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        images, channels, height, width = shape = image_shape(bottoms[0])
+        s, reverse = self.spec.reorg_param.stride, self.spec.reorg_param.reverse
+        if channels % (s * s) or (not reverse and (height % s or width % s)):
+            sides = "" if reverse else f", and {s} the height and the width"
+            raise ShapeError(f"{s * s} must divide the channels{sides}, but the bottom is {shape}.")
+        fewer = channels // (s * s)
+        if reverse:
+            self.view, self.order = (images, s, s, fewer, height, width), (0, 3, 4, 1, 5, 2)
+            tops[0].reshape(images, fewer, height * s, width * s)
+        else:
+            self.view, self.order = (images, fewer, height, s, width, s), (0, 3, 5, 1, 2, 4)
+            tops[0].reshape(images, channels * s * s, height // s, width // s)
