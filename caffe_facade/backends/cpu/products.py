@@ -93,7 +93,7 @@ class Product:
 
 
 def _panels(columns: int) -> list[int]:
-    """Tall tiles read the packed block least often, but those one vector wide are short of loads."""
+    """Tall tiles read the packed block least often, but one vector is too narrow to be fast."""
     if PANEL_FLOATS > 3 * LANES:
         return panel_starts(columns)
     vectors = ceil_div(columns, LANES)
