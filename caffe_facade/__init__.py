@@ -66,11 +66,13 @@ _LAZY_MODULES = (
     "draw",
     "io",
     "net_spec",
+    "onnx_export",
     "pycaffe",
 )
 _LAZY_NAMES = {
     "Classifier": "classifier",
     "Detector": "detector",
+    "export_onnx": "onnx_export",
     **dict.fromkeys(["NCCL", "has_nccl"], "distributed"),
     **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
 }
@@ -79,12 +81,14 @@ __all__ += [
     "NCCL", "Classifier", "Detector", "NetSpec", "classifier", "detector", "has_nccl", "io",
     "layers", "net_spec", "params", "proto", "pycaffe", "to_proto",
 ]  # fmt: skip
+__all__ += ["export_onnx"]
 
 if _TYPE_CHECKING:
     from caffe_facade.classifier import Classifier
     from caffe_facade.detector import Detector
     from caffe_facade.distributed import NCCL, has_nccl
     from caffe_facade.net_spec import NetSpec, layers, params, to_proto
+    from caffe_facade.onnx_export import export_onnx
 else:
 
     def __getattr__(name: str) -> object:

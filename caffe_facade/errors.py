@@ -32,6 +32,10 @@ class UsageError(CaffeError, ValueError):
     """A function or command was given an argument that it cannot take."""
 
 
+class ExportError(CaffeError, ValueError):
+    """A net cannot be written in another format, or gives other results there."""
+
+
 class DeviceError(CaffeError, RuntimeError):
     """The GPU is missing, out of memory, or has failed."""
 

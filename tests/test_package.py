@@ -10,7 +10,7 @@ ORDER = [
     "__main__",
     "cli",
     "__init__ demo",
-    "classifier detector draw reports tools",
+    "classifier detector draw onnx_export reports tools",
     "coord_map io launchers pycaffe",
     "_caffe alias timer",
     "distributed net_spec",

@@ -39,6 +39,10 @@ class _Windowed(Layer):
         )
         self._margins = Margins()
 
+    @property
+    def geometry(self) -> geometry.Convolution:
+        return self._shape
+
     def _slide_over(self, size: Shape) -> Shape:
         """Take the size of a bottom's images, and return that of a top's."""
         shape = self._shape

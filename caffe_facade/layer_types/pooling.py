@@ -48,6 +48,10 @@ class Pooling(Layer):
             if any(pad >= kernel for pad, kernel in zip(self._pad, self._kernel, strict=True)):
                 raise DefinitionError(f"pad {self._pad} must be below the kernel {self._kernel}.")
 
+    @property
+    def windows(self) -> geometry.Pooling:
+        return self._method.windows
+
     def restart_streams(self) -> None:
         self._method.restart_streams()
 
@@ -88,6 +92,10 @@ class SPP(Layer):
         name = options.PoolMethod.Name(options.pool)
         self._levels = [create_method(name, self.training) for _ in range(options.pyramid_height)]
         self._pooled, self._level_grads = Tensor(), Tensor()
+
+    @property
+    def windows(self) -> list[geometry.Pooling]:
+        return [level.windows for level in self._levels]
 
     def restart_streams(self) -> None:
         for level in self._levels:

@@ -52,14 +52,14 @@ class _Recurrent(Layer, ABC):
                 f"{str(options.expose_hidden).lower()} needs {2 + exposed} bottoms (one more for "
                 f"a static input) and {1 + exposed} tops."
             )
-        self._has_static = len(bottoms) - exposed == 3
+        self.has_static = len(bottoms) - exposed == 3
         self._size, self._width = options.num_output, self.gate_count * options.num_output
         self._inputs = prod(bottoms[0].shape[2:])
-        self._static_inputs = prod(bottoms[2].shape[1:]) if self._has_static else 0
+        self._static_inputs = prod(bottoms[2].shape[1:]) if self.has_static else 0
         self._check(bottoms)
         self._x_weights = self._add_weights(self._width, self._inputs)
         self._bias = self._add_bias(self._width)
-        if self._has_static:
+        if self.has_static:
             self._static_weights = self._add_weights(self._width, self._static_inputs)
         self._h_weights = self._add_weights(self._width, self._size)
         # Entry t of a history is the state before step t.
@@ -75,6 +75,11 @@ class _Recurrent(Layer, ABC):
     @property
     def needs_every_batch(self) -> bool:
         return not self._options.expose_hidden  # A sequence may go on in the next batch.
+
+    def forget(self) -> None:
+        """Start the next pass from states of zeros, as the first one does."""
+        for state in self._carried:
+            state.host()[...] = 0
 
     def _add_weights(self, outputs: int, inputs: int) -> "_Weights":
         self.add_param((outputs, inputs), self._options.weight_filler)
@@ -96,7 +101,7 @@ class _Recurrent(Layer, ABC):
                 f"its weights take {self._inputs} inputs, but a bottom of shape {x} gives "
                 f"{prod(x[2:])}."
             )
-        if self._has_static:
+        if self.has_static:
             static = states.pop(0)
             if len(static) < 2 or (static[0], prod(static[1:])) != (x[1], self._static_inputs):
                 raise ShapeError(
@@ -141,7 +146,7 @@ class _Recurrent(Layer, ABC):
     def _project_inputs(self, ops: Ops, bottoms: Blobs, gates: Array) -> None:
         """All that does not depend on the state, for every step at once."""
         terms = [self._bias.values.read().reshape(self._width)]
-        if self._has_static:
+        if self.has_static:
             terms.append(self._static_term.overwrite())
             self._static_weights.apply(ops, bottoms[2].values.read(), terms[1])
         ops.map(total, *terms, out=gates)
@@ -162,10 +167,10 @@ class _Recurrent(Layer, ABC):
         self._h_weights.add_grad(ops, self._continued.read(), d_gates)
         _add_bias_grad(ops, self._bias, d_gates)
         self._x_weights.backward(ops, bottoms[0], d_gates, wanted[0])
-        if self._has_static:
+        if self.has_static:
             ops.reduce(identity, d_gates, out=self._static_term.overwrite())
             self._static_weights.backward(ops, bottoms[2], self._static_term.read(), wanted[2])
-        for index in range(2 + self._has_static, len(bottoms)):
+        for index in range(2 + self.has_static, len(bottoms)):
             if wanted[index]:
                 ops.map(zero, out=bottoms[index].grads.overwrite())
 

@@ -1,0 +1,116 @@
+"""Runs a model in ONNX Runtime beside the net. Only this module needs that package."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from caffe_facade import glog
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.errors import ExportError
+from caffe_facade.layer_types.recurrent import LSTM, RNN
+from caffe_facade.net import Net
+from caffe_facade.net.node import Node
+from caffe_facade.onnx_export.report import Difference
+from caffe_facade.onnx_export.samples import draw_inputs
+from caffe_facade.onnx_export.translation import Translation
+
+_LEAST_SCALE = 1e-3  # An output that should be zero holds only rounding errors.
+_ONLY_FATAL = 4  # The others arrive as exceptions.
+
+
+def _decides(node: Node) -> bool:
+    """Whether a rounding error in the bottoms can change the tops by much."""
+    kinds = ("ArgMax", "DetectionOutput", "Filter", "PSROIPooling", "ROIPooling", "Threshold")
+    return node.spec.type in kinds or (node.spec.type == "Pooling" and len(node.tops) == 2)
+
+
+class Comparison:
+    """Before a layer that decides, its bottoms are compared, and ours replaced by theirs.
+
+    So both sides decide on the same numbers, and a near tie cannot pass for a wrong export.
+    """
+
+    def __init__(self, net: Net, translation: Translation) -> None:
+        self._net, self._outputs = net, translation.outputs
+        live = {label for op in translation.builder.operations for label in op.outputs}
+        self._taps = {
+            node: {
+                name: value.label.name
+                for name, value in zip(node.spec.bottom, values, strict=True)
+                if value.label in live
+            }
+            for node, values in translation.bottoms.items()
+            if _decides(node)
+        }
+        tapped = {name for names in self._taps.values() for name in names.values()}
+        self.needed = sorted(tapped | {value.label.name for value in self._outputs.values()})
+
+    def run(self, model: bytes | Path, trials: list[dict[str, Shape]]) -> list[Difference]:
+        """`model` has the `needed` outputs. A trial gives the inputs' shapes."""
+        options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)
+        options.log_severity_level = _ONLY_FATAL
+        with _runtime_errors():
+            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        differences: list[Difference] = []
+        for shapes in trials:
+            for name, shape in shapes.items():
+                self._net.blobs[name].reshape(*shape)
+            self._net.reshape()
+            inputs = draw_inputs(self._net._graph, random)
+            with _runtime_errors():
+                theirs = dict(zip(self.needed, session.run(self.needed, inputs), strict=True))
+            differences += [
+                Difference(blob, tuple(shapes.values()), *_measure(blob, *pair))
+                for blob, *pair in self._pairs(inputs, theirs)
+            ]
+        return differences
+
+    def _pairs(
+        self, inputs: Mapping[str, HostArray], theirs: Mapping[str, HostArray]
+    ) -> Iterator[tuple[str, HostArray, HostArray]]:
+        net, start = self._net, 0
+        for name, values in inputs.items():
+            net.blobs[name].data[...] = values
+        for index, node in enumerate(net._graph.nodes):
+            if isinstance(node.layer, LSTM | RNN):
+                node.layer.forget()
+            if self._taps.get(node):
+                net._forward(start, index - 1)
+                start = index
+                for blob, name in self._taps[node].items():
+                    ours = net.blobs[blob].data
+                    yield name, ours, theirs[name]
+                    if ours.shape == theirs[name].shape:
+                        ours[...] = theirs[name]
+        net._forward(start, len(net.layers) - 1)
+        for blob, value in self._outputs.items():
+            yield value.label.name, net.blobs[blob].data, theirs[value.label.name]
+
+
+def _measure(blob: str, ours: HostArray, theirs: HostArray) -> tuple[float, float]:
+    """The absolute and the relative difference."""
+    finite = np.isfinite(ours)
+    if ours.shape != theirs.shape:
+        glog.warning(f"{blob!r} has shape {ours.shape}, but {theirs.shape} in ONNX Runtime.")
+        return np.inf, np.inf
+    if not finite.all():
+        glog.warning(f"On random input {blob!r} is not all finite, which weakens the comparison.")
+    alike = np.array_equal(ours[~finite], theirs[~finite], equal_nan=True)
+    if not alike or not np.isfinite(theirs[finite]).all():
+        return np.inf, np.inf
+    absolute = float(np.abs(ours[finite].astype(np.float64) - theirs[finite]).max(initial=0))
+    return absolute, absolute / float(np.abs(ours[finite]).max(initial=_LEAST_SCALE))
+
+
+@contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its exceptions have no other common base.
+        raise ExportError(
+            f"ONNX Runtime cannot run the model, so nothing was written: {error}"
+        ) from error

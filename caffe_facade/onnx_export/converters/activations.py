@@ -1,0 +1,80 @@
+"""Layers that treat each element on its own."""
+
+import math
+
+from caffe_facade.onnx_export.builder import FLOAT, Value
+from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter
+
+_OPERATORS = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}
+
+
+@converts(*_OPERATORS)
+def plain(site: Site, x: Value) -> Value:
+    return x.op(_OPERATORS[site.spec.type])
+
+
+@converts("ReLU")
+def relu(site: Site, x: Value) -> Value:
+    slope = site.spec.relu_param.negative_slope
+    return x.op("LeakyRelu", alpha=slope) if slope else x.op("Relu")
+
+
+@converts("ELU")
+def elu(site: Site, x: Value) -> Value:
+    return x.op("Elu", alpha=site.spec.elu_param.alpha)
+
+
+@converts("Swish")
+def swish(site: Site, x: Value) -> Value:
+    return x * (x * site.spec.swish_param.beta).op("Sigmoid")
+
+
+@converts("Clip")
+def clip(site: Site, x: Value) -> Value:
+    options = site.spec.clip_param
+    # If the bounds cross, Caffe gives the lower one, and ONNX the upper.
+    return x.op("Clip", options.min, max(options.min, options.max))
+
+
+@converts("Power")
+def power(site: Site, x: Value) -> Value:
+    options = site.spec.power_param
+    base = x * options.scale + options.shift
+    return base if options.power == 1 else base.op("Pow", options.power)
+
+
+def _natural_log(base: float) -> float:
+    return 1.0 if base == -1 else math.log(base)
+
+
+@converts("Exp")
+def exp(site: Site, x: Value) -> Value:
+    options = site.spec.exp_param
+    factor = _natural_log(options.base)
+    return (x * (options.scale * factor) + options.shift * factor).op("Exp")
+
+
+@converts("Log")
+def log(site: Site, x: Value) -> Value:
+    options = site.spec.log_param
+    return (x * options.scale + options.shift).op("Log") / _natural_log(options.base)
+
+
+@converts("Threshold")
+def threshold(site: Site, x: Value) -> Value:
+    return x.op("Greater", site.spec.threshold_param.threshold).cast(FLOAT)
+
+
+def _drops(spec: LayerParameter) -> str | None:
+    return "it drops at random, as its phase is TRAIN." if spec.phase == TRAIN else None
+
+
+@converts("Dropout", unless=_drops)
+def dropout(site: Site, x: Value) -> Value:
+    return x
+
+
+@converts("Softmax")
+def softmax(site: Site, x: Value) -> Value:
+    return x.op("Softmax", axis=site.spec.softmax_param.axis)

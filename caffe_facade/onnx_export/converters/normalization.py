@@ -1,0 +1,80 @@
+"""Layers that divide by a local or a stored measure of size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.layer_types.scaled_batch_norm import ScaledBatchNorm
+from caffe_facade.onnx_export.builder import Value
+from caffe_facade.onnx_export.registry import Site, converts
+
+
+def standardized(x: Value, eps: float) -> Value:
+    """Each channel, by the batch's own statistics."""
+    axes = [axis for axis in range(len(x.shape)) if axis != 1]
+    centred = _centred(x, axes)
+    return centred / (_mean_square(centred, axes) + eps).op("Sqrt")
+
+
+def normalized_and_scaled(x: Value, eps: float, *vectors: HostArray) -> Value:
+    """`vectors` are scales and shifts, then means and variances unless the batch's own serve."""
+    if vectors[2:]:
+        return x.op("BatchNormalization", *(vector.ravel() for vector in vectors), epsilon=eps)
+    return scaled(standardized(x, eps), len(x.shape), *vectors)
+
+
+def scaled(x: Value, rank: int, scales: HostArray, shifts: HostArray) -> Value:
+    shape = -1, *[1] * (rank - 2)
+    return x * scales.reshape(shape) + shifts.reshape(shape)
+
+
+def _centred(x: Value, axes: Sequence[int]) -> Value:
+    return x - x.op("ReduceMean", axes=axes)
+
+
+def _mean_square(x: Value, axes: Sequence[int]) -> Value:
+    return (x * x).op("ReduceMean", axes=axes)
+
+
+@converts("BatchNorm")
+def batch_norm(site: Site, x: Value) -> Value:
+    if isinstance(site.layer, ScaledBatchNorm):
+        mean, variance, _, *affine = site.arrays
+        statistics = [] if site.layer.training else [mean, variance]
+        return normalized_and_scaled(x, site.layer.eps, *affine, *statistics)
+    eps = site.spec.batch_norm_param.eps
+    if not site.layer.uses_sums:
+        return standardized(x, eps)
+    mean, variance, (weight,) = site.arrays
+    share = 1 / weight if weight else 0
+    neutral = np.ones_like(mean), np.zeros_like(mean)
+    return normalized_and_scaled(x, eps, *neutral, mean * share, variance * share)
+
+
+@converts("MVN")
+def mvn(site: Site, x: Value) -> Value:
+    options, rank = site.spec.mvn_param, len(x.shape)
+    axes = list(range(1 if options.across_channels else 2, 4))
+    y = _centred(x.op("Unsqueeze", list(range(rank, 4))) if rank < 4 else x, axes)
+    if options.normalize_variance:
+        y /= _mean_square(y, axes).op("Sqrt") + options.eps
+    # In place, it keeps the bottom's number of axes.
+    return y if len(site.top_shape) == 4 else y.op("Squeeze", list(range(rank, 4)))
+
+
+@converts("LRN")
+def lrn(site: Site, x: Value) -> Value:
+    options = site.spec.lrn_param
+    size, alpha, beta = options.local_size, options.alpha, options.beta
+    if options.norm_region == options.WITHIN_CHANNEL:
+        return x * (_window_mean(x * x, [size, size]) * alpha + 1.0).op("Pow", -beta)
+    if alpha > 0 and beta > 0:  # ONNX Runtime takes no others.
+        return x.op("LRN", size=size, alpha=alpha, beta=beta, bias=options.k)
+    means = _window_mean((x * x).op("Unsqueeze", [1]), [size, 1, 1]).op("Squeeze", [1])
+    return x * (means * alpha + options.k).op("Pow", -beta)
+
+
+def _window_mean(x: Value, kernel: list[int]) -> Value:
+    pads = [size // 2 for size in kernel] * 2
+    return x.op("AveragePool", kernel_shape=kernel, pads=pads, count_include_pad=1)

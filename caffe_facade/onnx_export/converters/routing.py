@@ -1,0 +1,80 @@
+"""Layers that pass values on unchanged, and those whose tops are constants."""
+
+from itertools import pairwise
+
+from caffe_facade.onnx_export.builder import END, Value
+from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.proto.caffe_pb2 import LayerParameter
+
+
+@converts("Input", "MemoryData", "Silence")
+def nothing(site: Site, *xs: Value) -> list[Value]:
+    """The first two become the model's inputs."""
+    return []
+
+
+@converts("Parameter")
+def parameter(site: Site) -> Value:
+    return site.param(0)
+
+
+def _draws(spec: LayerParameter) -> str | None:
+    if any(filler.type != "constant" for filler in spec.dummy_data_param.data_filler):
+        return "its filler is not constant. Put an Input layer in its place."
+    return None
+
+
+@converts("DummyData", unless=_draws)
+def dummy_data(site: Site) -> list[Value]:
+    return [site.builder.constant(top.data.copy()) for top in site.node.tops]
+
+
+@converts("Split")
+def split(site: Site, x: Value) -> list[Value]:
+    return [x] * len(site.spec.top)
+
+
+@converts("Flatten")
+def flatten(site: Site, x: Value) -> Value:
+    options, rank = site.spec.flatten_param, len(x.shape)
+    return x.merge(options.axis % rank, options.end_axis % rank + 1)
+
+
+@converts("Reshape")
+def reshape(site: Site, x: Value) -> Value:
+    options, rank = site.spec.reshape_param, len(x.shape)
+    start = options.axis if options.axis >= 0 else rank + 1 + options.axis
+    stop = rank if options.num_axes == -1 else start + options.num_axes
+    return x.reshape(*[0] * start, *options.shape.dim, *x.sizes(stop))
+
+
+@converts("Concat")
+def concat(site: Site, *xs: Value) -> Value:
+    options = site.spec.concat_param
+    axis = options.concat_dim if options.HasField("concat_dim") else options.axis
+    return site.builder.op("Concat", *xs, axis=axis) if xs[1:] else xs[0]
+
+
+@converts("Slice")
+def slice_(site: Site, x: Value) -> list[Value]:
+    options, tops = site.spec.slice_param, site.node.tops
+    axis = (options.slice_dim if options.HasField("slice_dim") else options.axis) % len(x.shape)
+    if not options.slice_point:
+        return x.split(axis, len(tops)) if tops[1:] else [x]
+    return [x.slice(axis, *ends) for ends in pairwise([0, *options.slice_point, END])]
+
+
+@converts("Crop")
+def crop(site: Site, x: Value, pattern: Value) -> Value:
+    options = site.spec.crop_param
+    axes, offsets = list(range(len(x.shape))[options.axis :]), list(options.offset) or [0]
+    starts = offsets * (len(axes) // len(offsets))
+    stops = [pattern.size(axis) + start for axis, start in zip(axes, starts, strict=True)]
+    return x.op("Slice", starts, site.builder.vector(stops), axes)
+
+
+@converts("Tile")
+def tile(site: Site, x: Value) -> Value:
+    repeats = [1] * len(x.shape)
+    repeats[site.spec.tile_param.axis] = site.spec.tile_param.tiles
+    return x.op("Tile", repeats)

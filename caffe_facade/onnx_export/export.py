@@ -1,0 +1,113 @@
+"""The steps of an export, from the prototxt to the file."""
+
+import importlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from caffe_facade import glog
+from caffe_facade.errors import ExportError, FileError, UsageError
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.net import Net
+from caffe_facade.onnx_export.axes import Axes
+from caffe_facade.onnx_export.builder import Value
+from caffe_facade.onnx_export.definition import Shapes, build_net
+from caffe_facade.onnx_export.report import Difference, Dimensions, Report
+from caffe_facade.onnx_export.translation import Translation
+from caffe_facade.proto.caffe_pb2 import TEST, NetState
+
+if TYPE_CHECKING:
+    from caffe_facade.onnx_export.draft import Draft
+
+TOLERANCE = 1e-3
+
+
+def export_onnx(
+    model: AnyPath,
+    weights: AnyPath | None,
+    output: AnyPath,
+    input_shape: Sequence[int] | Shapes | None = None,
+    *,
+    check: bool = True,
+    tolerance: float = TOLERANCE,
+    level: int = 0,
+    stages: Iterable[str] = (),
+) -> Report:
+    """Write a deploy net as an ONNX model. If this raises, nothing has been written.
+
+    `input_shape` is the first input's shape, or maps inputs' names to theirs. With `check`, the
+    model must agree with the net in ONNX Runtime, to `tolerance` of an output's largest value.
+    """
+    _require("onnx", *["onnxruntime"] * check)
+    from caffe_facade.onnx_export.draft import drafted
+
+    if not tolerance >= 0:
+        raise UsageError(f"The tolerance is {tolerance}, but must be 0 or more.")
+    target = Path(os.fsdecode(output))
+    _check_target(target, model, weights)
+    if not isinstance(input_shape, Mapping):
+        input_shape = {} if input_shape is None else {"": input_shape}
+    stages = [stages] if isinstance(stages, str) else stages
+    net = build_net(model, NetState(phase=TEST, level=level, stage=stages), input_shape)
+    _load(net, weights)
+    axes = Axes(net._graph)
+    translation = Translation(net._graph, axes)
+    translation.builder.prune(value.label for value in translation.outputs.values())
+    with drafted(translation, axes, net._graph.name or "net", target) as draft:
+        differences = _compare(net, translation, axes, draft, tolerance) if check else []
+        files = draft.publish()
+    ends = (_dimensions(values, axes) for values in (translation.inputs, translation.outputs))
+    return Report(files, next(ends), next(ends), differences)
+
+
+def _require(*packages: str) -> None:
+    for package in packages:
+        try:
+            importlib.import_module(package)
+        except ImportError:
+            raise UsageError(
+                f"Exporting to ONNX needs {package}: pip install 'caffe_facade[onnx]'"
+            ) from None
+
+
+def _check_target(target: Path, *sources: AnyPath | None) -> None:
+    if os.path.isdir(target) or not os.path.isdir(target.parent):
+        raise FileError(f"Cannot write {target}: it must name a file in a folder that exists.")
+    for source in filter(None, sources):
+        if os.path.exists(target) and os.path.exists(source) and os.path.samefile(target, source):
+            raise UsageError(f"The output {target} is a file that the export reads. Name another.")
+
+
+def _load(net: Net, weights: AnyPath | None) -> None:
+    if weights is not None:
+        net.copy_from(weights)
+    elif net.params:
+        glog.warning("No weights are given, so the model has the values of the net's fillers.")
+
+
+def _compare(
+    net: Net, translation: Translation, axes: Axes, draft: "Draft", tolerance: float
+) -> list[Difference]:
+    from caffe_facade.onnx_export.comparison import Comparison
+
+    comparison = Comparison(net, translation)
+    trials = [axes.stated] + [axes.grown] * (axes.grown != axes.stated)
+    differences = comparison.run(draft.with_outputs(comparison.needed), trials)
+    if large := [difference for difference in differences if difference.relative > tolerance]:
+        lines = "".join(f"\n  {difference}" for difference in large)
+        raise ExportError(
+            f"ONNX Runtime's results differ from the net's by more than {tolerance:g} of the "
+            f"largest value, so nothing was written:{lines}\n"
+            "To write the model anyway, raise the tolerance or turn the check off (-nocheck)."
+        )
+    return differences
+
+
+def _dimensions(values: Mapping[str, Value], axes: Axes) -> dict[str, Dimensions]:
+    return {
+        value.label.name: tuple(
+            axes.names.get((blob, axis), size) or "?" for axis, size in enumerate(value.shape)
+        )
+        for blob, value in values.items()
+    }

@@ -1,0 +1,86 @@
+"""Finds the function that writes a layer type as ONNX operations, or the reason there is none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.protocol import HostArray
+from caffe_facade.layer_types import layer_type_list
+from caffe_facade.net.node import Node
+from caffe_facade.onnx_export.builder import Builder, Value
+from caffe_facade.proto.caffe_pb2 import LayerParameter
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer that is being converted."""
+
+    builder: Builder
+    node: Node
+
+    @property
+    def spec(self) -> LayerParameter:
+        return self.node.spec
+
+    @property
+    def layer(self) -> Any:
+        return self.node.layer
+
+    @property
+    def top_shape(self) -> Shape:
+        return self.node.tops[0].shape
+
+    @property
+    def arrays(self) -> list[HostArray]:
+        """The parameters' values."""
+        return [blob.values.peek() for blob in self.node.layer.blobs]
+
+    def param(self, index: int, shape: Shape | None = None) -> Value:
+        """A parameter as a constant, which the layers that share it share too."""
+        values = self.node.layer.blobs[index].values
+        array = values.peek() if shape is None else values.peek().reshape(shape)
+        return self.builder.constant(array, f"param{index}", (values.storage, array.shape))
+
+
+# Takes a site and the bottoms, and returns the tops.
+Converter = TypeVar("Converter", bound=Callable[..., Value | Sequence[Value]])
+Objection = Callable[[LayerParameter], str | None]
+CONVERTERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
+_objections: dict[str, Objection] = {}
+
+REFUSED = {
+    **dict.fromkeys(
+        ["Data", "HDF5Data", "ImageData", "WindowData"],
+        "it reads files. Put an Input layer in its place.",
+    ),
+    **dict.fromkeys(
+        """Accuracy ContrastiveLoss EuclideanLoss HingeLoss InfogainLoss MultinomialLogisticLoss
+        SigmoidCrossEntropyLoss""".split(),  # noqa: SIM905
+        "it scores a net against labels. Remove it.",
+    ),
+    "SoftmaxWithLoss": "it scores a net against labels. Put a Softmax layer in its place.",
+    "HDF5Output": "it writes a file. Remove it.",
+    "Python": "it runs Python code.",
+}
+
+
+def converts(*types: str, unless: Objection | None = None) -> Callable[[Converter], Converter]:
+    """`unless` says why a layer's options rule it out, if they do."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(types, converter))
+        if unless:
+            _objections.update(dict.fromkeys(types, unless))
+        return converter
+
+    return register
+
+
+def objection_to(spec: LayerParameter) -> str | None:
+    """Why a layer cannot be exported. It need not be built, so that all can be asked at once."""
+    if spec.type in CONVERTERS:
+        return _objections[spec.type](spec) if spec.type in _objections else None
+    if spec.type in layer_type_list():
+        return REFUSED.get(spec.type, REFUSED["Python"])  # Else it is from `register_layer`.
+    return "its type is unknown."
