@@ -20,7 +20,11 @@ from caffe_facade.proto.caffe_pb2 import BlobProto, NetParameter
 
 _Copies = list[tuple[Blob, HostArray]]
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
-_FIVE_BLOBS_HINT = "It is NVCaffe's BatchNorm: give it batch_norm_param { scale_bias: true }."
+# By type, blobs saved and blobs needed: the weights are of another fork's layer of that name.
+_FORK_HINTS = {
+    ("BatchNorm", 5, 3): "It is NVCaffe's: give it batch_norm_param { scale_bias: true }.",
+    ("BN", 4, 2): "It is PSPNet's BN, not SegNet's: give it bn_param { eps: 1e-5 }.",
+}
 # Forks disagree on the axes around these layers' vectors: (C,), (1, C) or (1, C, 1, 1).
 _VECTOR_TYPES = ("BatchNorm", "BN", "Normalize")
 
@@ -52,10 +56,9 @@ def load_weights(graph: Graph, path: AnyPath) -> None:
 def matching_params(node: Node, saved_count: int) -> list[Blob]:
     """A layer's parameters, if it has as many as were saved."""
     blobs = list(node.layer.blobs)
-    if (node.spec.type, saved_count, len(blobs)) == ("BatchNorm", 5, 3):
-        raise _wrong_count(node.name, 5, 3, _FIVE_BLOBS_HINT)
     if saved_count != len(blobs):
-        raise _wrong_count(node.name, saved_count, len(blobs))
+        hint = _FORK_HINTS.get((node.spec.type, saved_count, len(blobs)), _RENAME_HINT)
+        raise _wrong_count(node.name, saved_count, len(blobs), hint)
     return blobs
 
 

@@ -112,6 +112,16 @@ def test_five_blobs_for_a_stock_batch_norm_are_refused_with_the_remedy():
         loaded(NORM.replace("scale_bias: true", ""), "bn")
 
 
+def test_a_bn_is_saved_in_the_shapes_that_its_fork_had():
+    save(b"bn", b"BN", *(blob([values]) for values in (SCALE, SHIFT, MEAN, VARIANCE)))
+    definition = inputs(x=(1, 2, 1, 1)) + layer("BN", options="bn_param { eps: 1 }", name="bn")
+    make_net(definition, weights="weights").save("again")
+    blobs = NetParameter.FromString(Path("again").read_bytes()).layer[1].blobs
+    assert [caffe.io.blobproto_to_array(b).tolist() for b in blobs[2:]] == [[MEAN], [VARIANCE]]
+    with pytest.raises(WeightsError, match="PSPNet's BN"):
+        loaded(definition.replace("eps: 1", ""), "bn")
+
+
 def test_only_layers_of_vectors_may_differ_in_their_axes():
     save(b"ip", b"InnerProduct", blob([[2], [3]]))
     with pytest.raises(WeightsError, match=r"\(2, 1\).*\(1, 2\)"):
