@@ -29,8 +29,11 @@ _FORK_HINTS = {
 _VECTOR_TYPES = ("BatchNorm", "BN", "Normalize")
 
 
-def load_weights(graph: Graph, path: AnyPath) -> None:
-    """The format is told from the content. All of the file is checked before any is copied."""
+def load_weights(graph: Graph, path: AnyPath) -> list[Blob]:
+    """The format is told from the content. All of the file is checked before any is copied.
+
+    Returns the parameters that it has filled.
+    """
     layers = [] if hdf5.is_hdf5(path) else read_weights(path)
     nodes = _by_name(graph)
     with located(os.fsdecode(path)):
@@ -51,6 +54,7 @@ def load_weights(graph: Graph, path: AnyPath) -> None:
     for node, saved in pairs:
         if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
             node.saved_shapes = dict(enumerate(map(read_shape, saved.blobs)))
+    return [blob for blob, _ in copies]
 
 
 def matching_params(node: Node, saved_count: int) -> list[Blob]:

@@ -1,7 +1,7 @@
 """Finds the axes that may vary at run time, by reshaping the net and seeing what follows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
 from caffe_facade import glog
@@ -40,8 +40,8 @@ class Axes:
         axes = range(len(self._shapes[blob]))
         return frozenset(axis for axis in axes if (blob, axis) in self.names)
 
-    def _find_groups(self, axes: Iterable[Axis], symbol: str) -> None:
-        """A group is the fewest of these axes that must grow together."""
+    def _find_groups(self, axes: Sequence[Axis], symbol: str) -> None:
+        """A group is the fewest of these axes that must grow together. The first is `symbol`."""
         by_size: dict[int, list[Axis]] = defaultdict(list)
         for name, axis in axes:
             if axis < len(self.stated[name]):
@@ -50,9 +50,9 @@ class Axes:
             # A Slice or a Reshape may need a multiple.
             for group, longer in product(_subsets(alike), sorted({size + 1, 2 * size})):
                 if self.names.keys().isdisjoint(group):
-                    taken = symbol in self.names.values()
-                    name = f"{group[0][0]}_{symbol}" if taken else symbol
-                    self._try_growing(group, size, longer, name)
+                    self._try_growing(group, size, longer, f"{group[0][0]}_{symbol}")
+        first = next((self.names[axis] for axis in axes if axis in self.names), None)
+        self.names = {axis: symbol if n == first else n for axis, n in self.names.items()}
 
     def _try_growing(self, group: Sequence[Axis], size: int, longer: int, symbol: str) -> None:
         inputs = dict(self.grown)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from caffe_facade.backends.geometry import Shape
 
-FLOAT, INT64, DOUBLE = 1, 7, 11  # ONNX's numbers for these types.
+FLOAT, INT64, BOOL, DOUBLE = 1, 7, 9, 11  # ONNX's numbers for these types.
 END = 2**63 - 1  # Of a slice.
 # Python's floats become float32 constants, and its integers int64 ones.
 Operand: TypeAlias = "Value | float | Sequence[int] | NDArray[Any]"
@@ -32,7 +32,7 @@ class Value:
     shape: Shape = ()
     varying: frozenset[int] = frozenset()  # The axes whose sizes are known only at run time.
 
-    def op(self, kind: str, *others: Operand, **attributes: Any) -> Value:
+    def op(self, kind: str, *others: Operand | None, **attributes: Any) -> Value:
         return self.builder.op(kind, self, *others, **attributes)
 
     def __add__(self, other: Operand) -> Value:
@@ -146,14 +146,14 @@ class Builder:
         parts = (size if isinstance(size, Value) else [size] for size in sizes)
         return self.op("Concat", *parts, axis=0)
 
-    def op(self, kind: str, *inputs: Operand, **attributes: Any) -> Value:
+    def op(self, kind: str, *inputs: Operand | None, **attributes: Any) -> Value:
         return self.ops(kind, inputs, 1, **attributes)[0]
 
     def ops(
-        self, kind: str, inputs: Sequence[Operand], count: int, **attributes: Any
+        self, kind: str, inputs: Sequence[Operand | None], count: int, **attributes: Any
     ) -> list[Value]:
-        """An operation with `count` outputs."""
-        labels = [self.constant(operand).label for operand in inputs]
+        """An operation with `count` outputs. None stands for an input that is left out."""
+        labels = [Label("") if x is None else self.constant(x).label for x in inputs]
         outputs = [self.fresh(kind) for _ in range(count)]
         results = [output.label for output in outputs]
         self.operations.append(Operation(kind, labels, results, attributes, results[0].name))

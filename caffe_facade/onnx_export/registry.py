@@ -56,7 +56,7 @@ REFUSED = {
     ),
     **dict.fromkeys(
         """Accuracy ContrastiveLoss EuclideanLoss HingeLoss InfogainLoss MultinomialLogisticLoss
-        SigmoidCrossEntropyLoss""".split(),  # noqa: SIM905
+        SigmoidCrossEntropyLoss SmoothL1Loss""".split(),  # noqa: SIM905
         "it scores a net against labels. Remove it.",
     ),
     "SoftmaxWithLoss": "it scores a net against labels. Put a Softmax layer in its place.",

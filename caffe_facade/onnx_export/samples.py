@@ -1,6 +1,7 @@
 """Random inputs that a net can take: indices in range, and regions inside the image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ _Draw = Callable[[np.random.Generator, Node, Shape], NDArray[np.generic]]
 def _regions(random: np.random.Generator, node: Node, shape: Shape) -> NDArray[np.generic]:
     spec, (images, _, height, width) = node.spec, node.bottoms[0].shape
     options = spec.roi_pooling_param if spec.type == "ROIPooling" else spec.psroi_pooling_param
-    rows = -(-int(np.prod(shape)) // 5)
+    rows = prod(shape) // 5 + 1
     corners = np.sort(random.random((rows, 2, 2)), axis=1) * (width, height) / options.spatial_scale
     table = np.column_stack([random.integers(images, size=rows), corners.reshape(rows, 4)])
     return np.resize(table, shape)
@@ -32,6 +33,9 @@ _SPECIAL: dict[str, tuple[int, _Draw]] = {
     "BatchReindex": (1, _indices(lambda node: node.bottoms[0].shape[0])),
     "Embed": (0, _indices(lambda node: node.spec.embed_param.input_dim)),
     "Filter": (-1, lambda random, node, shape: np.resize([1, 0, 1], shape)),
+    "PSROIPooling": (1, _regions),
+    "ROIPooling": (1, _regions),
+    "Upsample": (1, _indices(lambda node: prod(node.tops[0].shape[2:]))),
 }
 
 
@@ -43,16 +47,16 @@ def draw_inputs(graph: Graph, random: np.random.Generator) -> dict[str, HostArra
     }
     makers = {top: node for node in reversed(graph.nodes) for top in node.top_names}
 
-    def sources(blob: str) -> Iterator[str]:
-        if blob in shapes:
-            yield blob
-        elif makers[blob].spec.type in _MOVE_VALUES:
-            for bottom in makers[blob].spec.bottom:
-                yield from sources(bottom)
+    def sources(blobs: Sequence[str]) -> Iterator[str]:
+        for blob in blobs:
+            if blob in shapes:
+                yield blob
+            elif makers[blob].spec.type in _MOVE_VALUES:
+                yield from sources(makers[blob].spec.bottom)
 
     for node in graph.nodes:
         if node.spec.type in _SPECIAL:
             position, draw = _SPECIAL[node.spec.type]
-            for name in sources(node.spec.bottom[position]):
+            for name in sources(node.spec.bottom[position:][:1]):
                 drawn[name] = draw(random, node, shapes[name])
     return {name: np.asarray(values, np.float32) for name, values in drawn.items()}

@@ -69,16 +69,20 @@ def positive(random, shape, batch):
     return random.uniform(0.1, 2, shape)
 
 
+def wide(random, shape, batch):
+    return random.normal(size=shape) * random.choice([1, 1, 5, 60], shape)
+
+
 def with_ties(random, shape, batch):
     return random.integers(-2, 3, shape)
 
 
 @case("AbsVal", "BNLL", "Sigmoid", "TanH")
 def plain(d, kind):
-    return Case({"x": d.shape()}, values={"x": lambda r, shape, _: r.normal(0, 30, shape)})
+    return Case({"x": d.shape()}, values={"x": wide})
 
 
-@case("ReLU", "ELU", "Swish", "Clip", "Threshold", "Dropout")
+@case("ReLU", "ELU", "Swish", "Clip", "Threshold", "Dropout", "ReLU6")
 def activation(d, kind):
     options = {
         "ReLU": {"negative_slope": d.pick(0, d.real(-1, 1))},
@@ -86,9 +90,10 @@ def activation(d, kind):
         "Swish": {"beta": d.pick(1, d.real(-2, 2))},
         "Clip": {"min": d.real(-1, 0.5), "max": d.real(-0.5, 1)},
         "Threshold": {"threshold": d.real(-1, 1)},
-        "Dropout": {"dropout_ratio": d.real(0, 0.9)},
+        "Dropout": {"dropout_ratio": d.real(0, 0.9), "scale_train": d.bool()},
+        "ReLU6": {"negative_slope": d.pick(0, d.real(-1, 1))},
     }
-    return Case({"x": d.shape()}, block(kind.lower(), **options[kind]))
+    return Case({"x": d.shape()}, block(kind.lower(), **options[kind]), values={"x": wide})
 
 
 @case("Power", "Exp", "Log")
@@ -145,7 +150,7 @@ def inner_product(d, kind):
     return Case({"x": shape}, block("inner_product", num_output=d.int(1, 5), **options), repeats=2)
 
 
-@case("Convolution", "Deconvolution", "Im2col")
+@case("Convolution", "Deconvolution", "Im2col", "ConvolutionDepthwise", "DepthwiseConvolution")
 def convolution(d, kind):
     rank, group = d.pick(0, 1, 2, 2, 2, 3), d.int(1, 2)
     kernel, stride, dilation = d.ints(rank, 1, 3), d.ints(rank, 1, 3), d.ints(rank, 1, 2)
@@ -171,7 +176,7 @@ def pooling(d, kind):
         kernel = d.int(1, min(size + is_padded, 5))
         pad = d.int(kernel > size, kernel - 1) * is_padded
         options |= {f"kernel_{side}": kernel, f"stride_{side}": d.int(1, 4), f"pad_{side}": pad}
-    options |= d.pick({}, {}, {}, {"round_mode": "FLOOR"})
+    options |= d.pick({}, {}, {}, {}, {"round_mode": "FLOOR"}, {"ceil_mode": False})
     options = block("pooling", pool=method, **d.pick(*[options] * 9, {"global_pooling": True}))
     tops = "y mask" if method == "MAX" and d.bool() else "y"
     values = {"x": positive if method == "STOCHASTIC" else with_ties}

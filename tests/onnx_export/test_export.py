@@ -9,7 +9,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.cli import main
-from caffe_facade.errors import ExportError, FileError, UsageError
+from caffe_facade.errors import ExportError, FileError, UsageError, WeightsError
 from caffe_facade.onnx_export import draft
 from caffe_facade.onnx_export.registry import CONVERTERS
 from tests.onnx_export.support import assert_exports, assert_same_results, run_onnx, with_weights
@@ -120,6 +120,13 @@ def test_the_check_draws_valid_indices_and_restarts_sequences(random):
 SAME_SHAPE = "reshape_param { shape { dim: [0, 0] } }"
 
 
+def test_regions_are_counted_apart_from_images():
+    options = "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 0.25 }"
+    text = inputs(x=(1, 2, 6, 6), rois=(1, 5)) + layer("ROIPooling", "x rois", "y", options)
+    report = caffe.export_onnx(write(text), None, "net.onnx")
+    assert report.outputs == {"y": ("rois_batch", 2, 2, 2)} and report.difference == 0
+
+
 def test_a_rounding_error_before_a_choice_does_not_fail_the_check(monkeypatch):
     text = inputs(x=(1, 4)) + layer("Power", "x", "one", "power_param { scale: 0 shift: 1 }")
     text += layer("Threshold", "one", "y", "threshold_param { threshold: 1 }")
@@ -176,16 +183,25 @@ def test_weights_that_do_not_fit_go_to_a_file_beside_the_model(random, monkeypat
     assert_same_results(files, arrays, report, "moved/net.onnx")
 
 
+def test_layers_that_the_weights_miss_are_named(random, capfd):
+    _, weights = with_weights(SMALL, random)
+    caffe.export_onnx(write(SMALL.replace('"innerproduct"', '"new"')), weights, "net.onnx")
+    assert "net.caffemodel has no weights for 'new'. " in capfd.readouterr().err
+    with pytest.raises(WeightsError, match="belongs to another net"):
+        caffe.export_onnx(write(inputs(x=(1, 2)) + layer("Scale")), weights, "net.onnx")
+
+
 def test_all_that_cannot_be_exported_is_named_at_once():
     text = layer("Data", "", "x label", 'data_param { source: "absent" }') + layer("Novel")
     text += layer("Dropout", "y", "y", "phase: TRAIN") + layer("ReLU", "y", "y")
+    text += layer("Dropout", "y", "y", "dropout_param { sample_weights_test: true }", "bayes")
     text += layer("Python", "y", "z") + layer("SoftmaxWithLoss", "z label", "loss")
     text += layer("DummyData", "", "d", 'dummy_data_param { data_filler { type: "gaussian" } }')
     text += layer("Accuracy", "z label", "a", "include { phase: TRAIN }")
     with pytest.raises(ExportError) as caught:
         caffe.export_onnx(write(text), None, "net.onnx")
     named = re.findall(r"layer '(\w+)'", str(caught.value))
-    assert named == ["data", "novel", "dropout", "python", "softmaxwithloss", "dummydata"]
+    assert named == ["data", "novel", "dropout", "bayes", "python", "softmaxwithloss", "dummydata"]
 
 
 @pytest.mark.parametrize(

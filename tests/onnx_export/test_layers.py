@@ -6,6 +6,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.onnx_export.registry import CONVERTERS, REFUSED
+from tests.onnx_export import fork_cases  # noqa: F401 (adds to CASES)
 from tests.onnx_export.cases import CASES, Dice, N, draw_arrays
 from tests.onnx_export.support import assert_exports
 from tests.support import ROOT, inputs, layer

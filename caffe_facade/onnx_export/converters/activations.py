@@ -67,12 +67,15 @@ def threshold(site: Site, x: Value) -> Value:
 
 
 def _drops(spec: LayerParameter) -> str | None:
+    if spec.dropout_param.sample_weights_test:
+        return "it drops at random, as sample_weights_test is set."
     return "it drops at random, as its phase is TRAIN." if spec.phase == TRAIN else None
 
 
 @converts("Dropout", unless=_drops)
 def dropout(site: Site, x: Value) -> Value:
-    return x
+    options = site.spec.dropout_param
+    return x if options.scale_train else x * (1 - options.dropout_ratio)
 
 
 @converts("Softmax")

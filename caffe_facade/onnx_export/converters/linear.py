@@ -46,7 +46,7 @@ def _on_images(site: Site, x: Value, apply: Callable[[Value], Value]) -> Value:
     return apply(images).reshape(*x.sizes(0, axis), *site.top_shape[axis:])
 
 
-@converts("Convolution", "Deconvolution")
+@converts("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution")
 def convolution(site: Site, *xs: Value) -> list[Value]:
     geometry, is_transposed = site.layer.geometry, site.spec.type == "Deconvolution"
     attributes = _window_attributes(site, xs[0], is_transposed) | {"group": geometry.groups}
