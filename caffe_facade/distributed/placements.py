@@ -18,6 +18,7 @@ from caffe_facade.distributed.datasets import scatter_from
 from caffe_facade.distributed.means import Mean
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.formats.syntax import for_python_parser
+from caffe_facade.layer_types.activations import Dropout
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net.net import Net
@@ -221,7 +222,8 @@ def _placement_for(spec: LayerParameter, bottoms: Sequence[PlacedBlob]) -> Place
 def _may_be_random(layer: Layer) -> bool:
     spec = layer.spec
     samples = PoolingParameter.STOCHASTIC in (spec.pooling_param.pool, spec.spp_param.pool)
-    return isinstance(layer, Python) or (layer.training and (samples or spec.type == "Dropout"))
+    drops = isinstance(layer, Dropout) and layer.drops
+    return isinstance(layer, Python) or drops or (layer.training and samples)
 
 
 def _move(source: PlacedBlob, target: PlacedBlob, diff: bool) -> None:
