@@ -44,7 +44,7 @@ def test_winograd(seed, methods, monkeypatch):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "kernel"),
-    [((3, 290, 7, 7), 270, [3, 3]), ((2, 128, 17, 17), 128, [1, 7]), ((1, 48, 5, 700), 48, [3, 3])],
+    [((3, 290, 7, 7), 270, [3, 3]), ((2, 128, 17, 17), 128, [1, 7]), ((1, 64, 8, 700), 64, [3, 3])],
 )
 def test_winograd_where_it_pays(random, methods, shape, outputs, kernel):
     check(random, shape, outputs, kernel, [1, 1], [taps // 2 for taps in kernel], [1, 1])
