@@ -23,7 +23,12 @@ from tests.support import (
 def run_a_relu():
     definition = write(inputs(x=(3,)) + layer("ReLU"))
     net = f"caffe_facade.Net('{definition}', caffe_facade.TEST)"
-    return run_python("-c", f"import caffe_facade; print({net}.forward(x=[-1, 0, 2])['y'])")
+    script = f"import sys, caffe_facade; print({net}.forward(x=[-1, 0, 2])['y']); "
+    result = run_python("-c", script + "print('numba.np.polynomial' in sys.modules)")
+    values, has_set_up_numba = result.stdout.splitlines()
+    assert values == "[0. 0. 2.]"
+    assert ("Compiling" in result.stderr) == (has_set_up_numba == "True")
+    return result.stderr
 
 
 def trained(steps=5):
@@ -88,8 +93,14 @@ if not child:
     os._exit(0)
 os.waitpid(child, 0)
 """
-# Numba imports the first along with itself, and the second when it first compiles or loads.
-imports_of_numba = pytest.mark.parametrize("module", ["numba.core.cpu", "numba.np.polynomial"])
+
+
+@pytest.fixture(params=["numba.core.cpu", "numba.np.polynomial"])
+def module(request, monkeypatch):
+    """Numba imports the first along with itself, and the second when it first compiles."""
+    if request.param == "numba.np.polynomial":
+        monkeypatch.setenv("CAFFE_FACADE_CACHE_CPU", os.path.abspath("cache"))
+    return request.param
 
 
 def output_of(script, module=""):
@@ -97,7 +108,6 @@ def output_of(script, module=""):
     return run_python("-c", DURING_AN_IMPORT + textwrap.dedent(script), module).stdout
 
 
-@imports_of_numba
 def test_ctrl_c_during_the_first_pass_leaves_the_process_usable(module):
     script = """
         def act():
@@ -111,7 +121,6 @@ def test_ctrl_c_during_the_first_pass_leaves_the_process_usable(module):
     assert output_of(script, module) == "interrupted True\n[0.0, 2.0] True\n"
 
 
-@imports_of_numba
 def test_a_child_forked_during_another_threads_first_pass_runs(module):
     script = """
         def act():
@@ -139,21 +148,30 @@ def test_a_child_forked_while_the_user_compiles_with_numba_runs():
     assert output_of(textwrap.dedent(script) + FORK) == "[0.0, 2.0]\n"
 
 
-def test_a_second_process_compiles_nothing(monkeypatch, tmp_path):
-    monkeypatch.setenv("CAFFE_FACADE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
-    first, second = run_a_relu(), run_a_relu()
-    assert "Compiling" in first.stderr and "data saved" in first.stdout
-    assert "Compiling" not in second.stderr
-    assert "data loaded" in second.stdout and "saved" not in second.stdout
+def test_a_second_process_compiles_only_what_is_damaged(monkeypatch):
+    monkeypatch.setenv("CAFFE_FACADE_CACHE", "cache")
+    assert "Compiling" in run_a_relu()
+    assert "Compiling" not in run_a_relu()
+    damaged, *others = Path("cache").glob("cpu/*/*")
+    files = [path.stat().st_ino for path in others]
+    damaged.write_bytes(damaged.read_bytes()[:100].ljust(damaged.stat().st_size))
+    assert "Compiling" in run_a_relu()
+    assert [path.stat().st_ino for path in others] == files
+
+
+def test_another_cpu_takes_no_kernels_from_a_shared_cache(monkeypatch):
+    script = "from caffe_facade.backends.cpu.compiler import _folder; print(_folder())"
+    folders = {run_python("-c", script).stdout}
+    for variable, value in ("NUMBA_CPU_FEATURES", ""), ("NUMBA_CPU_NAME", "generic"):
+        monkeypatch.setenv(variable, value)
+        folders.add(run_python("-c", script).stdout)
+    assert len(folders) == 3
 
 
 def test_an_unwritable_cache_costs_only_time(monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("CAFFE_FACADE_CACHE", os.path.abspath("file/cache"))
-    result = run_a_relu()
-    assert result.stdout.strip() == "[0. 0. 2.]"
-    assert "Set CAFFE_FACADE_CACHE" in result.stderr
+    assert run_a_relu().count("Set CAFFE_FACADE_CACHE") == 1
 
 
 def test_importing_and_building_do_not_load_numba():

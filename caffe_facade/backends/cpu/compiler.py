@@ -1,23 +1,24 @@
-"""Compiles kernels to C functions `void(task, scratch, arguments)`, cached on disk.
+"""Compiles kernels to C functions `void(task, scratch, arguments)`, cached as object files.
 
-Each entry point is a small generated module in the cache folder. Numba keeps its machine code
-beside that module, so the package itself may be read-only.
+LLVM loads these directly, which spares a later run the setting up of Numba's compiler.
 """
 
 import functools
-import importlib.util
+import gc
 import inspect
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
+from llvmlite import binding
 from numba.core.compiler_lock import global_compiler_lock
 
-from caffe_facade.backends.cache import cache_folder, digest, store
-from caffe_facade.backends.cpu.kernels.primitives import LANES, Floats, Ints, subroutine
+from caffe_facade.backends.cache import cache_folder, cached, digest
+from caffe_facade.backends.cpu.kernels import translation
+from caffe_facade.backends.cpu.kernels.primitives import FLOATS, INTS, Floats, Ints, subroutine
 from caffe_facade.backends.exclusion import cached_property, hold_over_forks, undisturbed
 
 _UNPACK = {
@@ -28,13 +29,10 @@ _UNPACK = {
 }
 _HEADER = """\
 import math
-from numba import cfunc, float32, float64, int64, types
+from numba import float32, float64, int64, types
 from caffe_facade.backends.cpu.kernels.primitives import *
 """
-_ENTRY = """
-@cfunc(types.void(int64, FLOATS, INTS), cache=True, error_model="numpy")
-def entry(task, scratch, arguments):
-"""
+_ENTRY = "def entry(task, scratch, arguments):\n"
 hold_over_forks(global_compiler_lock)  # The user's own kernels take it too.
 
 
@@ -79,26 +77,35 @@ def compile_entry(lines: Sequence[str], imports: str = "") -> int:
 @functools.cache
 def _address(source: str) -> int:
     # Numba goes on importing as it compiles, and LLVM's callbacks would swallow a Ctrl-C.
-    with undisturbed():
-        return int(_load(source).address)
+    with undisturbed(), global_compiler_lock:
+        name, loader = f"kernel_{digest(source)}", _loader()
+        if not loader.get_function_address(name):  # Another thread may have come first.
+            code = cached(_folder() / f"{name}.o", lambda: _compile(source, name))
+            loader.add_object_file(binding.ObjectFileRef.from_data(code))
+            loader.finalize_object()
+        return int(loader.get_function_address(name))
+
+
+def _compile(source: str, name: str) -> bytes:
+    scope: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, name, "exec"), scope)
+    collects = gc.isenabled()
+    gc.disable()  # Numba makes so many objects that the collector would run all the time.
+    try:
+        return translation.object_file(scope["entry"], (numba.int64, FLOATS, INTS), name)
+    finally:
+        if collects:
+            gc.enable()
 
 
 @functools.cache
-def _load(source: str) -> Any:
-    name = f"caffe_facade_kernel_{digest(source)}"
-    path = _folder() / f"{name}.py"
-    if not path.exists():
-        store(path, source.encode())
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    # Numba imports a function's module by name when it loads cached code.
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.entry
+def _loader() -> Any:
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), translation.new_machine())
 
 
 @functools.cache
 def _folder() -> Path:
-    # Numba notices edits only to an entry's own file, not to the kernels that it calls.
+    """Machines that share a home folder each get their own."""
     sources = [p.read_text("utf-8") for p in sorted(Path(__file__).parent.glob("kernels/*.py"))]
-    return cache_folder("cpu", digest(numba.__version__, str(LANES), *sources))
+    versions = numba.__version__, llvmlite.__version__
+    return cache_folder("cpu", digest(*versions, *translation.target_cpu(), *sources))

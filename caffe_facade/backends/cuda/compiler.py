@@ -8,7 +8,7 @@ import functools
 from importlib import resources
 from typing import Any
 
-from caffe_facade.backends.cache import cache_folder, digest, store
+from caffe_facade.backends.cache import cache_folder, cached, digest
 from caffe_facade.backends.cuda import driver
 from caffe_facade.errors import DeviceError
 
@@ -36,10 +36,8 @@ def version() -> tuple[int, int]:
 
 def cubin(source: str, architecture: int) -> bytes:
     folder = cache_folder("cuda", "nvrtc-{}.{}".format(*version()))
-    path = folder / f"{digest(source)}-sm_{architecture}.cubin"
-    if not path.exists():
-        store(path, compile_source(source, architecture))
-    return path.read_bytes()
+    path = folder / f"{digest(source)}.sm_{architecture}"
+    return cached(path, lambda: compile_source(source, architecture))
 
 
 def require_architecture(architecture: int) -> None:

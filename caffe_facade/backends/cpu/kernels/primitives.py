@@ -3,23 +3,20 @@
 import functools
 import platform
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
-import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import float32, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from caffe_facade.backends.cpu.kernels.translation import subroutine as subroutine
+from caffe_facade.backends.cpu.kernels.translation import target_cpu
 
 
 def _vector_unit() -> tuple[int, int]:
     """Floats per register and the number of registers, for the CPU that Numba compiles for."""
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    enabled = features.split(",")
+    enabled = target_cpu().features.split(",")
     if "+avx512f" in enabled:
         return 16, 32
     if "+avx" in enabled:
@@ -55,12 +52,6 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 VECTOR = _VectorType("caffe_facade.vector")
 register_model(_VectorType)(lambda manager, t: models.PrimitiveModel(manager, t, LLVM_VECTOR))
-
-
-def subroutine(function: Function) -> Function:
-    """Make a function callable from kernels."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, **options))
 
 
 def primitive(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
