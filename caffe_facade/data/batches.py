@@ -1,24 +1,26 @@
 """Batches of transformed images and labels, from a database or from a list of files."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from caffe_facade import glog, rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.data.datums import decode_datum
+from caffe_facade.data.datums import decode_datum, stack_datums
 from caffe_facade.data.images import Colors, read_image
 from caffe_facade.data.lists import Entry, read_image_list
 from caffe_facade.data.orders import Order
+from caffe_facade.data.parallel import map_images
 from caffe_facade.data.records import Database, Record
 from caffe_facade.data.sharing import EVERYTHING, Portion, Share
-from caffe_facade.data.transform import Image, Transform
+from caffe_facade.data.transform import Image, Images, Transform
 from caffe_facade.errors import DataError
 from caffe_facade.proto.caffe_pb2 import ImageDataParameter
 
 Item = TypeVar("Item")
+_SMALL_RECORD = 2**14
 
 
 class Position(NamedTuple):
@@ -37,8 +39,8 @@ class BatchReader:
     order_key = 0
 
     def __init__(self, database: Database, size: int, transform: Transform) -> None:
-        self._database, self._size, self._transform = database, size, transform
-        self._stream, self._share = rng.Stream(), EVERYTHING
+        self._database, self._size, self._colors = database, size, transform.colors
+        self._assembler, self._share = _Assembler[Record](transform, rng.Stream()), EVERYTHING
 
     def share(self, share: Share) -> None:
         self._share = share
@@ -57,21 +59,24 @@ class BatchReader:
         return batch, Position(next_key, position.batches + 1)
 
     def _batch(self, records: list[Record], portion: Portion) -> Batch:
-        return _assemble(
-            records,
-            lambda record: decode_datum(record[1], self._transform.colors),
-            lambda record: self._database.describe(record[0]),
-            self._transform,
-            self._stream,
-            portion,
-        )
+        def describe(record: Record) -> str:
+            return self._database.describe(record[0])
+
+        def load(record: Record) -> tuple[Image, int]:
+            return decode_datum(record[1], self._colors)
+
+        # Small records cost more to handle one by one than to copy together.
+        is_small = len(records[0][1]) <= _SMALL_RECORD
+        if is_small and (stack := stack_datums([value for _, value in records])):
+            return self._assembler.transformed(*stack, lambda row: describe(records[row]), portion)
+        return self._assembler.batch(records, load, describe, portion)
 
 
 class ImageListReader:
     """Its position is the number of batches before it."""
 
     def __init__(self, options: ImageDataParameter, transform: Transform) -> None:
-        self._size, self._root, self._transform = options.batch_size, options.root_folder, transform
+        self._size, self._root = options.batch_size, options.root_folder
         self._source = options.source
         self._colors = Colors.COLOR if options.is_color else Colors.GRAY
         self._new_size = (options.new_height, options.new_width) if options.new_height else None
@@ -80,11 +85,12 @@ class ImageListReader:
         if options.shuffle:
             glog.info("Shuffling data")
         glog.info(f"A total of {len(self._entries)} images.")
-        self._stream, self._order = rng.Stream(), Order(options.shuffle)
+        stream, self._order = rng.Stream(), Order(options.shuffle)
+        self._assembler = _Assembler[Entry](transform, stream)
         self._skip_stream = rng.Stream() if options.rand_skip else None
         self._shuffles, self._rand_skip = options.shuffle, options.rand_skip
         self._share, self._skipped = EVERYTHING, 0
-        self.order_key = self._stream.name + 1
+        self.order_key = stream.name + 1
         self._draw_skip()
 
     def share(self, share: Share) -> None:
@@ -110,41 +116,56 @@ class ImageListReader:
         numbers = range(first, first + portion.batch_size)[portion.rows]
         places = (divmod(number, count) for number in numbers)
         entries = [self._entries[self._order.of(epoch, count)[place]] for epoch, place in places]
-        return _assemble(
-            entries,
-            self._load,
-            lambda entry: f"{entry.name!r} in {self._source}",
-            self._transform,
-            self._stream,
-            portion,
+        return self._assembler.batch(
+            entries, self._load, lambda entry: f"{entry.name!r} in {self._source}", portion
         )
 
     def _load(self, entry: Entry) -> tuple[Image, int]:
         return read_image(self._root + entry.name, self._colors, self._new_size), entry.label
 
 
-def _assemble(
-    items: Sequence[Item],
-    load: Callable[[Item], tuple[Image, int]],
-    describe: Callable[[Item], str],
-    transform: Transform,
-    stream: rng.Stream,
-    portion: Portion,
-) -> Batch:
-    images, labels = [], []
-    common: Shape = ()
-    for item in items:
-        try:
-            image, label = load(item)
-            shape = transform.output_shape(image.shape)
-            if shape != (common := common or shape):
-                remedy = "force_color" if shape[0] != common[0] else "crop_size"
-                raise DataError(
-                    f"its shape is {shape}, but its batch began with {common}. "
-                    f"Set {remedy}, or make the images alike."
-                )
-        except DataError as error:
-            raise DataError(f"{describe(item)}: {error}") from None
-        images.append(image)
-        labels.append(label)
-    return Batch(transform.apply(images, common, stream, portion), np.array(labels, np.float32))
+class _Assembler(Generic[Item]):
+    """Loads and transforms the items of a batch."""
+
+    def __init__(self, transform: Transform, stream: rng.Stream) -> None:
+        self._transform, self._stream = transform, stream
+        self._image_size = 0  # The latest one tells whether threads will pay.
+
+    def batch(
+        self,
+        items: Sequence[Item],
+        load: Callable[[Item], tuple[Image, int]],
+        describe: Callable[[Item], str],
+        portion: Portion,
+    ) -> Batch:
+        def load_or_explain(item: Item) -> tuple[Image, int]:
+            try:
+                return load(item)
+            except DataError as error:
+                raise DataError(f"{describe(item)}: {error}") from None
+
+        images, labels = zip(*map_images(load_or_explain, items, self._image_size), strict=True)
+        self._image_size = images[0].size
+        return self.transformed(images, labels, lambda row: describe(items[row]), portion)
+
+    def transformed(
+        self,
+        images: Images,
+        labels: Sequence[int],
+        describe: Callable[[int], str],
+        portion: Portion,
+    ) -> Batch:
+        common: Shape = ()
+        for row, image in enumerate(images[:1] if isinstance(images, np.ndarray) else images):
+            try:
+                shape = self._transform.output_shape(image.shape)
+                if shape != (common := common or shape):
+                    remedy = "force_color" if shape[0] != common[0] else "crop_size"
+                    raise DataError(
+                        f"its shape is {shape}, but its batch began with {common}. "
+                        f"Set {remedy}, or make the images alike."
+                    )
+            except DataError as error:
+                raise DataError(f"{describe(row)}: {error}") from None
+        values = self._transform.apply(images, common, self._stream, portion)
+        return Batch(values, np.array(labels, np.float32))

@@ -1,5 +1,9 @@
 """Images to and from Datum records."""
 
+from collections.abc import Sequence
+from math import prod
+from operator import attrgetter
+
 import numpy as np
 from google.protobuf.message import DecodeError
 
@@ -8,6 +12,8 @@ from caffe_facade.data.transform import Image
 from caffe_facade.errors import DataError
 from caffe_facade.formats.blobs import append_floats
 from caffe_facade.proto.caffe_pb2 import Datum
+
+_kind = attrgetter("encoded", "channels", "height", "width")
 
 
 def decode_datum(serialized: bytes, colors: images.Colors) -> tuple[Image, int]:
@@ -23,6 +29,22 @@ def decode_datum(serialized: bytes, colors: images.Colors) -> tuple[Image, int]:
     if min(shape) < 1 or values.size != shape[0] * shape[1] * shape[2]:
         raise DataError(f"it gives its shape as {shape}, and holds {values.size} values.")
     return values.reshape(shape), datum.label
+
+
+def stack_datums(serialized: Sequence[bytes]) -> tuple[images.Pixels, list[int]] | None:
+    """The images and labels all at once, if the records are sound and hold bytes of one shape."""
+    try:
+        datums = list(map(Datum.FromString, serialized))
+    except DecodeError:
+        return None
+    (encoded, *shape), *others = set(map(_kind, datums))
+    if encoded or others or min(shape) < 1:
+        return None
+    pixels = [datum.data for datum in datums]
+    if set(map(len, pixels)) != {prod(shape)}:
+        return None
+    stack = np.frombuffer(b"".join(pixels), np.uint8).reshape(-1, *shape)
+    return stack, [datum.label for datum in datums]
 
 
 def encode_datum(image: Image, label: int | None = None) -> bytes:

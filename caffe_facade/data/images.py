@@ -88,12 +88,17 @@ def resize(pixels: Pixels, height: int, width: int) -> Pixels:
     rows, row_weights = _neighbours(pixels.shape[1], height)
     columns, column_weights = _neighbours(pixels.shape[2], width)
     total = np.full((len(pixels), height, width), 2, np.int32)
+    pixels = np.ascontiguousarray(pixels)
     for row, row_weight in zip(rows, row_weights, strict=True):
-        lines = pixels[:, row]
-        mixed = lines[:, :, columns[0]] * column_weights[0]
-        mixed += lines[:, :, columns[1]] * column_weights[1]
-        total += (mixed >> 4) * row_weight[:, None] >> 16
-    return (total >> 2).astype(np.uint8)
+        lines = pixels.take(row, 1)
+        mixed = lines.take(columns[0], 2) * column_weights[0]
+        mixed += lines.take(columns[1], 2) * column_weights[1]
+        mixed >>= 4
+        mixed *= row_weight[:, None]
+        mixed >>= 16
+        total += mixed
+    total >>= 2
+    return total.astype(np.uint8)
 
 
 def _neighbours(old: int, new: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
@@ -155,5 +160,9 @@ def _planes(picture: Picture) -> Pixels:
         light = 255 - inks[3]
         return np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
     target = "RGBA" if "A" in mode or "transparency" in picture.info else "RGB"
-    planes = np.asarray(picture if mode == target else picture.convert(target)).transpose(2, 0, 1)
-    return np.asarray(planes[[2, 1, 0, 3][: len(planes)]])
+    # Pillow holds the GIL for this. It keeps four bytes a pixel, and is quickest to give them all.
+    content = (picture if mode == target else picture.convert(target)).tobytes(
+        "raw", target.ljust(4, "X")
+    )
+    planes = np.frombuffer(content, np.uint8).reshape(picture.height, -1, 4).transpose(2, 0, 1)
+    return np.asarray(planes[[2, 1, 0, 3]] if target == "RGBA" else planes[2::-1])

@@ -7,11 +7,14 @@ database open while a net reads it. Reading takes no lock, so it can do without 
 import mmap
 import os
 import struct
+import weakref
 from bisect import bisect_left
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import NamedTuple
 
-from caffe_facade.data.records import Database, Records
+from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import DataError
 from caffe_facade.formats.files import file_errors
 
@@ -23,6 +26,7 @@ _PAGE_NUMBER = struct.Struct("<Q")
 _BRANCH, _LEAF = 1, 2  # A page's flags.
 _OVERFLOWS = 1  # A node's flag: its value has pages of its own.
 _DEEPEST = 32
+_LARGE_VALUE = 2**14
 
 
 class _Meta(NamedTuple):
@@ -53,7 +57,8 @@ def require_whole(path: str, size: int, needed: int) -> None:
 class MappedLmdb(Database):
     def __init__(self, path: str, data_file: str) -> None:
         super().__init__(path)
-        self._data_file = os.path.abspath(data_file)
+        self._file = os.open(data_file, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file).atexit = False  # A thread may be reading.
         self._content = self._map()
 
     def count(self) -> int:
@@ -61,16 +66,56 @@ class MappedLmdb(Database):
 
     def scan(self, start: bytes = b"") -> Records:
         content, meta = self._latest()
+        with self._damage_reported():
+            for nodes in _leaves(content, meta, start):
+                yield from self._records(content, meta, nodes)
+
+    def read(
+        self, start: bytes, count: int, kept: range | None = None
+    ) -> tuple[list[Record], bytes]:
+        """Goes by whole pages, and copies nothing of the records that are not kept."""
+        content, meta = self._latest()
+        if not meta.entries:
+            raise self._emptiness()
+        nodes: list[int] = []
+        with self._damage_reported():
+            leaves = _leaves(content, meta, start)
+            while len(nodes) <= count:
+                if (leaf := next(leaves, None)) is None:
+                    leaves = _leaves(content, meta, b"")
+                else:
+                    nodes += leaf
+            chosen = nodes[:count] if kept is None else [nodes[place] for place in kept]
+            return self._records(content, meta, chosen), _key(content, 0, nodes[count])
+
+    def _records(self, content: mmap.mmap, meta: _Meta, nodes: list[int]) -> list[Record]:
+        records, end, unpack, header = [], len(content), _NODE.unpack_from, _NODE.size
+        for node in nodes:
+            size, flags, key_size = unpack(content, node)
+            at = node + header + key_size
+            key = content[node + header : at]
+            if flags & _OVERFLOWS:
+                at = _PAGE_NUMBER.unpack_from(content, at)[0] * meta.page_size + _PAGE.size
+            if at + size > end:
+                raise ValueError
+            if size < _LARGE_VALUE or not hasattr(os, "pread"):
+                records.append((key, content[at : at + size]))
+            else:  # A wait for the disk through the map would hold the GIL.
+                records.append((key, os.pread(self._file, size, at)))
+        return records
+
+    @contextmanager
+    def _damage_reported(self) -> Iterator[None]:
         try:
-            if meta.entries:
-                yield from _walk(content, meta.page_size, meta.root, start, _DEEPEST)
+            with file_errors("read the LMDB", self.path):
+                yield
         except (struct.error, OverflowError, ValueError):
             raise DataError(f"The LMDB {self.path} is damaged. Create it again.") from None
 
     def _map(self) -> mmap.mmap:
-        with file_errors("read the LMDB", self.path), open(self._data_file, "rb") as stream:
-            require_whole(self.path, os.fstat(stream.fileno()).st_size, _META.size)
-            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        with file_errors("read the LMDB", self.path):
+            require_whole(self.path, os.fstat(self._file).st_size, _META.size)
+            return mmap.mmap(self._file, 0, access=mmap.ACCESS_READ)
 
     def _latest(self) -> tuple[mmap.mmap, _Meta]:
         """The first two pages describe the last two commits."""
@@ -85,29 +130,36 @@ class MappedLmdb(Database):
         return content, meta
 
 
-def _walk(content: mmap.mmap, page_size: int, page: int, start: bytes, levels: int) -> Records:
-    base = page * page_size
-    kind, end = _PAGE.unpack_from(content, base)
-    if not levels or not kind & (_BRANCH | _LEAF):
-        raise ValueError
-    nodes = struct.unpack_from(f"<{(end - _PAGE.size) // 2}H", content, base + _PAGE.size)
-    key_of = partial(_key, content, base)
-    if kind & _BRANCH:
-        # A branch's first key is unused, and its nodes hold a page number in place of a size.
-        for node in nodes[bisect_left(nodes, start, 1, key=key_of) - 1 :]:
-            low, high, _ = _NODE.unpack_from(content, base + node)
-            yield from _walk(content, page_size, low | high << 32, start, levels - 1)
-            start = b""
-        return
-    for node in nodes[bisect_left(nodes, start, key=key_of) if start else 0 :]:
-        size, flags, key_size = _NODE.unpack_from(content, base + node)
-        at = base + node + _NODE.size + key_size
-        key = content[at - key_size : at]
-        if flags & _OVERFLOWS:
-            at = _PAGE_NUMBER.unpack_from(content, at)[0] * page_size + _PAGE.size
-        if at + size > len(content):
+def _leaves(content: mmap.mmap, meta: _Meta, start: bytes) -> Iterator[list[int]]:
+    """For each leaf, where its nodes lie in the file, from the key `start` on."""
+    branches = [iter([meta.root] if meta.entries else [])]
+    while branches:
+        if (page := next(branches[-1], None)) is None:
+            branches.pop()
+            continue
+        base = page * meta.page_size
+        kind, end = _PAGE.unpack_from(content, base)
+        if len(branches) > _DEEPEST or not kind & (_BRANCH | _LEAF) or end < _PAGE.size + 2:
             raise ValueError
-        yield key, content[at : at + size]
+        nodes = _offsets((end - _PAGE.size) // 2).unpack_from(content, base + _PAGE.size)
+        if kind & _BRANCH:  # Its first key is unused.
+            first = bisect_left(nodes, start, 1, key=partial(_key, content, base)) - 1
+            branches.append(map(partial(_child, content, base), nodes[first:]))
+            continue
+        if start:
+            nodes, start = nodes[bisect_left(nodes, start, key=partial(_key, content, base)) :], b""
+        yield [base + node for node in nodes]
+
+
+@cache
+def _offsets(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}H")
+
+
+def _child(content: mmap.mmap, base: int, node: int) -> int:
+    """A branch's nodes hold a page number in place of a size and flags."""
+    low, high, _ = _NODE.unpack_from(content, base + node)
+    return int(low | high << 32)
 
 
 def _key(content: mmap.mmap, base: int, node: int) -> bytes:

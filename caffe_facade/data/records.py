@@ -40,11 +40,14 @@ class Database(ABC):
     def describe(self, key: bytes) -> str:
         return f"record {key.decode(errors='backslashreplace')!r} of {self.path}"
 
+    def _emptiness(self) -> DataError:
+        return DataError(f"The database {self.path} holds no records.")
+
     def _cycle(self, start: bytes) -> Records:
         yield from self.scan(start)
         while True:
             with closing(self.scan()) as records:
                 if (first := next(records, None)) is None:
-                    raise DataError(f"The database {self.path} holds no records.")
+                    raise self._emptiness()
                 yield first
                 yield from records

@@ -12,6 +12,7 @@ from caffe_facade import rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.images import Colors
+from caffe_facade.data.parallel import map_images
 from caffe_facade.data.sharing import Portion
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.blobs import read_data
@@ -19,6 +20,7 @@ from caffe_facade.formats.files import read_binary_message
 from caffe_facade.proto.caffe_pb2 import BlobProto, TransformationParameter
 
 Image = NDArray[Any]  # (channels, height, width), of bytes or floats.
+Images = Sequence[Image] | NDArray[Any]  # Those of one shape may be stacked.
 
 
 class Transform:
@@ -47,26 +49,38 @@ class Transform:
         return channels, self._crop or height, self._crop or width
 
     def apply(
-        self, images: Sequence[Image], shape: Shape, stream: rng.Stream, portion: Portion
+        self, images: Images, shape: Shape, stream: rng.Stream, portion: Portion
     ) -> HostArray:
         """That portion of a batch, from images whose `output_shape` is `shape`."""
-        _, height, width = shape
         batch = np.empty((len(images), *shape), np.float32)
+        _, height, width = shape
+        is_plain = not self._crop and not self._mirror
+        if is_plain and isinstance(images, np.ndarray):
+            self._convert(images, self._mean, batch)
+            return batch
         choices = stream.at(portion.batch).random((portion.batch_size, 3))[portion.rows].tolist()
-        for image, out, (down, across, flip) in zip(images, batch, choices, strict=True):
+
+        def fill(row: int) -> None:
+            image, (down, across, flip) = images[row], choices[row]
             top = self._offset(image.shape[1] - height, down)
             left = self._offset(image.shape[2] - width, across)
-            window = np.s_[:, top : top + height, left : left + width]
-            # Caffe mirrors at random in the TEST phase too.
-            target = out[:, :, ::-1] if self._mirror and flip < 0.5 else out
-            if self._mean is None:
-                target[...] = image[window]
-            else:
-                mean = self._mean if self._mean_file is None else self._mean[window]
-                np.subtract(image[window], mean, out=target)
-        if self._scale != 1:
-            batch *= self._scale
+            columns = slice(left, left + width)
+            if self._mirror and flip < 0.5:  # Caffe mirrors at random in the TEST phase too.
+                columns = slice(left + width - 1, left - 1 if left else None, -1)
+            window, mean = np.s_[:, top : top + height, columns], self._mean
+            if mean is not None and self._mean_file is not None:
+                mean = mean[window]
+            self._convert(image[window], mean, batch[row])
+
+        map_images(fill, range(len(batch)), batch[0].size)
         return batch
+
+    def _convert(self, values: Image, mean: HostArray | None, out: HostArray) -> None:
+        out[...] = values  # NumPy is slower to cast within a subtraction.
+        if mean is not None:
+            out -= mean
+        if self._scale != 1:
+            out *= self._scale
 
     def _offset(self, slack: int, chance: float) -> int:
         return int(chance * (slack + 1)) if self._training else slack // 2

@@ -9,6 +9,7 @@ from caffe_facade import glog, rng
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data import images
 from caffe_facade.data.batches import Batch
+from caffe_facade.data.parallel import map_images
 from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import read_mean
 from caffe_facade.data.window_files import read_window_file
@@ -72,13 +73,16 @@ class WindowReader:
         windows = np.concatenate([random.choice(pool, count) for pool, count in quotas if count])
         windows, flips = windows[rows], (random.random(size)[rows] < 0.5) & self._mirror
         batch = np.zeros(self.shape, np.float32)
-        for image in np.unique(windows[:, 0]).tolist():
+
+        def cut_from(image: int) -> None:
             path = self._paths[image]
             content = self._cache[image] if self._cache else read_bytes(path)
             with located(f"{path} in {self._options.source}"):
                 pixels = images.decode(content, self._colors)
                 for row in np.flatnonzero(windows[:, 0] == image):
                     self._warp(pixels, windows[row, 2:].tolist(), flips[row], batch[row])
+
+        map_images(cut_from, np.unique(windows[:, 0]).tolist())
         batch *= self._options.scale  # Caffe ignores the scale in transform_param here.
         return Batch(batch, windows[:, 1].astype(np.float32)), position + 1
 

@@ -43,6 +43,18 @@ def test_a_scan_starts_at_any_key_of_a_deep_database(backend, random):
     assert database.read(expected[-1][0], 2) == ([expected[-1], expected[0]], expected[1][0])
 
 
+@BACKENDS
+def test_a_read_goes_round_and_keeps_the_records_that_are_asked_for(backend, random):
+    sizes = random.choice([0, 700, 3000, 40000], 300)
+    records = {random.bytes(200): random.bytes(size) for size in sizes}
+    store(backend, records)
+    database, expected = open_database("db", backend), sorted(records.items()) * 4
+    for first, count, step in random.integers(1, [300, 700, 9], (30, 3)).tolist():
+        kept, after = range(step - 1, count, step), expected[first + count][0]
+        chosen = [expected[first + place] for place in kept]
+        assert database.read(expected[first][0], count, kept) == (chosen, after)
+
+
 def test_a_script_may_hold_an_lmdb_open_before_and_after_a_net_does():
     write_lmdb("db", np.zeros((2, 1, 1, 1), np.uint8), [4, 5])
     with lmdb.open("db"):
@@ -74,6 +86,8 @@ def test_a_damaged_lmdb_is_an_error():
     Path("db/data.mdb").write_bytes(content[:metas].ljust(len(content), b"\xff"))
     with pytest.raises(DataError, match="db is damaged"):
         list(open_database("db", "lmdb").scan())
+    with pytest.raises(DataError, match="db is damaged"):
+        open_database("db", "lmdb").read(b"", 1)
 
 
 def test_reading_a_leveldb_needs_no_lock_changes_nothing_and_leaves_nothing(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import DataError, FileError
-from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.proto.caffe_pb2 import BlobProto, Datum
 from tests.support import assert_close, data_layer, layer, make_net, write_lmdb
 
 WITHOUT_GRADIENT = ["Input", "DummyData", "Data"]
@@ -65,6 +65,14 @@ def test_training_takes_every_crop_and_mirror(images):
     assert {image.tobytes() for _ in range(3) for image in net.forward()["data"][::5]} == expected
 
 
+def test_a_mean_file_is_cropped_and_mirrored_with_its_image(images):
+    mean = images[0].astype(np.float32) - 1
+    saved = BlobProto(num=1, channels=3, height=6, width=7, data=mean.ravel())
+    Path("mean").write_bytes(saved.SerializeToString())
+    options = 'transform_param { crop_size: 5 mirror: true mean_file: "mean" }'
+    assert (make_net(data_layer(batch=200, options=options)).forward()["data"][::5] == 1).all()
+
+
 def test_each_batch_takes_the_shape_of_its_records(device):
     write_lmdb("db", [np.ones((1, side, side), np.uint8) for side in (2, 5, 3)], [0, 0, 0])
     pool = layer("Pooling", "data", "y", "pooling_param { kernel_size: 2 }")
@@ -80,6 +88,18 @@ def test_a_bad_record_reaches_the_caller_with_its_key(images):
     for _ in range(2):
         with pytest.raises(DataError, match=r"layer 'data' .* record '00000003' of db"):
             net.forward()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"height": 7, "width": 6}, "its batch began with"), ({"height": 6, "width": 8}, "holds 126")],
+)
+def test_a_record_as_long_as_the_others_may_still_not_fit(images, fields, message):
+    with lmdb.open("db") as environment, environment.begin(write=True) as transaction:
+        odd = Datum(channels=3, data=bytes(126), **fields)
+        transaction.put(b"00000003", odd.SerializeToString())
+    with pytest.raises(DataError, match=f"record '00000003' of db: .*{message}"):
+        make_net(data_layer(batch=5)).forward()
 
 
 def test_a_missing_empty_or_truncated_database_is_named(images):

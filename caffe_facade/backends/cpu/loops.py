@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_facade.backends.cpu import team
+from caffe_facade.backends.cpu import threads
 from caffe_facade.backends.cpu.compiler import compile_entry, unpack
 from caffe_facade.backends.cpu.kernels import calls
 from caffe_facade.backends.cpu.kernels.primitives import LANES, Floats
@@ -95,7 +95,7 @@ def launch_by_channel(program: ProgramBuilder, resolve: Resolver, stages: Sequen
         return
     each = [call_of(resolve, stage.viewed(_channels_first)) for stage in stages]
     group = ceil_div(_TASK_ELEMENTS, images * pixels)
-    if channels // group < 2 * (team.thread_count() - 1):  # Either way gives the same bits.
+    if channels // group < 2 * (threads.thread_count() - 1):  # Either way gives the same bits.
         for call in each:
             launch(program, call)
         return

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_facade.backends.arrays import Versioned
-from caffe_facade.backends.cpu import team
+from caffe_facade.backends.cpu import team, threads
 from caffe_facade.backends.cpu.kernels.runner import SPACING
 from caffe_facade.backends.cpu.memory import aligned_zeros, whole_lines
 from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray, Program
@@ -101,7 +101,7 @@ class ProgramBuilder:
         return self._keep(packed.values), self._keep(packed.is_stale)
 
     def finish(self) -> Program:
-        members = max(1, min(team.thread_count(), self._most_tasks))
+        members = max(1, min(threads.thread_count(), self._most_tasks))
         scratch = self._keep(self.per_thread.reserve(members * self._scratch))
         steps = self.table([*self._steps, (0, 0, self._total_tasks)])
         counters = self.table(np.zeros((1 + members) * SPACING))

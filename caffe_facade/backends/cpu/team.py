@@ -8,29 +8,9 @@ import threading
 from typing import Any
 
 from caffe_facade.backends.cpu.kernels import runner
-from caffe_facade.errors import UsageError
+from caffe_facade.backends.cpu.threads import MOST_THREADS
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_MOST_THREADS = 1024
-
-
-def thread_count() -> int:
-    """How many threads a pass may use."""
-    return min(_MOST_THREADS, _wanted_threads())
-
-
-def _wanted_threads() -> int:
-    if chosen := os.environ.get("CAFFE_FACADE_THREADS"):
-        if not chosen.isdecimal() or int(chosen) < 1:
-            raise UsageError(f"CAFFE_FACADE_THREADS is {chosen!r}, but must be a positive integer.")
-        return int(chosen)
-    # Job schedulers and launch scripts set this one, sometimes to a list.
-    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    if openmp.isdecimal() and int(openmp) > 0:
-        return int(openmp)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _give_way_address() -> int:
@@ -48,7 +28,7 @@ class _Team:
     def __init__(self) -> None:
         self._give_way = _give_way_address()
         self._lead = _ENTRY(runner.lead.address)
-        self._mailboxes = (ctypes.c_int64 * (_MOST_THREADS * runner.SPACING))()
+        self._mailboxes = (ctypes.c_int64 * (MOST_THREADS * runner.SPACING))()
         # A helper may still be watching its mailbox while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._mailboxes))
         self._alarms: dict[int, queue.SimpleQueue[None]] = {}

@@ -1,0 +1,26 @@
+"""How many threads the CPU's work is spread over."""
+
+import os
+
+from caffe_facade.errors import UsageError
+
+MOST_THREADS = 1024
+
+
+def thread_count() -> int:
+    """How many threads a pass, or the reading of a batch, may use."""
+    return min(MOST_THREADS, _wanted_threads())
+
+
+def _wanted_threads() -> int:
+    if chosen := os.environ.get("CAFFE_FACADE_THREADS"):
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise UsageError(f"CAFFE_FACADE_THREADS is {chosen!r}, but must be a positive integer.")
+        return int(chosen)
+    # Job schedulers and launch scripts set this one, sometimes to a list.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    if openmp.isdecimal() and int(openmp) > 0:
+        return int(openmp)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
