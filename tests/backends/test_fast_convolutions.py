@@ -7,6 +7,9 @@ import caffe_facade as caffe
 from caffe_facade.backends.cpu import convolutions
 from caffe_facade.backends.cpu import ops as cpu_ops
 from caffe_facade.backends.cpu.convolutions import winograd
+from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.backends.cpu.memory import aligned_zeros
+from caffe_facade.backends.cpu.program import Workspace
 from tests import reference
 from tests.backends.test_convolution import check
 from tests.support import assert_close, inputs, layer, make_net, write
@@ -142,3 +145,50 @@ def test_kept_weights_follow_every_kind_of_change(random, method):
         change()
         net.forward()
         assert_close(net.blobs["y"].data, expected_output(net, method))
+
+
+@pytest.mark.parametrize(("method", "stride"), [("Direct", 2), ("Winograd", 1)])
+def test_layers_that_group_shared_weights_differently_keep_their_own(
+    random, methods, monkeypatch, method, stride
+):
+    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0)
+    text, sides = inputs(a=(1, 3, 9, 9), b=(1, 6, 9, 9)), {"a": 1, "b": 2}
+    for name, groups in sides.items():
+        options = f"num_output: {2 * LANES} kernel_size: 3 stride: {stride} group: {groups}"
+        options = f'param {{ name: "shared" }} convolution_param {{ {options} }}'
+        text += layer("Convolution", name, f"from_{name}", options, name)
+    net = make_net(text, caffe.TEST)
+    weights = random.standard_normal(net.params["a"][0].shape)
+    net.params["a"][0].data[...] = weights
+    for turn in range(3):  # Only the first packs, and the last has a plan for each layer.
+        if turn == 2:
+            net.before_forward(lambda index: None)
+        images = {name: random.standard_normal(net.blobs[name].shape) for name in sides}
+        outputs = net.forward(**images)
+        for name, groups in sides.items():
+            y, window = outputs[f"from_{name}"], ([stride] * 2, [0, 0], [1, 1], groups)
+            assert_close(y, reference.convolution(images[name], weights, y, *window)[0])
+    assert methods == {method}
+
+
+@pytest.mark.parametrize("method", KINDS)
+def test_a_kernel_stays_within_its_workspaces_and_reads_nothing_stale(
+    random, methods, monkeypatch, method
+):
+    fences = []
+
+    def reserve(self, count):
+        block = aligned_zeros(count + 4096)
+        block[:count] = np.nan
+        fences.append(block[count:])
+        return block
+
+    monkeypatch.setattr(Workspace, "reserve", reserve)
+    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0)
+    monkeypatch.setenv("CAFFE_FACADE_THREADS", "1")  # The fence then follows every task's scratch.
+    taps, stride, _ = KINDS[method]
+    groups = 9 if method == "Depthwise" else 1
+    for shape in (1, 9, 1, 700), (1, 9, 700, 1), (30, 9, 5, 7):
+        check(random, shape, 9, [taps] * 2, [stride] * 2, [taps // 2] * 2, [1, 1], groups)
+    assert methods == {method}
+    assert fences and not np.any(fences)

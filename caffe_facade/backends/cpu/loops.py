@@ -15,7 +15,7 @@ from caffe_facade.backends.cpu.compiler import compile_entry, unpack
 from caffe_facade.backends.cpu.kernels import calls
 from caffe_facade.backends.cpu.kernels.primitives import LANES, Floats
 from caffe_facade.backends.cpu.memory import whole_lines
-from caffe_facade.backends.cpu.program import ProgramBuilder
+from caffe_facade.backends.cpu.program import ProgramBuilder, as_word
 from caffe_facade.backends.loops import Loop, Pattern, ceil_div, plan_loop, unravel
 from caffe_facade.backends.protocol import Array, Resolver, Stage
 
@@ -113,13 +113,9 @@ def _launch_together(
     rows, words = [], list[int]()
     for call, first in zip(each, accumulate((c.tasks for c in each), initial=0), strict=False):
         rows.append((call.kernel, len(words), first))
-        words += map(_word, call.arguments)
+        words += map(as_word, call.arguments)
     tables = program.table(rows), len(rows), program.table(words)
     program.launch(kernel, tasks, *tables, scratch=max((c.scratch for c in each), default=0))
-
-
-def _word(argument: int | float) -> int:
-    return int(np.float32(argument).view(np.uint32)) if isinstance(argument, float) else argument
 
 
 @functools.lru_cache(maxsize=1024)

@@ -51,7 +51,7 @@ class ProgramBuilder:
     shared: Workspace
     per_thread: Workspace
     lasting: PackedWeights
-    _watched: list[tuple[Versioned, _Packed]] = field(default_factory=list)
+    _watched: dict[_Packed, Versioned] = field(default_factory=dict)
     _steps: list[tuple[int, int, int]] = field(default_factory=list)
     _arguments: list[int] = field(default_factory=list)
     _kept_alive: list[Any] = field(default_factory=list)
@@ -64,7 +64,7 @@ class ProgramBuilder:
         if tasks == 0:
             return
         self._steps.append((kernel, len(self._arguments), self._total_tasks))
-        self._arguments += [_float_bits(a) if isinstance(a, float) else a for a in arguments]
+        self._arguments += map(as_word, arguments)
         self._total_tasks += tasks
         self._most_tasks = max(self._most_tasks, tasks)
         self._scratch = max(self._scratch, whole_lines(scratch))
@@ -91,13 +91,14 @@ class ProgramBuilder:
     ) -> tuple[int, int]:
         """Room for weights in some layout, and the address of a word that says to pack them.
 
-        Unless they last, the room is in the workspace, `after` so many floats.
+        Layers that share the weights and give equal `layout`s share the room. Unless the weights
+        last, it is in the workspace, `after` so many floats.
         """
         if weights.owner is None:
             return self.workspaces(after, count)[1], self.table([1])
         known = self.lasting.setdefault(weights.owner, {})
         packed = known[layout, count] = known.get((layout, count)) or _Packed(count)
-        self._watched.append((weights.owner, packed))
+        self._watched[packed] = weights.owner
         return self._keep(packed.values), self._keep(packed.is_stale)
 
     def finish(self) -> Program:
@@ -110,12 +111,12 @@ class ProgramBuilder:
         return functools.partial(self._run, job, members)
 
     def _run(self, job: int, members: int) -> None:
-        versions = [owner.version() for owner, _ in self._watched]
-        for (_, packed), version in zip(self._watched, versions, strict=True):
+        versions = {packed: owner.version() for packed, owner in self._watched.items()}
+        for packed, version in versions.items():
             packed.is_stale[0] = version is None or version != packed.version
             packed.version = None  # In case this run is cut short.
         team.run(job, members)  # Being a method keeps alive all that the job points to.
-        for (_, packed), version in zip(self._watched, versions, strict=True):
+        for packed, version in versions.items():
             packed.version = version
 
     def _keep(self, array: np.ndarray[Any, Any]) -> int:
@@ -123,5 +124,6 @@ class ProgramBuilder:
         return array.ctypes.data
 
 
-def _float_bits(value: float) -> int:
-    return int(np.float32(value).view(np.uint32))
+def as_word(argument: int | float) -> int:
+    """A kernel takes a float as its float32 bits."""
+    return int(np.float32(argument).view(np.uint32)) if isinstance(argument, float) else argument

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from caffe_facade.backends.cpu.convolutions.direct import grid_offsets
+from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
 from caffe_facade.backends.cpu.kernels import depthwise as kernels
 from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES

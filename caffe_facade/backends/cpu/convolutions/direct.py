@@ -10,8 +10,8 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
 from caffe_facade.backends.cpu.kernels import direct as kernels
 from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
@@ -41,9 +41,8 @@ class Direct:
         shape, program = self._shape, self._program
         panels = panel_starts(shape.group_outputs)
         layout, taps, staged = self._output_bands(panels)
-        packed, is_stale = program.packed(
-            weights, "direct", shape.groups * panels[-1] * shape.fan_in
-        )
+        key = "direct", shape.groups, shape.fan_in
+        packed, is_stale = program.packed(weights, key, shape.groups * panels[-1] * shape.fan_in)
         tasks = shape.groups * layout.panel_count
         program.launch(
             kernels.pack_weights.address, tasks, *layout, weights.address, packed, is_stale
@@ -160,14 +159,6 @@ class Direct:
     def _scaled(self, distances: Shape) -> list[int]:
         """Distances along each axis, as offsets in a padded band."""
         return [distance * step for distance, step in zip(distances, self._steps, strict=True)]
-
-
-def grid_offsets(extents: Sequence[int], steps: Sequence[int]) -> NDArray[np.int64]:
-    """The offset of each point of a grid, in C order."""
-    offsets = np.zeros(1, np.int64)
-    for extent, step in zip(extents, steps, strict=True):
-        offsets = np.add.outer(offsets, np.arange(extent) * step).ravel()
-    return offsets
 
 
 def _with_two_axes(shape: Convolution) -> Convolution:

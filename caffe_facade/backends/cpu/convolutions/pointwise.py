@@ -2,7 +2,7 @@
 
 from math import prod
 
-from caffe_facade.backends.cpu.convolutions.direct import grid_offsets
+from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
 from caffe_facade.backends.cpu.kernels.finishing import NO_FINISHING, FinishingWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.kernels.sampling import sample

@@ -131,7 +131,7 @@ class Winograd:
         counting = program.table(np.arange(share * self._tiles))
         matrices = [axis.g[:, ::-1] if is_transposed else axis.g for axis in self._axes]
         for group in range(shape.groups):
-            key = "winograd", *self._axes, group
+            key = "winograd", *self._axes, shape.group_inputs, shape.groups, group
             packed, is_stale = program.packed(
                 weights, key, packed_floats * packs, after=chunk_floats
             )
