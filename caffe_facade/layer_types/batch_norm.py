@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, equal, identity, product, sqrt, where
+from caffe_facade.backends.formula import Value, equal, identity, product, where
 from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
-from caffe_facade.layer_types.moments import Moments, standardize
+from caffe_facade.layer_types.moments import Moments, gain_for, standardize
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
 
-def _gain(variance: Value, eps: Value) -> Value:
-    return 1.0 / sqrt(variance + eps)
-
-
 def _recall(mean_sum: Value, variance_sum: Value, weight: Value, eps: Value) -> tuple[Value, Value]:
     share = where(equal(weight, 0.0), 0.0, 1.0 / weight)
-    return mean_sum * share, _gain(variance_sum * share, eps)
+    return mean_sum * share, gain_for(variance_sum * share, eps)
 
 
 def _decay_and_add(old: Value, decay: Value, new: Value, factor: Value) -> Value:
@@ -104,7 +100,9 @@ class BatchNorm(Layer):
         moments.measure(ops, x)
         self._add_to_sums(ops, 0, moments.means.read(), 1)
         self._add_to_sums(ops, 1, moments.variances.read(), count / max(count - 1, 1))
-        ops.map(_gain, moments.variances.read(), self._options.eps, out=moments.gains.overwrite())
+        ops.map(
+            gain_for, moments.variances.read(), self._options.eps, out=moments.gains.overwrite()
+        )
 
     def _add_to_sums(self, ops: Ops, param: int, term: Operand, factor: float) -> None:
         blob, decay = self.blobs[param], self._options.moving_average_fraction

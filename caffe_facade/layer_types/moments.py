@@ -1,9 +1,13 @@
 """The statistics by which a layer standardizes, and the gradient through them."""
 
-from caffe_facade.backends.formula import Value, identity
+from caffe_facade.backends.formula import Value, identity, sqrt
 from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.composition import average
+
+
+def gain_for(variance: Value, eps: Value) -> Value:
+    return 1.0 / sqrt(variance + eps)
 
 
 def standardize(x: Value, mean: Value, gain: Value) -> Value:

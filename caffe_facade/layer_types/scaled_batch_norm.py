@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 
 from caffe_facade import glog
-from caffe_facade.backends.formula import Value, identity, sqrt, total, where
+from caffe_facade.backends.formula import Value, identity, total, where
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
-from caffe_facade.layer_types.moments import Moments, standardize
+from caffe_facade.layer_types.moments import Moments, gain_for, standardize
 from caffe_facade.layer_types.registry import register_variant
 from caffe_facade.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 _MEAN, _VARIANCE, _UNUSED, _SCALE, _SHIFT = range(5)
 _LEAST_EPS = 1e-5
-
-
-def _gain(variance: Value, eps: Value) -> Value:
-    return 1.0 / sqrt(variance + eps)
 
 
 def _normalize(x: Value, mean: Value, gain: Value, scale: Value, shift: Value) -> Value:
@@ -89,7 +85,7 @@ class ScaledBatchNorm(Layer):
         else:
             out = moments.means.overwrite(), moments.variances.overwrite()
             ops.map(identity, self._read(_MEAN), self._read(_VARIANCE), out=out)
-        ops.map(_gain, moments.variances.read(), self.eps, out=moments.gains.overwrite())
+        ops.map(gain_for, moments.variances.read(), self.eps, out=moments.gains.overwrite())
         if self.runs_backward:
             ops.map(identity, x, out=moments.input.overwrite())
         terms = moments.means.read(), moments.gains.read(), self._read(_SCALE), self._read(_SHIFT)

@@ -76,9 +76,8 @@ class CpuOps(ForkOps):
         transpose_b: bool = False,
         accumulate: bool = False,
     ) -> None:
-        if (
-            out.shape[0] == 1 and transpose_b and a.size
-        ):  # One row would leave a tile's lanes empty.
+        # One row would leave a tile's lanes empty.
+        if out.shape[0] == 1 and transpose_b and a.size:
             row, sums = a.reshape(1, a.size), out.reshape(out.size, 1)
             self.reduce(product, b, row, out=sums, accumulate=accumulate)
             return
