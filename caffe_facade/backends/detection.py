@@ -12,6 +12,7 @@ class Detection(NamedTuple):
     shares_locations: int
     code_type: int
     uses_variances: int
+    clips: int  # Whether boxes are cut to the unit square, before their overlaps are measured.
     least_score: float  # Exclusive.
     most_candidates: int  # Of one class in one image, as is the next.
     most_kept: int

@@ -27,6 +27,10 @@ _NAMES = {
     "video-caffe (chuckcho/video-caffe)": """
         NdConvolution NdPooling Convolution.kernel_shape Convolution.stride_shape
         Convolution.pad_shape Pooling.kernel_shape Pooling.stride_shape Pooling.pad_shape""",
+    "OpenCV's dnn module": """
+        DetectionOutput.group_by_classes DetectionOutput.normalized_bbox
+        DetectionOutput.loc_pred_transposed PriorBox.width PriorBox.height PriorBox.offset_h
+        PriorBox.offset_w PriorBox.normalized_bbox""",
     "HED's fork (s9xie/hed)": "ImageLabelmapData",
     "waifu2x-caffe (lltcggie/waifu2x-caffe)": "CropCenter",
     "caffe-windows (happynear/caffe-windows)": """

@@ -140,6 +140,7 @@ def detections(offsets, scores, priors, o):
                 shift = offsets[image, p, 0 if o["share_location"] else label]
                 variances = 1 if o["variance_encoded_in_target"] else priors[1, p]
                 box = decode(shift * variances, priors[0, p], o["code_type"])
+                box = box.clip(0, 1) if o.get("clip") else box
                 if all(overlap(box, other) <= limit for other in kept):
                     kept.append(box)
                     found.append([image, label, own[p], *box])
@@ -156,6 +157,7 @@ def detections(offsets, scores, priors, o):
         {"threshold": 0.25, "top_k": 20, "keep_top_k": 15},
         {"code_type": "CORNER", "share_location": False, "background_label_id": 2},
         {"code_type": "CORNER_SIZE", "variance_encoded_in_target": True, "keep_top_k": 3},
+        {"clip": 1, "variance_encoded_in_target": True},  # As OpenCV's face detector writes it.
         {"nms_threshold": 0.8, "eta": 0.9, "background_label_id": -1},
     ],
     ids=str,

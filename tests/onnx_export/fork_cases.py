@@ -113,6 +113,7 @@ def detection_output(d, kind):
         "code_type": d.pick("CENTER_SIZE", "CORNER", "CORNER_SIZE"),
         "variance_encoded_in_target": d.bool(),
         "keep_top_k": d.pick(-1, -1, 3, 20),
+        "clip": d.bool(),
     }
     options |= d.pick({}, *({"confidence_threshold": least} for least in (0.25, 0.5, 0.875, 2)))
     options = block("detection_output", **options)[:-1]

@@ -67,6 +67,7 @@ class DetectionOutput(HostLayer):
             shares_locations=options.share_location,
             code_type=options.code_type,
             uses_variances=not options.variance_encoded_in_target,
+            clips=options.clip,
             least_score=options.confidence_threshold if has_threshold else -inf,
             most_candidates=candidates,
             most_kept=candidates if options.keep_top_k < 0 else min(candidates, options.keep_top_k),

@@ -56,6 +56,12 @@ def _decode(d: Detection, offsets: Floats, prior: Floats) -> Box:
 
 
 @subroutine
+def _clipped(corner: float) -> float:
+    inside: float = min(max(corner, float32(0)), float32(1))
+    return inside
+
+
+@subroutine
 def _overlaps_any(box: Box, kept: Floats, count: int, room: int, limit: float) -> bool:
     """With no early exit, so that it compiles to vectors."""
     left, top, right, bottom = box
@@ -106,6 +112,8 @@ def suppress(
         slot = slot if d.shares_locations else slot * d.classes + label
         box = _decode(d, at(locations, 4 * slot), at(priors, 4 * prior))
         is_finite = math.isfinite(box[0] + box[1] + box[2] + box[3])
+        if d.clips:
+            box = _clipped(box[0]), _clipped(box[1]), _clipped(box[2]), _clipped(box[3])
         if is_finite and not _overlaps_any(box, kept, count, room, limit):
             kept[count] = scores[prior * d.classes]
             for corner in range(4):

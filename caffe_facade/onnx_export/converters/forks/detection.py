@@ -75,6 +75,8 @@ def _candidates(
     boxes = boxes.reshape(0, -1, 4).op("GatherND", places.op("Unsqueeze", [3]), batch_dims=1)
     is_finite = boxes.op("ReduceSum", [3], keepdims=0).op("Abs").op("Less", inf)
     scores = is_finite.op("Where", scores, -inf)
+    if d.clips:
+        boxes = boxes.op("Clip", 0.0, 1.0)
     return scores.reshape(-1, d.most_candidates), boxes.reshape(-1, d.most_candidates, 4)
 
 
