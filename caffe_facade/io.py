@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError, UsageError
-from caffe_facade.formats.blobs import read_shape, write_blob
+from caffe_facade.formats.blobs import read_raw, read_shape, write_blob
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.proto import caffe_pb2
 
@@ -36,7 +36,9 @@ _URL_SCHEMES = ("http://", "https://", "ftp://", "file://")
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> NDArray[np.float64]:
     """The data or the diff of a message, such as a mean file's."""
     values = (blob.diff or blob.double_diff) if return_diff else (blob.data or blob.double_data)
-    return _shaped(np.array(values, np.float64), read_shape(blob), "blob")
+    is_raw = not (values or return_diff) and blob.raw_data
+    array = np.array(read_raw(blob) if is_raw else values, np.float64)
+    return _shaped(array, read_shape(blob), "blob")
 
 
 def array_to_blobproto(arr: ArrayLike, diff: ArrayLike | None = None) -> caffe_pb2.BlobProto:

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 from google.protobuf.message import Message
+from numpy.typing import NDArray
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
@@ -24,7 +25,7 @@ def read_shape(saved: BlobProto) -> Shape:
 def read_data(saved: BlobProto) -> HostArray:
     shape = read_shape(saved)
     listed = saved.double_data or saved.data
-    values = _read_raw(saved) if saved.raw_data and not listed else np.array(listed, np.float32)
+    values = np.array(read_raw(saved) if not listed and saved.raw_data else listed, np.float32)
     if values.size != prod(shape) or min(shape, default=0) < 0:
         raise WeightsError(f"it has shape {shape}, but holds {values.size} values.")
     return values.reshape(shape)
@@ -56,13 +57,14 @@ def append_floats(out: Message, field: int, values: HostArray) -> None:
     out.MergeFromString(bytes(header) + bytes([length]) + payload)
 
 
-def _read_raw(saved: BlobProto) -> HostArray:
+def read_raw(saved: BlobProto) -> NDArray[np.floating]:
+    """NVCaffe's bytes, as a flat view in their own precision."""
     if not saved.HasField("raw_data_type") or saved.raw_data_type not in _RAW_TYPES:
         raise WeightsError("its raw_data_type is not DOUBLE, FLOAT or FLOAT16.")
     content, kind = saved.raw_data, np.dtype(_RAW_TYPES[saved.raw_data_type])
     if len(content) % kind.itemsize:
         raise WeightsError(f"its raw_data is {len(content)} bytes of {kind.name}, so is cut short.")
-    return np.frombuffer(content, kind).astype(np.float32)
+    return np.frombuffer(content, kind)
 
 
 def _is_legacy(saved: BlobProto) -> bool:

@@ -77,8 +77,10 @@ def test_nor_are_they_in_the_old_formats(entry):
 
 @pytest.mark.parametrize(("code", "kind"), [(0, "<f8"), (1, "<f4"), (2, "<f2")])
 def test_nvcaffes_raw_blobs_load(code, kind):
-    save(b"ip", b"InnerProduct", raw_blob(code, np.array([1.5, -0.25], kind).tobytes()))
+    content = raw_blob(code, np.array([1.5, -0.25], kind).tobytes())
+    save(b"ip", b"InnerProduct", content)
     assert loaded() == [[[1.5, -0.25]]]
+    assert caffe.io.blobproto_to_array(BlobProto.FromString(content)).tolist() == [[1.5, -0.25]]
 
 
 @pytest.mark.parametrize(
