@@ -122,6 +122,15 @@ def test_a_solver_leaves_bns_statistics_alone_and_all_of_a_frozen_one(random, fr
     assert unchanged == [frozen, frozen, True, True]
 
 
+def test_segnets_bn_hands_the_batchs_statistics_to_further_tops(device, random):
+    text, x = inputs(x=IMAGES) + layer("BN", "x", "x mean variance"), normal(random, IMAGES)
+    found = make_net(text).forward(x=x)
+    for name, expected in zip(("mean", "variance"), batch_statistics(x), strict=True):
+        assert_close(found[name], expected.reshape(1, 3, 1, 1))
+    with pytest.raises(DefinitionError, match="LEARN mode"):
+        make_net(inputs(x=IMAGES) + layer("BN", "x", "y mean", "bn_param { bn_mode: INFERENCE }"))
+
+
 @pytest.mark.parametrize(("options", "blobs"), [("", 2), ("param {} " * 4, 4)])
 def test_a_bn_with_no_options_is_told_by_its_param_entries(options, blobs):
     assert len(make_net(inputs(x=IMAGES) + layer("BN", options=options)).params["bn"]) == blobs

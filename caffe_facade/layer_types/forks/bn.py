@@ -35,9 +35,11 @@ class BN(Layer):
     """Standardizes each channel, then scales and shifts it.
 
     SegNet's has two blobs, and in its INFERENCE mode only scales and shifts. PSPNet's also keeps a
-    running mean and variance, which it uses in TEST or when `frozen`.
+    running mean and variance, which it uses in TEST or when `frozen`. In LEARN mode, further tops
+    of SegNet's get the batch's mean and variance, from which scripts make the INFERENCE weights.
     """
 
+    top_counts = (1, 3)
     works_in_place = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -52,6 +54,8 @@ class BN(Layer):
         else:
             self.eps, self.uses_batch = _SEGNET_EPS, options.bn_mode == options.LEARN
             fillers = [options.scale_filler, options.shift_filler]
+        if tops[1:] and (self.has_statistics or not self.uses_batch):
+            raise DefinitionError("only SegNet's BN in LEARN mode has tops for the statistics.")
         for filler in fillers:
             self.add_param((1, self._channels, 1, 1), filler)
         self._moments = Moments()
@@ -89,6 +93,8 @@ class BN(Layer):
             )
         self._moments.reshape(self._sizes)
         tops[0].reshape(*bottoms[0].shape)
+        for top in tops[1:]:
+            top.reshape(1, self._channels, 1, 1)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         moments, x = self._moments, bottoms[0].values.read().reshape(*self._sizes)
@@ -97,6 +103,8 @@ class BN(Layer):
         if self.uses_batch:
             self._measure(ops, x)
             ops.map(_with_gain, moments.means.read(), moments.variances.read(), self.eps, out=out)
+            for top, measured in zip(tops[1:], (moments.means, moments.variances), strict=False):
+                ops.map(identity, measured.read(), out=self._column(top.values.overwrite()))
         elif running:
             ops.map(_with_gain, *running, self.eps, out=out)
         else:

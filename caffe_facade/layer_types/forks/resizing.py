@@ -155,11 +155,12 @@ class Upsample(Layer):
             self._resampling.forward(ops, x, y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
-        if wanted[0] and self.unpools:
-            ops.unpool_grad(_planes(dy), bottoms[1].values.read(), out=_planes(dx))
-        elif wanted[0]:
-            self._resampling.backward(ops, dy, dx)
+        if wanted[0]:
+            dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
+            if self.unpools:
+                ops.unpool_grad(_planes(dy), bottoms[1].values.read(), out=_planes(dx))
+            else:
+                self._resampling.backward(ops, dy, dx)
         clear_grads(ops, wanted, bottoms, first=1)
 
 

@@ -3,6 +3,7 @@
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.converters.normalization import normalized_and_scaled, scaled
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 @converts("ReLU6")
@@ -19,7 +20,11 @@ def axpy(site: Site, a: Value, x: Value, y: Value) -> Value:
     return a * x + y
 
 
-@converts("BN")
+def _gives_statistics(spec: LayerParameter) -> str | None:
+    return "its tops for the statistics are for training. Remove them." if spec.top[1:] else None
+
+
+@converts("BN", unless=_gives_statistics)
 def bn(site: Site, x: Value) -> Value:
     layer, vectors = site.layer, site.arrays
     if layer.uses_batch:
