@@ -53,6 +53,13 @@ def test_names_stay_apart_when_blobs_look_like_inner_values(random):
     assert_exports(text, random, {"x": random.normal(size=(3, 3))})
 
 
+@pytest.mark.parametrize("order", [[1, 0], [2, 1, 0]])
+def test_channels_are_shuffled_wherever_the_batch_has_gone(random, order):
+    text = inputs(x=(4, 6, 3)) + layer("Permute", "x", "p", f"permute_param {{ order: {order} }}")
+    text += layer("ShuffleChannel", "p", "y", "shuffle_channel_param { group: 2 }")
+    assert_exports(text, random, {"x": random.normal(size=(8, 6, 3))})
+
+
 def test_an_input_that_is_changed_in_place_gives_an_output_of_another_name():
     caffe.export_onnx(write(inputs(x=(1, 2)) + layer("ReLU", "x", "x")), None, "net.onnx")
     assert run_onnx("net.onnx", {"x": [[-1, 2]]})["x_out"].tolist() == [[0, 2]]

@@ -13,8 +13,17 @@ def permute(site: Site, x: Value) -> Value:
     return x.transpose(*site.layer.order)
 
 
-@converts("Reorg", "ShuffleChannel")
-def transposition(site: Site, x: Value) -> Value:
+@converts("ShuffleChannel")
+def shuffle_channel(site: Site, x: Value) -> Value:
+    """After a Permute, the batch may be on any axis."""
+    rank, group = len(x.shape), site.layer.group
+    members = -1 if 1 in x.varying else x.shape[1] // group
+    groups = x.reshape(0, group, members, *x.sizes(2, rank))
+    return groups.transpose(0, 2, 1, *range(3, rank + 1)).reshape(*x.sizes())
+
+
+@converts("Reorg")
+def reorg(site: Site, x: Value) -> Value:
     moved = x.reshape(0, *site.layer.view[1:]).transpose(*site.layer.order)
     return moved.reshape(0, *site.top_shape[1:])
 
