@@ -29,6 +29,16 @@ def test_a_sound_model_can_run(check):
     assert check(DEPLOY, "-weights", "w") == (0, ["m can run."])
 
 
+def test_a_crop_that_may_expect_its_fork_to_find_the_offsets_is_pointed_out(check):
+    status, lines = check(
+        inputs(x=(1, 1, 4, 4), size=(1, 1, 2, 2))
+        + layer("Crop", "x size", "a", name="bare")
+        + layer("Crop", "x size", "b", "crop_param { offset: 0 }")
+    )
+    assert status == 0
+    assert_lines(lines, "warning: m:2: layer 'bare' .*HED", "m can run: 1 warning.")
+
+
 def test_every_problem_of_a_definition_is_listed_in_order(check):
     status, lines = check(
         inputs(x=(2, 3, 4, 4), label=(2,))

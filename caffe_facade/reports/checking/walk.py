@@ -25,6 +25,10 @@ _IMAGE_SOURCES = {
 }
 # Stand-ins for a blob that nothing makes. An error has already named it.
 _MISSING = "<missing>"
+_NO_OFFSETS = (
+    "with no crop_param it keeps the top left corner. The forks of HED and early FCN work out "
+    "offsets themselves. For their models, add those that caffe.coord_map.crop gives."
+)
 
 
 class Walk:
@@ -81,6 +85,8 @@ class Walk:
         node = self._build(spec) if is_known and has_bottoms and spec.type != "HDF5Output" else None
         if node:
             self._saved.compare(node, self._shared_params(node))
+            if _crops_without_offsets(node):
+                self._report("warning", _NO_OFFSETS, spec)
             return [top.shape for top in node.tops]
         self._saved.compare_unbuilt(spec)
         return self._stated_shapes(spec)
@@ -171,6 +177,11 @@ class Walk:
         self, severity: Severity, message: str, spec: LayerParameter, path: Sequence[str] = ()
     ) -> None:
         self._findings.add_at(severity, f"layer {spec.name!r} ({spec.type}): {message}", spec, path)
+
+
+def _crops_without_offsets(node: Node) -> bool:
+    is_bare = node.spec.type == "Crop" and not node.spec.HasField("crop_param")
+    return is_bare and node.tops[0].shape != node.bottoms[0].shape
 
 
 def _with_labels(spec: LayerParameter, images: Shape) -> list[Shape]:
