@@ -24,6 +24,8 @@ _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name 
 _FORK_HINTS = {
     ("BatchNorm", 5, 3): "It is NVCaffe's: give it batch_norm_param { scale_bias: true }.",
     ("BN", 4, 2): "It is PSPNet's BN, not SegNet's: give it bn_param { eps: 1e-5 }.",
+    ("BN", 2, 4): "It is SegNet's BN, not PSPNet's: give it bn_param { bn_mode: INFERENCE }.",
+    ("Normalize", 0, 1): "It is the Normalize of caffe-windows, which is not supported, not SSD's.",
 }
 # Forks disagree on the axes around these layers' vectors: (C,), (1, C) or (1, C, 1, 1).
 _VECTOR_TYPES = ("BatchNorm", "BN", "Normalize")
