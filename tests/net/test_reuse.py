@@ -8,7 +8,6 @@ from tests.support import assert_close, inputs, layer, lenet_solver, make_net
 FILLED = 'weight_filler { type: "xavier" } bias_filler { value: 0.1 }'
 
 
-@caffe.register_layer("Doubling")
 class Doubling(caffe.Layer):
     def reshape(self, bottom, top):
         top[0].reshape(*bottom[0].shape)
@@ -22,7 +21,7 @@ def random_graph(random):
     text, channels = inputs(x=(2, 3, 5, 5)), {"x": 3}
     for number in range(24):
         kind = random.choice(["Convolution"] * 3 + ["Concat", "Eltwise", "ReLU", "Reshape"])
-        kind = "Doubling" if number == 12 else kind
+        kind = "Python" if number == 12 else kind
         a, b = list(channels)[-1], random.choice(list(channels)[-5:])
         top, bottoms, options, size = f"b{number}", a, "", channels[a]
         if kind == "Convolution":
@@ -32,6 +31,8 @@ def random_graph(random):
             bottoms, size = f"{a} {b}", size + channels[b]
         elif kind == "Eltwise":
             bottoms = f"{a} {b if channels[b] == size else a}"
+        elif kind == "Python":
+            options = f'python_param {{ module: "{__name__}" layer: "Doubling" }}'
         elif kind == "Reshape":
             options = "reshape_param { shape { dim: [0, 0, 0, 0] } }"
         text, channels[top] = text + layer(kind, bottoms, top, options, top), size
