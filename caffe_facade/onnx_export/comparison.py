@@ -102,6 +102,8 @@ def _measure(blob: str, ours: HostArray, theirs: HostArray) -> tuple[float, floa
     alike = np.array_equal(ours[~finite], theirs[~finite], equal_nan=True)
     if not alike or not np.isfinite(theirs[finite]).all():
         return np.inf, np.inf
+    if ours.size and not finite.any():
+        return np.nan, np.nan
     absolute = float(np.abs(ours[finite].astype(np.float64) - theirs[finite]).max(initial=0))
     return absolute, absolute / float(np.abs(ours[finite]).max(initial=_LEAST_SCALE))
 

@@ -1,5 +1,6 @@
 """What an export wrote, and how well it agrees with the net."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,10 @@ Dimensions = tuple[int | str, ...]  # A name, or "?", for each axis that varies.
 
 @dataclass(frozen=True)
 class Difference:
-    """The greatest difference in one blob, also as a share of the blob's largest magnitude."""
+    """The greatest difference in one blob, also as a share of the blob's largest magnitude.
+
+    Both are NaN if neither side has a finite value to compare.
+    """
 
     blob: str
     input_shapes: tuple[tuple[int, ...], ...]
@@ -17,6 +21,8 @@ class Difference:
 
     def __str__(self) -> str:
         shapes = ", ".join(map(_spelled, self.input_shapes)) or "nothing"
+        if math.isnan(self.relative):
+            return f"{self.blob} from {shapes}: not compared, as neither side has a finite value"
         return f"{self.blob} from {shapes}: {self.relative:.1e} ({self.absolute:.1e} absolute)"
 
 
@@ -31,8 +37,9 @@ class Report:
 
     @property
     def difference(self) -> float | None:
-        """The greatest relative difference."""
-        return max((difference.relative for difference in self.differences), default=None)
+        """The greatest relative difference, which is NaN if any is."""
+        shares = [difference.relative for difference in self.differences]
+        return math.nan if any(map(math.isnan, shares)) else max(shares, default=None)
 
     def __str__(self) -> str:
         lines = [f"Wrote {' and '.join(map(str, self.files))}"]

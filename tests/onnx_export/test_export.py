@@ -166,6 +166,12 @@ def test_a_wrong_model_is_not_written(wrong, message, most_inside, random, monke
     assert set(os.listdir()) == before and Path("net.onnx").read_text() == "older"
 
 
+def test_an_output_with_no_finite_value_does_not_count_as_agreement():
+    text = inputs(x=(1, 3)) + layer("Log", options="log_param { shift: -5 }")
+    report = caffe.export_onnx(write(text), None, "net.onnx")
+    assert np.isnan(report.difference) and "y from 1 x 3: not compared" in str(report)
+
+
 def test_the_check_can_be_loosened_or_left_out(random, monkeypatch, capfd):
     files = with_weights(SMALL, random)
     monkeypatch.setitem(CONVERTERS, "Softmax", lambda site, x: x.op("Softmax") * 1.01)
