@@ -1,0 +1,33 @@
+"""Each benchmark runs on its smallest case. No time is judged."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+
+def first_cells(script, *arguments):
+    result = run_python(ROOT / "benchmarks" / script, *arguments, "--rounds=1")
+    assert result.returncode == 0, result.stderr
+    return [row.split("|")[1].strip() for row in result.stdout.splitlines() if "|" in row]
+
+
+@pytest.mark.torch
+def test_training_agrees_with_pytorch_and_draws_its_chart():
+    cells = first_cells("training.py", "lenet", "--chart=chart.svg")
+    assert cells == ["Net", "---", "lenet", "Geometric mean"]
+    assert "lenet" in ElementTree.parse("chart.svg").getroot().itertext()
+
+
+def test_input_compares_sources_and_threads():
+    cells = first_cells("input.py", "lenet", "--threads", 1, 3)
+    assert cells == ["Net", "---", "lenet", "Threads", "---:", "1", "3"]
+
+
+def test_startup_reaches_the_first_step():
+    assert first_cells("startup.py", "warm")[2:] == ["LeNet's first step, with cached kernels"]
+
+
+def test_growth_takes_ten_times_the_batch():
+    assert first_cells("growth.py", "--batch=2", "--blocks=1")[2:] == ["2", "20", "2"]
