@@ -33,6 +33,8 @@ def training_net(name: str, batch: int) -> NetParameter:
     """The deploy net with a loss. Without Dropout, all runtimes must find the same losses."""
     first, *layers = read_net(name, "deploy.prototxt").layer
     kept = [layer for layer in layers if layer.type not in ("Dropout", "Softmax")]
+    for layer in kept:
+        layer.ClearField("param")  # All parameters learn at one rate, as in PyTorch.
     return with_loss([batch, *first.input_param.shape[0].dim[1:]], kept)
 
 
