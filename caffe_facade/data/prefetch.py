@@ -12,22 +12,26 @@ Position = TypeVar("Position")
 
 
 class Prefetcher(Generic[Item, Position]):
-    """Runs `read(position) -> (item, next position)` up to `depth` items ahead.
+    """Runs `read(position) -> (item, next position)` `depth` items ahead, `burst` at a time.
 
     Only the position of what has been *taken* counts, so the thread can be dropped and started
     again at any time: after an error, or in a forked child, where it does not exist.
     """
 
     def __init__(
-        self, read: Callable[[Position], tuple[Item, Position]], start: Position, depth: int
+        self,
+        read: Callable[[Position], tuple[Item, Position]],
+        start: Position,
+        depth: int,
+        burst: int,
     ) -> None:
-        self._read, self._position, self._depth = read, start, depth
+        self._read, self._position, self._depth, self._burst = read, start, depth, burst
         self._worker: _Worker[Item, Position] | None = None
 
     def take(self) -> Item:
         worker, self._worker = self._worker, None
         if worker is None or worker.process != os.getpid():
-            worker = _Worker(self._read, self._position, self._depth)
+            worker = _Worker(self._read, self._position, self._depth, self._burst)
         result = worker.take()
         if isinstance(result, BaseException):
             worker.stop()
@@ -45,15 +49,19 @@ class Prefetcher(Generic[Item, Position]):
 
 class _Worker(Generic[Item, Position]):
     def __init__(
-        self, read: Callable[[Position], tuple[Item, Position]], start: Position, depth: int
+        self,
+        read: Callable[[Position], tuple[Item, Position]],
+        start: Position,
+        depth: int,
+        burst: int,
     ) -> None:
         self.process = os.getpid()
         self._results: queue.SimpleQueue[tuple[Item, Position] | BaseException] = (
             queue.SimpleQueue()
         )
         self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        for _ in range(depth):
-            self._requests.put(True)
+        self._burst, self._taken = burst, 0
+        self._request(depth + burst - 1)
         # The thread holds no reference to this object, so dropping the net ends it.
         arguments = read, start, self._requests, self._results
         thread = threading.Thread(
@@ -64,8 +72,14 @@ class _Worker(Generic[Item, Position]):
 
     def take(self) -> tuple[Item, Position] | BaseException:
         result = self._results.get()
-        self._requests.put(True)
+        self._taken += 1
+        if self._taken % self._burst == 0:
+            self._request(self._burst)
         return result
+
+    def _request(self, count: int) -> None:
+        for _ in range(count):
+            self._requests.put(True)
 
 
 def _work(

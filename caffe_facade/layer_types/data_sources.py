@@ -1,5 +1,6 @@
 """Layers that bring a data set into a net, or write one out."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
@@ -21,6 +22,7 @@ from caffe_facade.layer_types.base import Blobs, HostLayer, Source, require_rang
 from caffe_facade.layer_types.registry import register
 
 Place = TypeVar("Place")
+_BURST_VALUES, _LONGEST_BURST = 2**19, 8
 
 
 class _ArraysError(UsageError, RuntimeError):
@@ -43,7 +45,10 @@ class _Prefetched(Source, Generic[Place]):
         for top, shape in zip(tops, shapes, strict=False):
             top.reshape(*shape)
         # Caffe takes the depth from data_param for every type.
-        self._batches = Prefetcher(reader.read, start, max(1, self.spec.data_param.prefetch))
+        depth = max(1, self.spec.data_param.prefetch)
+        # Waking the thread, with cold caches, costs more than reading a small batch.
+        burst = _BURST_VALUES // max(1, sum(map(math.prod, shapes)))
+        self._batches = Prefetcher(reader.read, start, depth, min(max(1, burst), _LONGEST_BURST))
 
     def share(self, share: Share) -> None:
         self._batches.move_to(self._beginning)
