@@ -9,12 +9,14 @@ TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
 # Some tests compare with PyTorch. It is large, so only CI installs it.
 TEST_ENV := .venv/dev-installed $(if $(CI),.venv/torch-installed)
 
-.PHONY: demo test lint test-cpu test-gpusim gpu-env gpu-check gpu-wheelhouse proto
+.PHONY: demo test test-env lint test-cpu test-gpusim gpu-env gpu-check gpu-wheelhouse proto
 
 demo: .venv/runtime-installed
 	$(BIN)/caffe-facade demo
 
 test: lint test-cpu test-gpusim
+
+test-env: $(TEST_ENV)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import importlib.metadata
 import importlib.util
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -8,8 +9,14 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade import glog, runtime
 from caffe_facade.backends.cuda import cudnn, nccl
+from caffe_facade.layer_types import registry
 from tests import gpusim
 from tests.distributed.support import can_make_hosts
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, which its children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,6 +55,7 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.delenv("GLOG_minloglevel", raising=False)
     monkeypatch.setattr(runtime, "_gpu_index", 0)
     monkeypatch.setattr(glog, "settings", {})
+    monkeypatch.setattr(registry, "_classes", dict(registry._classes))
     caffe.set_solver_count(1)
     caffe.set_solver_rank(0)
     caffe.set_mode_cpu()

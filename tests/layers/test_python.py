@@ -3,7 +3,6 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import DefinitionError, UsageError
-from caffe_facade.layer_types import registry
 from tests.layers.cases import Case
 from tests.support import assert_close, inputs, layer, make_net, write
 
@@ -110,8 +109,7 @@ def test_a_missing_module_or_class_is_named():
         make_net(layer("Python", "", "", python("np")))
 
 
-def test_a_registered_type_reads_its_own_definition(monkeypatch):
-    monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+def test_a_registered_type_reads_its_own_definition():
 
     @caffe.register_layer("Amplify")
     class Amplify(Gain):
