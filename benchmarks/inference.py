@@ -63,6 +63,7 @@ def main() -> None:
     options = parser.parse_args()
     caffe.init_log(2)
     print(f"| Net | caffe_facade, ms | OpenCV {cv2.__version__}, ms | Speed |")
+    print("| --- | ---: | ---: | ---: |")
     speeds = []
     for name in options.nets:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,34 +1,36 @@
-"""Images a second of `caffe-facade train` on cifar10_quick: several ranks against one.
+"""Images a second in training cifar10_quick from an LMDB: several ranks against one.
 
-Each rank has one thread and a batch of 100. The settings take turns, so that noise slows all alike.
+Each rank has one thread and a batch of 100. Rank 0 alone and all together take short turns, so that
+noise slows both alike.
 """
 
 import argparse
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import lmdb
 import numpy as np
 
 import caffe_facade as caffe
+from caffe_facade import distributed
+from caffe_facade.distributed.launcher import mpiexec
 
 NET = Path(__file__).parents[1] / "models/cifar10_quick/train_val.prototxt"
-BATCH = 100
-SOLVER = """net: "{net}" base_lr: 0.00001 momentum: 0.9 lr_policy: "fixed"
-display: 20 max_iter: 81 snapshot_after_train: false"""
-STRATEGIES = [
-    "allreduce",
-    "allreduce -fp16",
-    "average -sync_every 10",
-    "server",
-    "server -staleness 2",
-    "elastic -sync_every 10",
-]
+BATCH, STEPS = 100, 10
+SOLVER = 'net: "{net}" base_lr: 0.00001 momentum: 0.9 lr_policy: "fixed"'
+SETTINGS = {
+    "allreduce": {},
+    "allreduce -fp16": {"fp16": True},
+    "average -sync_every 10": {"sync_every": 10},
+    "server": {"servers": 1},
+    "server -staleness 2": {"servers": 1, "staleness": 2},
+    "elastic -sync_every 10": {"servers": 1, "sync_every": 10},
+}
 
 
 def write_files(folder: Path) -> None:
@@ -43,37 +45,45 @@ def write_files(folder: Path) -> None:
     (folder / "solver.prototxt").write_text(SOLVER.format(net=NET.as_posix()))
 
 
-def steps_a_second(folder: Path, flags: str) -> list[float]:
-    train = [sys.executable, "-m", "caffe_facade", "train", "-solver", "solver.prototxt"]
-    environment = os.environ | {"CAFFE_FACADE_THREADS": "1", "GLOG_minloglevel": "0"}
-    run = subprocess.run(
-        train + flags.split(), cwd=folder, env=environment, capture_output=True, text=True
-    )
-    if run.returncode:
-        sys.exit(run.stderr)
-    # The first two intervals include starting up.
-    return [float(rate) for rate in re.findall(r"\((\S+) iter/s", run.stderr)[2:]]
+def run_rank(setting: str, rounds: int) -> None:
+    comm, options = distributed.create_communicator(), SETTINGS[setting]
+    alone, solver = caffe.get_solver("solver.prototxt"), caffe.get_solver("solver.prototxt")
+    if not distributed.multi_node_solver(solver, comm, setting.split()[0], **options):
+        return
+    workers, turns = comm.size - options.get("servers", 0), []
+    for _ in range(1 + rounds):
+        start = time.perf_counter()
+        solver.step(STEPS)
+        with distributed.synchronized(solver):  # Entering it waits for the slowest worker.
+            middle = time.perf_counter()
+            if comm.rank == 0:
+                alone.step(STEPS)
+            seconds = time.perf_counter() - middle
+        turns.append((workers * BATCH * STEPS / (middle - start), BATCH * STEPS / seconds))
+    if comm.rank == 0:
+        together, single = map(statistics.median, zip(*turns[1:], strict=True))
+        print(f"| `{setting}` | {single:.0f} | {together:.0f} | {together / single:.2f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", default=list(SETTINGS), help=", ".join(SETTINGS))
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    settings = {"one process": (1, "")}
-    settings |= {
-        s: (options.workers, f"-workers {options.workers} -strategy {s}") for s in STRATEGIES
-    }
-    rates: dict[str, list[float]] = {name: [] for name in settings}
+    if options.as_rank:
+        run_rank(options.settings[0], options.rounds)
+        return
+    environment = os.environ | {"CAFFE_FACADE_THREADS": "1", "GLOG_minloglevel": "2"}
+    rank = [sys.executable, os.path.abspath(__file__), "--as-rank", f"--rounds={options.rounds}"]
+    print(f"| Setting | One process | {options.workers} workers | Speed |")
+    print("| --- | ---: | ---: | ---: |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder))
-        for _ in range(options.rounds):
-            for name, (workers, flags) in settings.items():
-                rates[name] += [workers * BATCH * r for r in steps_a_second(Path(folder), flags)]
-    alone = statistics.median(rates["one process"])
-    for name, found in rates.items():
-        rate = statistics.median(found)
-        print(f"{name:24} {rate:7.0f} images/s {rate / alone:5.2f}x")
+        for setting in options.settings:
+            ranks = mpiexec(options.workers + SETTINGS[setting].get("servers", 0))
+            subprocess.run([*ranks, *rank, setting], cwd=folder, env=environment, check=True)
 
 
 if __name__ == "__main__":

@@ -31,3 +31,7 @@ def test_startup_reaches_the_first_step():
 
 def test_growth_takes_ten_times_the_batch():
     assert first_cells("growth.py", "--batch=2", "--blocks=1")[2:] == ["2", "20", "2"]
+
+
+def test_scaling_sets_ranks_against_one():
+    assert first_cells("scaling.py", "server") == ["Setting", "---", "`server`"]
