@@ -12,11 +12,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from nets import BATCHES, MODELS
 
 import caffe_facade as caffe
 
-MODELS = Path(__file__).parents[1] / "models"
-NETS = ["lenet", "cifar10_quick", "alexnet", "nin", "googlenet", "vgg16", "resnet50", "mobilenet"]
 TURN_SECONDS = 0.4
 Run = Callable[[], np.ndarray]
 
@@ -58,7 +57,7 @@ def take_turn(run: Run) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=NETS)
+    parser.add_argument("nets", nargs="*", default=list(BATCHES))
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     caffe.init_log(2)

@@ -13,14 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import lmdb
 import numpy as np
+from nets import MODELS, write_lmdb
 
 import caffe_facade as caffe
 from caffe_facade import distributed
 from caffe_facade.distributed.launcher import mpiexec
 
-NET = Path(__file__).parents[1] / "models/cifar10_quick/train_val.prototxt"
+NET = MODELS / "cifar10_quick/train_val.prototxt"
 BATCH, STEPS = 100, 10
 SOLVER = 'net: "{net}" base_lr: 0.00001 momentum: 0.9 lr_policy: "fixed"'
 SETTINGS = {
@@ -35,11 +35,8 @@ SETTINGS = {
 
 def write_files(folder: Path) -> None:
     images = np.random.default_rng(0).integers(256, size=(1000, 3, 32, 32), dtype=np.uint8)
-    path = str(folder / "cifar10_train_lmdb")
-    with lmdb.open(path) as database, database.begin(write=True) as transaction:
-        for number, image in enumerate(images):
-            datum = caffe.io.array_to_datum(image, number % 10)
-            transaction.put(b"%05d" % number, datum.SerializeToString())
+    datums = (caffe.io.array_to_datum(image, n % 10) for n, image in enumerate(images))
+    write_lmdb(folder / "cifar10_train_lmdb", datums)
     mean = caffe.io.array_to_blobproto(images.mean(0, keepdims=True))
     (folder / "mean.binaryproto").write_bytes(mean.SerializeToString())
     (folder / "solver.prototxt").write_text(SOLVER.format(net=NET.as_posix()))

@@ -162,5 +162,10 @@ def unravel(flat: str, axes: Sequence[int], assign: str, divide: str) -> list[st
     return statements
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest nearly equal parts that are no larger than `most`."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)

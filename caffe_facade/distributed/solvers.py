@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from caffe_facade import glog, runtime
+from caffe_facade.backends.cpu.threads import usable_cores
 from caffe_facade.distributed.communicator import Communicator
 from caffe_facade.distributed.server import Server
 from caffe_facade.distributed.shards import Shards
@@ -92,8 +93,7 @@ def worker_count(ranks: int, strategy: Strategy) -> int:
 
 def _divide_cores(comm: Communicator, is_worker: bool) -> None:
     """Unless the user has chosen. Servers mostly sleep, so they take no cores from workers."""
-    affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
-    cores = set(affinity(0))
+    cores = usable_cores()
     ranks = comm.allgather_obj((comm._machine, cores, is_worker))
     rivals = sum(
         machine == comm._machine and bool(cores & theirs) and (works or not is_worker)

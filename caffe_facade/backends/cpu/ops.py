@@ -14,7 +14,7 @@ from caffe_facade.backends.cpu.products import launch_gemm
 from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
 from caffe_facade.backends.formula import Formula, product
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.backends.loops import ceil_div, even_share
 from caffe_facade.backends.protocol import (
     Array,
     FaultSite,
@@ -149,7 +149,7 @@ class CpuOps(ForkOps):
         images, channels, pixels = x.shape
         if x.size:
             vectors = ceil_div(pixels, LANES)
-            stretch = LANES * ceil_div(vectors, ceil_div(vectors, _LRN_VECTORS))
+            stretch = LANES * even_share(vectors, _LRN_VECTORS)
             self._program.launch(
                 kernel,
                 images * ceil_div(pixels, stretch),

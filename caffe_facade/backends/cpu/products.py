@@ -75,7 +75,6 @@ class Product:
             *(
                 self._depth_block + -self._depth_block % LANES,
                 self._blocks,
-                block_panels,
                 len(panels) - 1,
                 program.table(panels),
             ),

@@ -21,6 +21,10 @@ def _wanted_threads() -> int:
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if openmp.isdecimal() and int(openmp) > 0:
         return int(openmp)
+    return len(usable_cores())
+
+
+def usable_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))

@@ -11,7 +11,7 @@ from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.products import launch_sum
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
 from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.backends.loops import ceil_div, even_share
 
 _BAND_FLOATS = 16384
 
@@ -50,14 +50,12 @@ class Depthwise:
 
     def input_grad(self, dy: int, weights: int, dx: int) -> None:
         shape = self._shape
-        band = _even_share(shape.in_size[0], self._band_rows)
+        band = even_share(shape.in_size[0], self._band_rows)
         out_rows = ceil_div(band + shape.reach[0], shape.stride[0])
         self._launch(kernels.input_grad.address, shape.in_size[0], band, out_rows, dy, weights, dx)
 
     def _output_band(self) -> int:
-        return _even_share(
-            self._shape.out_size[0], ceil_div(self._band_rows, self._shape.stride[0])
-        )
+        return even_share(self._shape.out_size[0], ceil_div(self._band_rows, self._shape.stride[0]))
 
     def _launch(self, kernel: int, rows: int, band: int, out_rows: int, *arguments: float) -> None:
         shape, table = self._shape, self._program.table
@@ -77,7 +75,3 @@ class Depthwise:
             *(*layout, *arguments),
             scratch=(prod(shape.kernel) + pixels.size + kernels.AT_ONCE + staged) * LANES,
         )
-
-
-def _even_share(total: int, most: int) -> int:
-    return ceil_div(total, ceil_div(total, most))

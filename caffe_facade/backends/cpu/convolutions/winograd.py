@@ -19,7 +19,7 @@ from caffe_facade.backends.cpu.memory import LINE_FLOATS
 from caffe_facade.backends.cpu.products import launch_sum
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
 from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.backends.loops import ceil_div, even_share
 from caffe_facade.backends.protocol import FLOAT_BYTES
 
 _CHUNK_FLOATS = 2**20
@@ -174,7 +174,7 @@ class Winograd:
     def _cut(self, tiles: int) -> tuple[int, int]:
         """The strips of a share of about so many tiles, and those of a chunk."""
         strips = self._shape.images * self._strips
-        share = ceil_div(strips, ceil_div(strips, max(1, tiles // self._tiles)))
+        share = even_share(strips, max(1, tiles // self._tiles))
         return share, min(strips, share * max(1, _CHUNK_FLOATS // self._chunk_floats(share)))
 
     def _point_step(self, strips: int) -> int:

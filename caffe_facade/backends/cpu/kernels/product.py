@@ -49,7 +49,6 @@ class Layout(NamedTuple):
     row_block: int
     depth_block: int
     block_count: int
-    block_panels: int
     panel_count: int
     panels: Ints  # The first column of each panel, and then the padded width.
     row_offsets: Ints  # Of a block's rows in the left factor.
