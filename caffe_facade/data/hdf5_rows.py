@@ -1,6 +1,6 @@
-"""Rows of HDF5 datasets, read from a list of files and written to one."""
+"""Rows of HDF5 datasets, read from a list of files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.lists import read_file_list
 from caffe_facade.data.orders import Order
 from caffe_facade.data.sharing import EVERYTHING, Share
-from caffe_facade.errors import DataError, ShapeError
+from caffe_facade.errors import DataError
 from caffe_facade.formats import hdf5
 from caffe_facade.proto.caffe_pb2 import HDF5DataParameter
 
@@ -91,26 +91,3 @@ class RowReader:
                 raise DataError(
                     f"the rows of {name!r} are {array.shape[1:]}, but the first file's {shape[1:]}."
                 )
-
-
-class RowWriter:
-    """The first rows replace the file, and later ones are added to it."""
-
-    def __init__(self, path: str) -> None:
-        self._path, self._begun = path, False
-
-    def write(self, datasets: Mapping[str, HostArray]) -> None:
-        if not self._begun:
-            with hdf5.new_hdf5(self._path) as file:
-                for name, rows in datasets.items():
-                    file.create_dataset(name, data=rows, maxshape=(None, *rows.shape[1:]))
-            self._begun = True
-            return
-        with hdf5.open_hdf5(self._path, "r+") as file:
-            for name, rows in datasets.items():
-                if rows.shape[1:] != (earlier := file[name].shape[1:]):
-                    raise ShapeError(f"its {name} rows are {earlier}, but these {rows.shape[1:]}.")
-            for name, rows in datasets.items():
-                end = len(file[name])
-                file[name].resize(end + len(rows), axis=0)
-                file[name][end:] = rows

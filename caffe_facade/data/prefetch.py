@@ -28,6 +28,11 @@ class Prefetcher(Generic[Item, Position]):
         self._read, self._position, self._depth, self._burst = read, start, depth, burst
         self._worker: _Worker[Item, Position] | None = None
 
+    @property
+    def position(self) -> Position:
+        """That of the next item to be taken."""
+        return self._position
+
     def take(self) -> Item:
         worker, self._worker = self._worker, None
         if worker is None or worker.process != os.getpid():

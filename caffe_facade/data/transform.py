@@ -16,7 +16,7 @@ from caffe_facade.data.parallel import map_images
 from caffe_facade.data.sharing import Portion
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.blobs import read_data
-from caffe_facade.formats.files import read_binary_message
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.proto.caffe_pb2 import BlobProto, TransformationParameter
 
 Image = NDArray[Any]  # (channels, height, width), of bytes or floats.

@@ -13,7 +13,8 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats.blobs import read_shape
-from caffe_facade.formats.files import AnyPath, read_binary_message
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.proto.caffe_pb2 import DESCRIPTOR, BlobProto
 
 # Each field's number, and its message if it is not a string. A V1 type is an enum, and is left out.

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from caffe_facade import glog
 from caffe_facade.errors import DefinitionError, WeightsError, located
-from caffe_facade.formats.files import AnyPath, read_binary_message, read_text_message
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.formats.old_layers import upgrade_layers
+from caffe_facade.formats.prototxt import read_text_message
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
 
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")

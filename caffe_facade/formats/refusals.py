@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from google.protobuf.message import Message
 
 from caffe_facade.errors import CaffeError, DefinitionError
-from caffe_facade.formats.files import read_text
 from caffe_facade.formats.forks import origin
 from caffe_facade.formats.outline import outline
+from caffe_facade.formats.prototxt import read_text
 from caffe_facade.proto.caffe_pb2 import LayerParameter, LossParameter, SolverParameter
 
 # By the message that holds them, each with what it would do.

@@ -11,7 +11,8 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_data_as, write_blob
-from caffe_facade.formats.files import AnyPath, read_binary_message, write_bytes
+from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.proto.caffe_pb2 import SolverState
 
 _NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."

@@ -20,7 +20,7 @@ from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data
-from caffe_facade.formats.files import read_binary_message
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.layer_types.base import Blobs
 from caffe_facade.layer_types.classification import Labelled
 from caffe_facade.layer_types.composition import average

@@ -1,7 +1,6 @@
-"""Layers that bring a data set into a net, or write one out."""
+"""Layers that bring a data set into a net."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
 
@@ -12,13 +11,13 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device, HostArray
 from caffe_facade.data.batches import BatchReader, ImageListReader, Position
 from caffe_facade.data.databases import open_database
-from caffe_facade.data.hdf5_rows import RowPosition, RowReader, RowWriter
+from caffe_facade.data.hdf5_rows import RowPosition, RowReader
 from caffe_facade.data.prefetch import Prefetcher
 from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
-from caffe_facade.errors import DefinitionError, FileError, ShapeError, UsageError
-from caffe_facade.layer_types.base import Blobs, HostLayer, Source, require_range
+from caffe_facade.errors import DefinitionError, UsageError
+from caffe_facade.layer_types.base import Blobs, Source, require_range
 from caffe_facade.layer_types.registry import register
 
 Place = TypeVar("Place")
@@ -165,42 +164,6 @@ class MemoryData(Source):
         )
         _fill(device, tops, [array[rows] for array in self._arrays])
         self._row = (self._row + self._share.size * size) % count
-
-
-@register
-class HDF5Output(HostLayer):
-    """Adds its bottoms, padded to four axes, to the datasets `data` and `label` of a file."""
-
-    bottom_counts = (2, 2)
-    top_counts = (0, 0)
-
-    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        path = self.spec.hdf5_output_param.file_name
-        if not path:
-            raise DefinitionError("it needs a file_name in hdf5_output_param.")
-        if not os.path.isdir(os.path.dirname(path) or os.curdir):
-            raise FileError(f"Cannot write {path}: its folder does not exist.")
-        self._writer = RowWriter(os.path.abspath(path))
-        self._writes = True
-
-    @property
-    def needs_every_batch(self) -> bool:
-        return True
-
-    def vary_by_rank(self, rank: int) -> None:
-        self._writes = rank == 0  # All ranks are given the same file name.
-
-    def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
-        if not self._writes:
-            return
-        self.faults.check()
-        arrays = [bottom.values.peek() for bottom in bottoms]
-        data, label = (array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays)
-        if len(data) != len(label):
-            raise ShapeError(f"its bottoms have {len(data)} and {len(label)} rows, not the same.")
-        glog.info(f"Saving HDF5 file {self.spec.hdf5_output_param.file_name}")
-        self._writer.write({"data": data, "label": label})
-        glog.info(f"Successfully saved {len(data)} rows")
 
 
 def _with_labels(images: Shape) -> tuple[Shape, Shape]:

@@ -21,7 +21,8 @@ from caffe_facade.net.movable import Movable
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.passes import Passes
 from caffe_facade.net.plan import Engines
-from caffe_facade.net.weights import load_weights, save_weights, save_weights_hdf5, share_weights
+from caffe_facade.net.saving import save_weights, save_weights_hdf5
+from caffe_facade.net.weights import load_weights, share_weights
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
 

@@ -1,7 +1,6 @@
-"""Moves trained weights between nets and files. Layers are matched by name."""
+"""Brings trained weights into a net, from a file or another net. Layers are matched by name."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from math import prod
@@ -11,12 +10,12 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import read_data, read_data_as, read_shape, write_blob
+from caffe_facade.formats.blobs import read_data, read_data_as, read_shape
 from caffe_facade.formats.caffemodels import read_weights
-from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.files import AnyPath
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
-from caffe_facade.proto.caffe_pb2 import BlobProto, NetParameter
+from caffe_facade.proto.caffe_pb2 import BlobProto
 
 _Copies = list[tuple[Blob, HostArray]]
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
@@ -91,42 +90,8 @@ def share_weights(graph: Graph, owner: Graph) -> None:
         blob.values.share(theirs.values)
 
 
-def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
-    graph.faults.check()
-    saved = NetParameter(name=graph.name)
-    for node in graph.nodes:
-        layer = saved.layer.add()
-        layer.CopyFrom(node.spec)
-        for index, blob in enumerate(node.layer.blobs):
-            shape = node.saved_shapes.get(index, blob.shape)
-            diff = blob.grads.peek() if with_diffs else None
-            write_blob(layer.blobs.add(), blob.values.peek().reshape(shape), diff)
-    write_bytes(path, saved.SerializeToString())
-
-
-def save_weights_hdf5(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
-    """A shared parameter's data is stored once, under the layer that owns it."""
-    graph.faults.check()
-    owned = _owned_blobs(graph)
-    names = Counter(node.name for node in graph.nodes if node.layer.blobs)
-    with hdf5.new_hdf5(path) as file:
-        file.create_group("data")
-        for node in graph.nodes:
-            if node.layer.blobs and (not node.name or names[node.name] > 1):
-                raise WeightsError(
-                    f"each layer with weights needs a name of its own, and {node.name!r} is not."
-                )
-            data = file.require_group(f"data/{node.name}")
-            diffs = file.require_group(f"diff/{node.name}") if with_diffs else None
-            for index, blob in enumerate(node.layer.blobs):
-                if id(blob) in owned:
-                    data[str(index)] = blob.values.peek()
-                if diffs is not None:
-                    diffs[str(index)] = blob.grads.peek()
-
-
 def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
-    copies, owned = [], _owned_blobs(graph)
+    copies, owned = [], owned_blobs(graph)
     layers: dict[str, list[Blob]] = {
         node.name: node.layer.blobs for node in graph.nodes if node.layer.blobs
     }
@@ -163,7 +128,7 @@ def layer_groups(file: hdf5.Group) -> list[tuple[str, hdf5.Group]]:
     ]
 
 
-def _owned_blobs(graph: Graph) -> set[int]:
+def owned_blobs(graph: Graph) -> set[int]:
     return {id(parameter.blob) for parameter in graph.parameters.learnable}
 
 

@@ -8,7 +8,8 @@ from caffe_facade.errors import located
 from caffe_facade.formats.files import AnyPath, file_errors
 from caffe_facade.formats.states import State, read_state, write_state
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.weights import load_weights, save_weights, save_weights_hdf5
+from caffe_facade.net.saving import save_weights, save_weights_hdf5
+from caffe_facade.net.weights import load_weights
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater

@@ -16,8 +16,10 @@ from caffe_facade.net.movable import Movable
 from caffe_facade.net.plan import Work
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.finetuning import load_starting_weights
 from caffe_facade.solvers.losses import LossWindow
 from caffe_facade.solvers.nets import build_nets
+from caffe_facade.solvers.paths import weight_files
 from caffe_facade.solvers.rules import RULES
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.signals import Effect
@@ -55,8 +57,7 @@ class StepwiseSolver(Movable):
             self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)
             if options.snapshot and self._team.leads:
                 self._snapshots.check_writable()
-            for weights in options.weights:
-                self._load_weights(weights)
+            load_starting_weights([self.net, *self.test_nets], weight_files(options))
         for net in self.test_nets:
             net._passes.logs_debug_info = options.debug_info
         self._losses = LossWindow(options.average_loss, self._passes)
@@ -212,12 +213,6 @@ class StepwiseSolver(Movable):
         self.train_info = "\n".join(_output_lines("Train", scores))
         if (accuracy := scores.mean("accuracy")) is not None:
             self.train_accuracy = accuracy
-
-    def _load_weights(self, files: str) -> None:
-        for path in files.split(","):
-            glog.info(f"Finetuning from {path.strip()}")
-            for net in (self.net, *self.test_nets):
-                net.copy_from(path.strip())
 
     def _begin_solving(self, state_file: AnyPath | None) -> None:
         glog.info(f"Solving {self._graph.name}")

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from caffe_facade import glog
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import DataError, FileError, located
-from caffe_facade.formats.files import file_errors, read_binary_message, write_bytes
+from caffe_facade.formats.files import file_errors, write_bytes
+from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.io import blobproto_to_array, load_image
 from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import BlobProto

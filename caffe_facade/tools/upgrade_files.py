@@ -7,7 +7,8 @@ from google.protobuf import text_format
 from caffe_facade import glog
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import Upgrade, read_caffemodel, upgrade_net, upgrade_solver
-from caffe_facade.formats.files import read_text_message, write_bytes
+from caffe_facade.formats.files import write_bytes
+from caffe_facade.formats.prototxt import read_text_message
 from caffe_facade.proto.caffe_pb2 import NetParameter, SolverParameter
 
 

@@ -7,8 +7,8 @@ from caffe_facade import glog
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.formats.definitions import upgrade_net
-from caffe_facade.formats.files import parse_text, read_text
 from caffe_facade.formats.outline import outline
+from caffe_facade.formats.prototxt import parse_text, read_text
 from caffe_facade.formats.unknown_fields import without_unknown_fields
 from caffe_facade.net.rewrite import active_layers
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter, NetState
