@@ -1,5 +1,6 @@
 """Arrays to and from BlobProto messages."""
 
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
@@ -14,6 +15,8 @@ from caffe_facade.proto.caffe_pb2 import BlobProto
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _LENGTH_DELIMITED = 2
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
+_LARGEST_MESSAGE = 2**31 - 1  # In bytes. Protobuf counts them in a signed 32-bit integer.
+_BLOB_FRAMING = 256  # More than the tags, lengths and shape around a blob's values can take.
 
 
 def read_shape(saved: BlobProto) -> Shape:
@@ -37,6 +40,11 @@ def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
     if shape != ((1,) * (4 - len(needed)) + needed if _is_legacy(saved) else needed):
         raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
     return read_data(saved).reshape(needed)
+
+
+def blobs_fit(counts: Iterable[int], besides: int = 0) -> bool:
+    """Whether one message can hold blobs of so many floats, and `besides` other bytes."""
+    return besides + sum(4 * count + _BLOB_FRAMING for count in counts) <= _LARGEST_MESSAGE
 
 
 def write_blob(out: BlobProto, data: HostArray, diff: HostArray | None = None) -> None:

@@ -4,11 +4,18 @@ from collections import Counter
 
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import write_blob
+from caffe_facade.formats.blobs import blobs_fit, write_blob
 from caffe_facade.formats.files import AnyPath, write_bytes
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.weights import owned_blobs
 from caffe_facade.proto.caffe_pb2 import NetParameter
+
+
+def fits_protobuf(graph: Graph, with_diffs: bool = False) -> bool:
+    """Whether the net makes a caffemodel that protobuf can read, judged by sizes alone."""
+    counts = [blob.count * (1 + with_diffs) for node in graph.nodes for blob in node.layer.blobs]
+    definition = NetParameter(name=graph.name, layer=[node.spec for node in graph.nodes])
+    return blobs_fit(counts, besides=definition.ByteSize())
 
 
 def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
