@@ -44,5 +44,6 @@ class FaultLog:
         if code:
             self._status.host()[...] = 0
             layer, message = self._sites[int(code) - 1]
-            cause = message.format(index=f"{index:g}", count=int(count), last=int(count) - 1)
+            shown = int(index) if index.is_integer() and abs(index) < 2**32 else f"{index:.7g}"
+            cause = message.format(index=shown, count=int(count), last=int(count) - 1)
             raise DataError(f"{self._source}: layer {layer!r}: {cause}")
