@@ -40,11 +40,21 @@ class DeviceError(CaffeError, RuntimeError):
     """The GPU is missing, out of memory, or has failed."""
 
 
+class HostMemoryError(CaffeError, MemoryError):
+    """The host has too little memory. The message says how much was needed."""
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Put `place` before the message of a package error, so that inner code need not know it."""
+    """Put `place` before the message of a package error, so that inner code need not know it.
+
+    A library's `MemoryError` becomes a package error here. NumPy's gives the size.
+    """
     try:
         yield
     except CaffeError as error:
         error.args = (f"{place}: {error}",)
         raise
+    except MemoryError as error:
+        message = f"{place}: the host is out of memory. {error}"
+        raise HostMemoryError(message.rstrip()) from error
