@@ -22,6 +22,7 @@ class Graph:
     def __init__(self, definition: NetParameter, source: str) -> None:
         """`source` says where the definition came from, for errors."""
         self.name, self.source = definition.name, source
+        self.defined_names = {layer.name for layer in definition.layer}  # In any phase or stage.
         self.nodes: list[Node] = []
         self.blobs: dict[str, Blob] = {}
         self.loss_weights: dict[str, float] = {}

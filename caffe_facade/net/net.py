@@ -30,7 +30,8 @@ class Net(Movable):
     """`Net(file, phase, level=0, stages=None, weights=None)`, or `Net(file, weights, phase)`.
 
     `blobs` maps names to blobs, and `params` the names of layers to their parameter blobs.
-    `inputs` and `outputs` list blob names. A net is for one thread at a time.
+    `inputs` and `outputs` list blob names. `strict` is `copy_from`'s, for `weights`.
+    A net is for one thread at a time.
     """
 
     def __init__(
@@ -40,6 +41,8 @@ class Net(Movable):
         level: int | None = None,
         stages: Iterable[str] | None = None,
         weights: AnyPath | None = None,
+        *,
+        strict: bool = False,
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike) and not _is_phase_name(phase):
             weights, phase, level = phase, level, None
@@ -52,7 +55,7 @@ class Net(Movable):
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         self._build(definition, os.fsdecode(network_file), Engines())
         if weights is not None:
-            self.copy_from(weights)
+            load_weights(self._graph, weights, strict)
 
     @classmethod
     def _from_definition(cls, definition: NetParameter, source: str, engines: Engines) -> Self:
@@ -195,12 +198,18 @@ class Net(Movable):
         """Zero the parameters' diffs, to which `backward` adds."""
         self._passes.clear_param_diffs()
 
-    def copy_from(self, weights: AnyPath) -> None:
-        """Load a caffemodel into the layers of the same names. A failed load changes nothing."""
-        load_weights(self._graph, weights)
+    def copy_from(self, weights: AnyPath, *, strict: bool = False) -> None:
+        """Load a caffemodel into the layers of the same names. A failed load changes nothing.
+
+        Layers that get no weights, and weights that find no layer, are named in a warning, or with
+        `strict` in a `WeightsError`. A file that has weights for no layer is always an error.
+        """
+        load_weights(self._graph, weights, strict)
 
     def share_with(self, other: "Net") -> None:
         """Use the very weights of `other` in the layers of the same names."""
+        if not isinstance(other, Net):
+            raise UsageError(f"share_with takes a Net, not {other!r}. copy_from takes a file.")
         share_weights(self._graph, other._graph)
 
     def save(self, path: AnyPath) -> None:
@@ -211,9 +220,9 @@ class Net(Movable):
         """Write the weights as an HDF5 file."""
         save_weights_hdf5(self._graph, path)
 
-    def load_hdf5(self, path: AnyPath) -> None:
+    def load_hdf5(self, path: AnyPath, *, strict: bool = False) -> None:
         """As `copy_from`, which also recognises an HDF5 file."""
-        load_weights(self._graph, path)
+        load_weights(self._graph, path, strict)
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
         """Give the net's MemoryData layer its float32 items, which it reads without copying."""

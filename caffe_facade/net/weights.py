@@ -1,11 +1,12 @@
 """Brings trained weights into a net, from a file or another net. Layers are matched by name."""
 
 import os
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
 from math import prod
 
 from caffe_facade import glog
+from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError, located
@@ -13,11 +14,12 @@ from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_data, read_data_as, read_shape
 from caffe_facade.formats.caffemodels import read_weights
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.hdf5_weights import layer_groups
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
+from caffe_facade.net.unmatched import Match, report_unmatched
 from caffe_facade.proto.caffe_pb2 import BlobProto
 
-_Copies = list[tuple[Blob, HostArray]]
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
 # By type, blobs saved and blobs needed: the weights are of another fork's layer of that name.
 _FORK_HINTS = {
@@ -27,35 +29,26 @@ _FORK_HINTS = {
     ("Normalize", 0, 1): "It is the Normalize of caffe-windows, which is not supported, not SSD's.",
 }
 # Forks disagree on the axes around these layers' vectors: (C,), (1, C) or (1, C, 1, 1).
-_VECTOR_TYPES = ("BatchNorm", "BN", "Normalize")
+_PER_CHANNEL_TYPES = ("BatchNorm", "BN", "Normalize", "Scale", "Bias")
 
 
-def load_weights(graph: Graph, path: AnyPath) -> list[Blob]:
-    """The format is told from the content. All of the file is checked before any is copied.
+def load_weights(graph: Graph, path: AnyPath, strict: bool = False) -> None:
+    load_weight_files([graph], [path], strict)
 
-    Returns the parameters that it has filled.
-    """
-    layers = [] if hdf5.is_hdf5(path) else read_weights(path)
-    nodes = _by_name(graph)
-    with located(os.fsdecode(path)):
-        pairs = [
-            (node, saved) for saved in layers if (node := _namesake(nodes, saved.name, saved.blobs))
-        ]
-        copies = [
-            (blob, read_param(node, index, saved.blobs[index]))
-            for node, saved in pairs
-            for index, blob in enumerate(matching_params(node, len(saved.blobs)))
-        ]
-    if not layers:
-        copies = _read_hdf5(graph, path)
-    if not copies and graph.parameters.learnable:
-        glog.warning(f"{os.fsdecode(path)} has weights for none of the layers of {graph.source}")
-    for blob, values in copies:
-        blob.data[...] = values
-    for node, saved in pairs:
-        if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
-            node.saved_shapes = dict(enumerate(map(read_shape, saved.blobs)))
-    return [blob for blob, _ in copies]
+
+def load_weight_files(
+    graphs: Sequence[Graph], paths: Sequence[AnyPath], strict: bool = False
+) -> None:
+    """Later files win. Formats are told from the content. All is checked before any is copied."""
+    matches = [(_match_hdf5 if hdf5.is_hdf5(p) else _match_caffemodel)(graphs, p) for p in paths]
+    report_unmatched(graphs, matches, strict)
+    # Opening a view can fail too, as it may allocate or fetch from a GPU.
+    copies = [(blob.data, values) for match in matches for blob, values in match.copies]
+    for view, values in copies:
+        view[...] = values
+    for match in matches:
+        for node, shapes in match.fork_shapes:
+            node.saved_shapes = shapes
 
 
 def matching_params(node: Node, saved_count: int) -> list[Blob]:
@@ -70,9 +63,7 @@ def matching_params(node: Node, saved_count: int) -> list[Blob]:
 def read_param(node: Node, index: int, saved: BlobProto) -> HostArray:
     needed = node.layer.blobs[index].shape
     with _matching(f"blob {index} of layer {node.name!r}"):
-        shapes = read_shape(saved), needed
-        lengths = {length for shape in shapes for length in (prod(shape), max(shape, default=1))}
-        if node.spec.type in _VECTOR_TYPES and len(lengths) == 1:
+        if _is_same_vector(node, read_shape(saved), needed):
             return read_data(saved).reshape(needed)
         return read_data_as(saved, needed)
 
@@ -90,42 +81,61 @@ def share_weights(graph: Graph, owner: Graph) -> None:
         blob.values.share(theirs.values)
 
 
-def _read_hdf5(graph: Graph, path: AnyPath) -> _Copies:
-    copies, owned = [], owned_blobs(graph)
-    layers: dict[str, list[Blob]] = {
-        node.name: node.layer.blobs for node in graph.nodes if node.layer.blobs
-    }
-    known = {node.name for node in graph.nodes}
+def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
+    layers = read_weights(path)
+    match = Match(os.fsdecode(path), [saved.name for saved in layers if saved.blobs])
+    named = [_by_name(graph) for graph in graphs]
+    with located(match.file):
+        for name, _, blobs in layers:
+            arrays: dict[tuple[int, Shape], HostArray] = {}  # One serves all the nets.
+            for node in filter(None, (_namesake(nodes, name, blobs) for nodes in named)):
+                for index, blob in enumerate(matching_params(node, len(blobs))):
+                    if (key := (index, blob.shape)) not in arrays:
+                        arrays[key] = read_param(node, index, blobs[index])
+                    match.copies.append((blob, arrays[key]))
+                if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
+                    match.fork_shapes.append((node, dict(enumerate(map(read_shape, blobs)))))
+    return match
+
+
+def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:
     with hdf5.open_hdf5(path) as file:
-        for name, group in layer_groups(file):
-            saved, blobs = hdf5.dataset_names(group), layers.get(name, [])
-            if name not in known:
-                if saved:
-                    glog.info(f"Ignoring source layer {name}")
-                continue
-            if len(saved) > len(blobs):
-                raise _wrong_count(name, len(saved), len(blobs))
-            for index, blob in enumerate(blobs):
-                if str(index) in saved:
-                    with _matching(f"blob {index} of layer {name!r}"):
-                        values = hdf5.read_numbers(group, str(index), WeightsError)
-                        copies.append((blob, hdf5.require_shape(values, blob.shape)))
-                elif id(blob) in owned:
+        layers = [(name, group, hdf5.dataset_names(group)) for name, group in layer_groups(file)]
+        match = Match(os.fsdecode(path), [name for name, _, saved in layers if saved])
+        for graph in graphs:
+            owned = owned_blobs(graph)
+            nodes = _by_name(graph) | {node.name: node for node in graph.nodes if node.layer.blobs}
+            for name, group, saved in layers:
+                if not (node := _namesake(nodes, name, saved)):
+                    continue
+                blobs = node.layer.blobs
+                if len(saved) > len(blobs):
                     raise _wrong_count(name, len(saved), len(blobs))
-    return copies
+                for index, blob in enumerate(blobs):
+                    if str(index) in saved:
+                        match.copies.append((blob, _read_dataset(node, index, group)))
+                    elif id(blob) in owned:  # A shared one is stored under its owner alone.
+                        raise _wrong_count(name, len(saved), len(blobs))
+    return match
 
 
-def layer_groups(file: hdf5.Group) -> list[tuple[str, hdf5.Group]]:
-    """A slash in a layer's name nests its group in others, which are not layers for that."""
-    if not hdf5.is_group(file.get("data")):
-        raise WeightsError("it has no group named 'data', so it does not hold weights.")
-    members: list[tuple[str, hdf5.Group]] = []
-    file["data"].visititems(lambda *named: members.append(named))
-    return [
-        (name, group)
-        for name, group in members
-        if hdf5.is_group(group) and (not len(group) or hdf5.dataset_names(group))
-    ]
+def _read_dataset(node: Node, index: int, group: hdf5.Group) -> HostArray:
+    needed = node.layer.blobs[index].shape
+    with _matching(f"blob {index} of layer {node.name!r}"):
+        # A small file can declare a dataset of any size, so one that is too large is never read.
+        if prod(shape := getattr(group[str(index)], "shape", None) or ()) > max(prod(needed), 1):
+            raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
+        values = hdf5.read_numbers(group, str(index), WeightsError)
+        if _is_same_vector(node, values.shape, needed):
+            values = values.reshape(needed)
+        return hdf5.require_shape(values, needed)
+
+
+def _is_same_vector(node: Node, saved: Shape, needed: Shape) -> bool:
+    """Whether only axes of length 1 differ, and not as in a matrix (1, N) that is transposed."""
+    saved_lengths, lengths = ([n for n in shape if n != 1] for shape in (saved, needed))
+    is_per_channel = min(len(saved), len(needed)) <= 1 or node.spec.type in _PER_CHANNEL_TYPES
+    return is_per_channel and len(lengths) <= 1 and saved_lengths == lengths
 
 
 def owned_blobs(graph: Graph) -> set[int]:

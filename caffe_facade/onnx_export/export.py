@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from caffe_facade import glog
-from caffe_facade.errors import ExportError, FileError, UsageError, WeightsError
+from caffe_facade.errors import ExportError, FileError, UsageError
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net import Net
-from caffe_facade.net.weights import load_weights
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.definition import Shapes, build_net
@@ -81,21 +80,10 @@ def _check_target(target: Path, *sources: AnyPath | None) -> None:
 
 
 def _load(net: Net, weights: AnyPath | None) -> None:
-    """A net takes missing weights in silence, but a model that lacks some is seldom meant."""
-    loaded = [] if weights is None else load_weights(net._graph, weights)
-    filled = {blob.values.storage for blob in loaded}
-    missing = [
-        name
-        for name, blobs in net.params.items()
-        if any(blob.values.storage not in filled for blob in blobs)
-    ]
-    if missing and weights is None:
+    if weights is not None:
+        net.copy_from(weights)
+    elif net.params:
         glog.warning("No weights are given, so the model has the values that the prototxt sets.")
-    elif missing and weights is not None:
-        lack = f"{os.fsdecode(weights)} has no weights for {', '.join(map(repr, missing))}"
-        if not loaded:
-            raise WeightsError(f"{lack}, so it belongs to another net.")
-        glog.warning(f"{lack}. Those layers keep the values that the prototxt sets.")
 
 
 def _compare(

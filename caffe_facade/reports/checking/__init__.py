@@ -48,7 +48,7 @@ def check_model(
     with _only_warnings():
         for layers in nets:
             Walk(findings, saved, shapes).run(layers)
-    saved.report_unmatched()
+    saved.report_unmatched({layer.name for layer in definition.layer})
     return findings
 
 

@@ -4,8 +4,9 @@ from caffe_facade.errors import CaffeError, WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_shape, write_blob
 from caffe_facade.formats.caffemodels import read_weights
+from caffe_facade.formats.hdf5_weights import layer_groups
 from caffe_facade.net.node import Node
-from caffe_facade.net.weights import layer_groups, matching_params, read_param
+from caffe_facade.net.weights import matching_params, read_param
 from caffe_facade.proto.caffe_pb2 import BlobProto, LayerParameter
 from caffe_facade.reports.checking.findings import Findings
 
@@ -77,12 +78,13 @@ class SavedWeights:
             message = f"{place} {len(blobs)} blobs, but this net needs {count}."
             self._findings.add_at("error", message, spec)
 
-    def report_unmatched(self) -> None:
+    def report_unmatched(self, defined: set[str]) -> None:
+        """`defined` names the layers of every phase, level and stage."""
         if self._layers is None:
             return
         held = {name: blobs for name, blobs in self._layers.items() if blobs}
         for name, blobs in held.items():
-            if name not in self._met:
+            if name not in defined:
                 shapes = ", ".join(str(read_shape(blob)) for blob in blobs.values())
                 message = f"no layer is named {name!r}, so its weights are not used: {shapes}."
                 self._findings.add_located("warning", f"{self._path}: {message}")
