@@ -10,7 +10,7 @@ from caffe_facade.errors import CaffeError
 from caffe_facade.glog import info as log
 from caffe_facade.glog import init_log
 from caffe_facade.layer_types import layer_type_list
-from caffe_facade.layer_types.python import Layer, register_layer
+from caffe_facade.layer_types.python import Layer, forbid_python_layers, register_layer
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN
 from caffe_facade.pycuda_util import cublas_handle, get_blocks, get_cuda_num_threads
@@ -81,7 +81,7 @@ __all__ += [
     "NCCL", "Classifier", "Detector", "NetSpec", "classifier", "detector", "has_nccl", "io",
     "layers", "net_spec", "params", "proto", "pycaffe", "to_proto",
 ]  # fmt: skip
-__all__ += ["export_onnx"]
+__all__ += ["export_onnx", "forbid_python_layers"]
 
 if _TYPE_CHECKING:
     from caffe_facade.classifier import Classifier

@@ -6,8 +6,9 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from caffe_facade import __version__
+from caffe_facade import __version__, forbid_python_layers
 from caffe_facade.cli import gflags
+from caffe_facade.cli.flags import add_switch
 from caffe_facade.errors import CaffeError
 
 _INTERRUPTED = 130
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
         module.add_flags(command)
+        add_switch(command, "forbid_python_layers", "refuse a net that would run Python code")
         gflags.add_ignored_flags(name, command)
         command.set_defaults(run=module.run)
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -34,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "run" not in flags:
         parser.print_help(sys.stderr)
         return 2
+    if flags.forbid_python_layers:
+        forbid_python_layers()
     try:
         return flags.run(flags) or 0
     except CaffeError as error:

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
+from caffe_facade.backends.cuda.options import is_on
 from caffe_facade.backends.protocol import Device
 from caffe_facade.blob.lists import BlobVec
 from caffe_facade.errors import DefinitionError, UsageError, located
@@ -11,6 +12,9 @@ from caffe_facade.formats.blobs import read_data
 from caffe_facade.layer_types import registry
 from caffe_facade.layer_types.base import Blobs, HostLayer
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
+
+_VARIABLE = "CAFFE_FACADE_PYTHON_LAYERS"
+_is_forbidden = False
 
 
 class _Phase(int):
@@ -74,6 +78,12 @@ class Python(HostLayer):
         options = self.spec.python_param
         if not (options.module and options.layer) or options.module.startswith("."):
             raise DefinitionError("python_param needs a `module` to import, and a `layer` in it.")
+        if _is_forbidden or not is_on(_VARIABLE):
+            switch = "forbid_python_layers" if _is_forbidden else f"{_VARIABLE}=0"
+            raise DefinitionError(
+                f"it would import {options.module!r} and run its code, but Python layers are "
+                f"forbidden by {switch}."
+            )
         try:
             module = importlib.import_module(options.module)
         except ModuleNotFoundError as error:
@@ -134,6 +144,16 @@ class _MissingModuleError(DefinitionError, ImportError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # ImportError's own would miss the place that is added later.
+
+
+def forbid_python_layers(forbidden: bool = True) -> None:
+    """Refuse, from now on, any net with a `Python` layer, before its module is imported.
+
+    False lifts that, unless CAFFE_FACADE_PYTHON_LAYERS is 0. Types from `register_layer` are
+    the program's own choice, and stay allowed.
+    """
+    global _is_forbidden
+    _is_forbidden = bool(forbidden)
 
 
 def register_layer(type_name: str) -> Callable[[LayerClass], LayerClass]:
