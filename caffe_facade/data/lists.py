@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from caffe_facade import glog
 from caffe_facade.errors import DataError
-from caffe_facade.formats.files import AnyPath, read_bytes
+from caffe_facade.formats.contents import Kind, mismatch, read_text_as
+from caffe_facade.formats.files import AnyPath
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_BLANKS = " \t\xa0\ufeff"  # Joining files leaves byte order marks at the starts of lines.
+_BLANKS = " \t\xa0\ufeff"
 # NumPy and MATLAB save 3 as 3.0e+00. Caffe would misread any other exponent.
 _LABEL = re.compile(r"([+-]?\d+)(\.\d*)?(?:[eE][+-]?0+)?", re.ASCII)
 
@@ -22,19 +22,13 @@ class Entry(NamedTuple):
 
 def read_lines(path: AnyPath) -> list[tuple[int, str]]:
     """The lines that are not empty, trimmed, each with its number."""
-    name, content = os.fsdecode(path), read_bytes(path)
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        # Names in a legacy code page keep their bytes, and so still find their files.
-        text = content.decode(errors="surrogateescape")
+    # Names in a legacy code page keep their bytes, and so still find their files.
+    name, text = os.fsdecode(path), read_text_as(path, Kind.LIST, DataError)
     if "\0" in text:
-        raise DataError(
-            f"{name} is a binary file, but a text file that lists files is needed here."
-        )
-    trimmed = enumerate((line.strip(_BLANKS) for line in _LINE_END.split(text)), 1)
+        raise DataError(mismatch(name, Kind.BINARY, Kind.LIST))
+    trimmed = enumerate((line.strip(_BLANKS) for line in text.split("\n")), 1)
     if not (lines := [(number, _as_path(line)) for number, line in trimmed if line]):
-        raise DataError(f"{name} is empty, but must list at least one file.")
+        raise DataError(mismatch(name, Kind.EMPTY, Kind.LIST))
     return lines
 
 

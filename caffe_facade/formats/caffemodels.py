@@ -20,7 +20,7 @@ from caffe_facade.proto.caffe_pb2 import DESCRIPTOR, BlobProto
 # Each field's number, and its message if it is not a string. A V1 type is an enum, and is left out.
 _BLOB = f".{BlobProto.DESCRIPTOR.full_name}"
 _MESSAGES = {
-    "Net": {"old": (2, "V1Layer"), "current": (100, "Layer")},
+    "NetParameter": {"old": (2, "V1Layer"), "current": (100, "Layer")},
     "Layer": {"name": (1, ""), "type": (2, ""), "blobs": (7, _BLOB)},
     "V1Layer": {"nested": (1, "V0Layer"), "name": (4, ""), "blobs": (6, _BLOB)},
     "V0Layer": {"name": (1, ""), "type": (2, ""), "blobs": (50, _BLOB)},
@@ -47,7 +47,7 @@ def _net_class() -> Any:
             else:
                 field.label, field.type = field.LABEL_OPTIONAL, FieldDescriptorProto.TYPE_BYTES
     added = DESCRIPTOR.pool.AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(added.message_types_by_name["Net"])
+    return message_factory.GetMessageClass(added.message_types_by_name["NetParameter"])
 
 
 _Net = _net_class()

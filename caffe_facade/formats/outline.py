@@ -3,23 +3,36 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from caffe_facade.formats.syntax import STRING
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
 
-_TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|\n|\S""")
+_TOKEN = re.compile(rf"\#.*|{STRING}|[\w.+-]+|\n|\S")
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ('"', "'")
-_DEEPEST = 50
+_CLOSED_STRING = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1""")
+DEEPEST = 50
 
 
-@dataclass
+class Flaw(NamedTuple):
+    """Something wrong at a place in a text. Lines and columns count from 1."""
+
+    line: int
+    column: int
+    cause: str
+
+
+@dataclass(slots=True)
 class Entry:
     """A field as it is written. The items of a list in brackets are entries with one span."""
 
     name: str
     line: int
+    column: int
     span: slice
     value: str = ""
+    is_quoted: bool = False
     children: list["Entry"] = field(default_factory=list)
 
     def find(self, *path: str) -> list["Entry"]:
@@ -44,15 +57,20 @@ class Entry:
     def layer_name(self) -> str:
         return "".join(self.values("name") or self.values("layer", "name"))
 
-    def line_of(self, layer: LayerParameter | None, path: Sequence[str] = ()) -> int | None:
-        """The line of a layer's field, or else of the layer. With no layer, of the file's field."""
+    def entry_of(
+        self, layer: LayerParameter | None, path: Sequence[str] = (), value: str | None = None
+    ) -> "Entry | None":
+        """A layer's field, or else the layer. With no layer, the file's field."""
         if layer is None:
-            return next((entry.line for entry in self.find(*path)), None)
+            return next(iter(self.find(*path)), None)
         phases = [Phase.Name(rule.phase) for rule in layer.include if rule.HasField("phase")]
+
+        def fields(entry: Entry) -> list[Entry]:
+            return [found for found in entry.find(*path) if value in (None, found.value)]
 
         def likeness(entry: Entry) -> tuple[bool, ...]:
             return (
-                bool(entry.find(*path)),
+                bool(fields(entry)),
                 entry.values("type") == [layer.type],
                 entry.values("include", "phase") == phases,
                 entry.values("top") == list(layer.top),
@@ -60,73 +78,129 @@ class Entry:
 
         namesakes = [entry for entry in self.layers() if entry.layer_name == layer.name]
         best = max(namesakes, key=likeness, default=None)
-        return (best.find(*path) or [best])[0].line if best else None
+        return (fields(best) or [best])[0] if best else None
 
 
-def outline(text: str) -> Entry:
-    """The whole file as one entry, which is empty if the text is malformed."""
+@dataclass(slots=True)
+class Outline(Entry):
+    """The whole file as one entry. If it is malformed, it has the fields before its `flaw`."""
+
+    flaw: Flaw | None = None
+    is_too_deep: bool = False
+
+
+def outline(text: str) -> Outline:
+    root = Outline("", 1, 1, slice(0, len(text)))
     try:
-        children = _Reader(text).entries("", 0)
-    except _MalformedError:
-        children = []
-    return Entry("", 1, slice(0, len(text)), children=children)
+        _Reader(text, root).read_fields(root, "")
+    except _MalformedError as error:
+        root.flaw = error.args[0]
+    return root
 
 
 class _MalformedError(Exception):
-    """Protobuf's own parser says what is wrong."""
+    """Its argument is the `Flaw`."""
+
+
+class _Token(NamedTuple):
+    text: str  # Empty at the end.
+    line: int
+    column: int
+    start: int
+
+
+def _scan(text: str) -> Iterator[_Token]:
+    line, line_start = 1, 0
+    for match in _TOKEN.finditer(text):
+        if match[0] == "\n":
+            line, line_start = line + 1, match.end()
+        elif not match[0].startswith("#"):
+            yield _Token(match[0], line, match.start() - line_start + 1, match.start())
+
+
+_END = _Token("", 1, 1, 0)
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self._tokens = self._scan(text)
-        self._next, self._line, self._start, self._end = "", 1, 0, 0
-        self._take()
+    def __init__(self, text: str, root: Outline) -> None:
+        self._tokens, self._root = _scan(text), root
+        self._last, self._next = _END, next(self._tokens, _END)
+        self._open: list[Entry] = []
 
-    @staticmethod
-    def _scan(text: str) -> Iterator[tuple[str, int, int]]:
-        line = 1
-        for match in _TOKEN.finditer(text):
-            if match[0] == "\n":
-                line += 1
-            elif not match[0].startswith("#"):
-                yield match[0], line, match.start()
-
-    def _take(self) -> str:
-        token, self._end = self._next, self._start + len(self._next)
-        self._next, self._line, self._start = next(self._tokens, ("", 0, 0))
-        return token
-
-    def _skip(self, *tokens: str) -> bool:
-        return self._next in tokens and bool(self._take())
-
-    def entries(self, closer: str, depth: int) -> list[Entry]:
-        entries = []
-        while self._next != closer:
-            line, start, name = self._line, self._start, self._take()
-            if not name.isidentifier() or depth > _DEEPEST:
-                raise _MalformedError
+    def read_fields(self, parent: Entry, closer: str) -> None:
+        while self._next.text != closer:
+            name = self._take()
+            if name.text in _CLOSERS.values():
+                raise self._malformed(f"this {name.text} closes nothing that is open.")
+            if not name.text.isidentifier():
+                raise self._malformed(f"a field's name is needed, not {name.text!r}.")
+            first = len(parent.children)
             self._skip(":")
-            items = []
             if self._skip("["):
                 while not self._skip("]"):
-                    items.append(self._item(depth))
+                    self._read_item(parent, name)
                     self._skip(",")
             else:
-                items.append(self._item(depth))
+                self._read_item(parent, name)
             self._skip(",", ";")
-            entries += [Entry(name, line, slice(start, self._end), *item) for item in items]
-        self._take()
-        return entries
+            span = slice(name.start, self._last.start + len(self._last.text))
+            for entry in parent.children[first:]:
+                entry.span = span
+        self._skip(closer)
 
-    def _item(self, depth: int) -> tuple[str, list[Entry]]:
-        token = self._take()
+    def _read_item(self, parent: Entry, name: _Token) -> None:
+        entry = Entry(name.text, name.line, name.column, slice(name.start, name.start))
+        token = self._take().text
         if token in _CLOSERS:
-            return "", self.entries(_CLOSERS[token], depth + 1)
-        if token.startswith(_QUOTES) and len(token) > 1:
-            value = token[1:-1]
-            while self._next.startswith(_QUOTES):
-                value += self._take()[1:-1]
-            return value, []
-        if not re.match(r"[\w.+-]", token):
-            raise _MalformedError
-        return token, []
+            parent.children.append(entry)
+            self._open.append(entry)
+            if len(self._open) > DEEPEST:
+                self._root.is_too_deep = True
+                raise self._malformed(
+                    f"blocks are nested more than {DEEPEST} deep, which is the limit. "
+                    "Are closing braces missing?"
+                )
+            self.read_fields(entry, _CLOSERS[token])
+            self._open.pop()
+            return
+        if token.startswith(_QUOTES):
+            pieces = [self._unquoted(token)]
+            while self._next.text.startswith(_QUOTES):
+                pieces.append(self._unquoted(self._take().text))
+            entry.value, entry.is_quoted = "".join(pieces), True
+        elif re.match(r"[\w.+-]", token):
+            entry.value = token
+        else:
+            hint = " Quotes must be straight." if token in "\u2018\u2019\u201c\u201d" else ""
+            raise self._malformed(f"{name.text} needs a value, not {token!r}.{hint}")
+        if self._open and self._next is _END:  # The value may be only the start of one.
+            raise self._cut_short()
+        parent.children.append(entry)
+
+    def _unquoted(self, token: str) -> str:
+        if _CLOSED_STRING.fullmatch(token):
+            return token[1:-1]
+        if self._next is _END:
+            raise self._cut_short()
+        raise self._malformed("a string on this line has no closing quote.")
+
+    def _take(self) -> _Token:
+        if self._next is _END:
+            raise self._cut_short()
+        self._last, self._next = self._next, next(self._tokens, _END)
+        return self._last
+
+    def _skip(self, *tokens: str) -> bool:
+        return self._next is not _END and self._next.text in tokens and bool(self._take())
+
+    def _cut_short(self) -> _MalformedError:
+        if not self._open:
+            return self._malformed("the file ends in the middle of a field, so it is cut short.")
+        block = self._open[-1]
+        return self._malformed(
+            f"the file ends inside the `{block.name}` of line {block.line}. "
+            "It is cut short, or a closing brace is missing."
+        )
+
+    def _malformed(self, cause: str) -> _MalformedError:
+        return _MalformedError(Flaw(self._last.line, self._last.column, cause))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from google.protobuf.message import Message
 
 from caffe_facade.errors import CaffeError, DefinitionError
+from caffe_facade.formats.contents import Kind
 from caffe_facade.formats.forks import origin
 from caffe_facade.formats.outline import outline
 from caffe_facade.formats.prototxt import read_text
@@ -32,34 +33,39 @@ LOSS_FIELDS = {
 }
 
 
-class UnsupportedError(DefinitionError):
+class FieldError(DefinitionError):
     """It knows which field of which layer is meant, so that `located_in` can find the line."""
 
     def __init__(
-        self, message: str, layer: LayerParameter | None = None, path: tuple[str, ...] = ()
+        self,
+        message: str,
+        layer: LayerParameter | None = None,
+        path: tuple[str, ...] = (),
+        value: str | None = None,
     ) -> None:
+        """`value` picks one of a repeated field's entries."""
         super().__init__(message)
-        self.layer, self.path, self.has_line = layer, path, False
+        self.layer, self.path, self.value, self.has_line = layer, path, value, False
 
 
 @contextmanager
 def located_in(source: str) -> Iterator[None]:
-    """As `errors.located`, with the line if `source` is a file and the error can be found in it."""
+    """As `errors.located`, with the line and column if the error can be found in `source`."""
     try:
         yield
     except CaffeError as error:
         place = source
-        if isinstance(error, UnsupportedError) and not error.has_line:
-            text = read_text(source) if os.path.isfile(source) else ""
-            if line := outline(text).line_of(error.layer, error.path):
-                place, error.has_line = f"{source}:{line}", True
+        if isinstance(error, FieldError) and not error.has_line:
+            text = read_text(source, Kind.TEXT) if os.path.isfile(source) else ""
+            if entry := outline(text).entry_of(error.layer, error.path, error.value):
+                place, error.has_line = f"{source}:{entry.line}:{entry.column}", True
         error.args = (f"{place}: {error}",)
         raise
 
 
 def refused_fields(
     layer: LayerParameter, fields: Mapping[str, Mapping[str, str]]
-) -> Iterator[UnsupportedError]:
+) -> Iterator[FieldError]:
     """A field that is set to its default asks for nothing."""
     for group, effects in fields.items():
         options = getattr(layer, group)
@@ -68,7 +74,7 @@ def refused_fields(
                 yield _refusal(layer, (group, field.name), options, effects[field.name])
 
 
-def refused_loss_fields(layer: LayerParameter) -> Iterator[UnsupportedError]:
+def refused_loss_fields(layer: LayerParameter) -> Iterator[FieldError]:
     yield from refused_fields(layer, LOSS_FIELDS)
     if layer.loss_param.normalization == LossParameter.PRE_FIXED:
         path = "loss_param", "normalization"
@@ -84,11 +90,11 @@ def refuse_solver_fields(solver: SolverParameter) -> None:
 
 def _refusal(
     layer: LayerParameter | None, path: tuple[str, ...], options: Message, effect: str
-) -> UnsupportedError:
+) -> FieldError:
     remedy = (
         ", or write a layer that does it and add it with @caffe.register_layer" if layer else ""
     )
-    return UnsupportedError(
+    return FieldError(
         f"{'.'.join(path)} asks for {effect}, which is not implemented. "
         f"{origin(path[-1], options.DESCRIPTOR.name)}Remove it to do without{remedy}.",
         layer,

@@ -2,11 +2,13 @@
 
 import re
 
+# One with no closing quote runs to the end of its line. Nothing is scanned twice.
+STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)"""
 _TOKEN = re.compile(
-    r"""
+    rf"""
     \#.*
-    | (?P<string> "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*' )
-    | - (?P<gap> (?:\s|\#.*\n)+ )
+    | (?P<string> {STRING} )
+    | - (?P<gap> (?:\s|\#.*\n)++ )
     | (?<![\w.+-]) (?:0[xX]0*|0+) (?P<digit>[0-7]) (?![\w.])
     """,
     re.VERBOSE,

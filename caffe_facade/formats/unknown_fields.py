@@ -1,12 +1,11 @@
 """Finds what a prototxt says that the schema has no place for."""
 
-import difflib
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from caffe_facade.formats.forks import is_harmless, origin
 from caffe_facade.formats.outline import Entry, outline
+from caffe_facade.formats.spelling import suggestion
 
 OWN_LAYER = (
     "To add a type, write a subclass of caffe.Layer, decorate it with @caffe.register_layer({}), "
@@ -21,39 +20,45 @@ class Unknown(NamedTuple):
 
 
 def without_unknown_fields(text: str, descriptor: Any) -> tuple[str, list[Unknown]]:
-    """They are blanked, so that everything else keeps its line and column."""
-    found = list(_search(outline(text), descriptor, None))
+    """A malformed text is left as it is, since one missing brace makes all that follows unknown."""
+    root = outline(text)
+    found = [] if root.flaw else list(unknown_fields(root, descriptor))
+    return blanked(text, found), found
+
+
+def blanked(text: str, fields: Iterable[Unknown]) -> str:
+    """Everything else keeps its line and column."""
     pieces: list[str] = []
     done = 0
-    for span in (unknown.entry.span for unknown in found):
+    for span in (unknown.entry.span for unknown in fields):
         if span.start >= done:
-            pieces += text[done : span.start], re.sub(".", " ", text[span])
+            gap = "\n".join(" " * len(line) for line in text[span].split("\n"))
+            pieces += text[done : span.start], gap
             done = span.stop
-    return "".join([*pieces, text[done:]]), found
+    return "".join([*pieces, text[done:]])
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence and a space, or nothing."""
-    close = difflib.get_close_matches(name, list(known), 1, cutoff=0.85)
-    return f"Did you mean {close[0]!r}? " if close else ""
-
-
-def _search(parent: Entry, descriptor: Any, layer: Entry | None) -> Iterator[Unknown]:
-    place = f"layer {layer.layer_name!r}: " if layer else ""
+def unknown_fields(
+    parent: Entry, descriptor: Any, layer: Entry | None = None, outer: Sequence[Any] = ()
+) -> Iterator[Unknown]:
+    """In the order of the text. `outer` are the descriptors of the messages around `parent`."""
     seen = set()
     for entry in parent.children:
-        field = descriptor.fields_by_name.get(entry.name)
-        if field is None:
-            harmless = is_harmless(descriptor.name, entry.name, entry.value)
-            complaint = "" if harmless else place + _no_field(parent, entry, descriptor)
-            yield Unknown(entry, layer, complaint)
+        field, complaint = descriptor.fields_by_name.get(entry.name), ""
+        if field is None and is_harmless(descriptor.name, entry.name, entry.value):
+            yield Unknown(entry, layer, "")
+        elif field is None:
+            complaint = _no_field(parent, entry, descriptor, outer)
         elif entry.name in seen and not _is_repeated(field):
-            yield Unknown(entry, layer, f"{place}{entry.name} may be given only once.")
+            complaint = f"{entry.name} may be given only once."
         elif field.message_type:
             inner = layer or (entry if entry.name in ("layer", "layers") else None)
-            yield from _search(entry, field.message_type, inner)
-        elif (enum := field.enum_type) and _is_unknown_name(entry.value, enum):
-            yield Unknown(entry, layer, place + _no_value(entry, enum))
+            yield from unknown_fields(entry, field.message_type, inner, [*outer, descriptor])
+        elif (enum := field.enum_type) and _is_unknown_name(entry, enum):
+            complaint = _no_value(entry, enum)
+        if complaint:
+            place = f"layer {layer.layer_name!r}: " if layer else ""
+            yield Unknown(entry, layer, place + complaint)
         seen.add(entry.name)
 
 
@@ -64,25 +69,51 @@ def _is_repeated(field: Any) -> bool:
     )
 
 
-def _is_unknown_name(value: str, enum: Any) -> bool:
-    return value.isidentifier() and value not in enum.values_by_name
+def _is_unknown_name(entry: Entry, enum: Any) -> bool:
+    return entry.is_quoted or (
+        entry.value.isidentifier() and entry.value not in enum.values_by_name
+    )
 
 
-def _no_field(parent: Entry, entry: Entry, descriptor: Any) -> str:
-    hint = origin(entry.name, descriptor.name) or suggestion(entry.name, descriptor.fields_by_name)
+def _no_field(parent: Entry, entry: Entry, descriptor: Any, outer: Sequence[Any]) -> str:
+    start, hint = (
+        f"{descriptor.name} has no field named {entry.name!r}.",
+        origin(entry.name, descriptor.name),
+    )
+    if not hint and any(entry.name in around.fields_by_name for around in outer):
+        block = f"the `{parent.name}` of line {parent.line}"
+        return f"{start} It belongs outside {block}: is a closing brace missing?"
+    hint = (
+        hint
+        or _home(parent, entry, descriptor)
+        or suggestion(entry.name, descriptor.fields_by_name)
+    )
     if descriptor.name.endswith("LayerParameter") and entry.name.endswith("_param"):
         remedy = OWN_LAYER.format("NAME")
     else:
         remedy = "It could change the results, so it is not ignored: correct it or remove it."
         if parent.name.endswith("_param") and descriptor.name != "NetParameter":
             remedy += " @caffe.register_layer adds a layer type of your own."
-    return f"{descriptor.name} has no field named {entry.name!r}. {hint}{remedy}"
+    return f"{start} {hint}{remedy}"
+
+
+def _home(parent: Entry, entry: Entry, descriptor: Any) -> str:
+    """Names the block beside a field that has a place for it."""
+    for block in parent.children:
+        field = descriptor.fields_by_name.get(block.name)
+        is_options = field and field.message_type and block.name.endswith("_param")
+        if is_options and entry.name in field.message_type.fields_by_name:
+            return f"It belongs inside {block.name}. "
+    return ""
 
 
 def _no_value(entry: Entry, enum: Any) -> str:
-    hint = origin(entry.value)
+    if entry.value in enum.values_by_name:
+        return f"write {entry.name}: {entry.value} without quotes."
+    hint = origin(entry.value) or suggestion(entry.value, enum.values_by_name)
     if enum.name == "LayerType":
-        hint = hint or suggestion(entry.value, enum.values_by_name)
+        if entry.is_quoted:
+            return "a type in quotes needs the current format: write `layer`, not `layers`."
         return (
             f"unknown layer type {entry.value}. {hint}"
             "`layers` entries take only the types of 2014. Any other needs the current format, "

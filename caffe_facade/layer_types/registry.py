@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from caffe_facade.formats import refusals
 from caffe_facade.formats.forks import origin
-from caffe_facade.formats.refusals import UnsupportedError
-from caffe_facade.formats.unknown_fields import OWN_LAYER, suggestion
+from caffe_facade.formats.refusals import FieldError
+from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.unknown_fields import OWN_LAYER
 from caffe_facade.layer_types.base import Layer, Source
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.proto.caffe_pb2 import LayerParameter
@@ -42,7 +43,7 @@ def layer_class(type_name: str) -> type[Layer] | None:
     return _classes.get(type_name)
 
 
-def unsupported(spec: LayerParameter) -> Iterator[UnsupportedError]:
+def unsupported(spec: LayerParameter) -> Iterator[FieldError]:
     """An unknown type, or the shared options that a known one would not honour.
 
     A Python layer is handed its whole definition, so it may honour any.
@@ -51,7 +52,7 @@ def unsupported(spec: LayerParameter) -> Iterator[UnsupportedError]:
     if kind is None:
         hint = origin(spec.type) or suggestion(spec.type, _classes)
         remedy = OWN_LAYER.format(f'"{spec.type}"')
-        yield UnsupportedError(f"unknown layer type {spec.type!r}. {hint}{remedy}", spec, ("type",))
+        yield FieldError(f"unknown layer type {spec.type!r}. {hint}{remedy}", spec, ("type",))
     elif issubclass(kind, Source):
         yield from refusals.refused_fields(spec, refusals.SOURCE_FIELDS)
     elif kind.is_loss:

@@ -14,6 +14,7 @@ from caffe_facade.blob.transfer import copy_into
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.spelling import suggestion
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net.batching import Batches, Results
 from caffe_facade.net.graph import Graph
@@ -280,13 +281,17 @@ class Net(Movable):
         if layer is None:
             return default
         if layer not in self._layer_names:
-            raise UsageError(f"{self._graph.source} has no layer {layer!r}.")
+            raise self._no_such("layer", layer, self._layer_names)
         return self._layer_names.index(layer)
 
     def _named(self, names: Sequence[str]) -> dict[str, Blob]:
         if unknown := [name for name in names if name not in self.blobs]:
-            raise UsageError(f"{self._graph.source} has no blob {unknown[0]!r}.")
+            raise self._no_such("blob", unknown[0], self.blobs)
         return {name: self.blobs[name] for name in names}
+
+    def _no_such(self, kind: str, name: object, known: Iterable[str]) -> UsageError:
+        hint = suggestion(str(name), known)
+        return UsageError(f"{self._graph.source} has no {kind} {name!r}. {hint}".rstrip())
 
     def _copy_in(
         self, side: str, arrays: Mapping[str, ArrayLike], role: str, names: Sequence[str]

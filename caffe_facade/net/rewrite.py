@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from caffe_facade.errors import DefinitionError
+from caffe_facade.formats.refusals import FieldError
+from caffe_facade.formats.spelling import suggestion
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, NetStateRule
 
 Producer = tuple[int, int]  # A layer, and one of its tops.
@@ -71,9 +73,13 @@ def _producers_of_bottoms(layers: Sequence[LayerParameter]) -> list[list[Produce
         for bottom in layer.bottom:
             if bottom not in latest:
                 recent = ", ".join(map(repr, list(latest)[-6:])) or "none"
-                raise DefinitionError(
-                    f"layer {layer.name!r}: unknown bottom blob {bottom!r}. No earlier layer makes "
-                    f"it in this phase, level and stage (the latest blobs are: {recent})."
+                raise FieldError(
+                    f"layer {layer.name!r}: unknown bottom blob {bottom!r}. "
+                    f"{suggestion(bottom, latest)}No earlier layer makes it in this phase, level "
+                    f"and stage (the latest blobs are: {recent}).",
+                    layer,
+                    ("bottom",),
+                    bottom,
                 )
         producers.append([latest[bottom] for bottom in layer.bottom])
         latest.update((top, (index, position)) for position, top in enumerate(layer.top))

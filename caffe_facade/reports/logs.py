@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from caffe_facade.errors import DataError
-from caffe_facade.formats.files import read_bytes
+from caffe_facade.formats.contents import Kind, read_text_as, with_replacements
 
 _NUMBER = r"([-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?))"
 _ITERATION = re.compile(
@@ -72,11 +72,10 @@ def read_runs(paths: Sequence[str]) -> list[Run]:
 
 
 def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
-    content = read_bytes(path)
-    encoding = "utf-16" if content.startswith(b"\xff\xfe") else "utf-8"  # PowerShell's redirection.
+    text = with_replacements(read_text_as(path, Kind.LOG, DataError))
     iteration, test_net = None, "test0"
     elements: Counter[str] = Counter()
-    for line in content.decode(encoding, errors="replace").splitlines():
+    for line in text.splitlines():
         if found := _ITERATION.search(line):
             iteration = int(found[1])
             if found[2]:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import caffe_facade as caffe
@@ -45,19 +47,19 @@ def refusal(text, phase=caffe.TRAIN):
 )
 def test_a_refusal_gives_the_line_the_fork_and_the_remedy(text, line, words):
     message = refusal(INPUT + text)
-    assert message.startswith(f"net.prototxt:{line}: ")
+    assert re.match(rf"net.prototxt:{line}:\d+: ", message)
     assert [word for word in words.split() if word not in message] == []
 
 
 def test_a_v1_type_of_a_fork_is_named():
     message = refusal('layers { name: "a"\n type: DENSE_IMAGE_DATA }')
-    assert message.startswith("net.prototxt:2: layer 'a': unknown layer type DENSE_IMAGE_DATA")
+    assert message.startswith("net.prototxt:2:2: layer 'a': unknown layer type DENSE_IMAGE_DATA")
     assert "SegNet" in message
 
 
 def test_the_line_is_that_of_the_namesake_in_this_phase():
     text = "".join(layer("Odd", "", "x", f"include {{ phase: {p} }}") for p in ("TRAIN", "TEST"))
-    assert refusal(text, caffe.TEST).startswith("net.prototxt:2: ")
+    assert refusal(text, caffe.TEST).startswith("net.prototxt:2:21: ")
 
 
 def test_what_changes_no_result_is_accepted():
@@ -82,13 +84,13 @@ def test_a_malformed_file_keeps_the_parsers_error():
     ],
 )
 def test_a_solver_is_refused_too(options, cause):
-    with pytest.raises(DefinitionError, match=f"^solver.prototxt:2: .*{cause}"):
+    with pytest.raises(DefinitionError, match=f"^solver.prototxt:2:1: .*{cause}"):
         lenet_solver(options)
 
 
 def test_a_net_inside_a_solver_gets_the_solvers_line():
     path = write(f"net_param {{\n{INPUT}{layer('Odd')}}}", "solver.prototxt")
-    with pytest.raises(DefinitionError, match=r"^solver.prototxt:3: net_param: layer 'odd'"):
+    with pytest.raises(DefinitionError, match=r"^solver.prototxt:3:21: net_param: layer 'odd'"):
         caffe.get_solver(path)
 
 
@@ -106,4 +108,4 @@ def test_an_outline_follows_every_form_of_the_syntax():
     assert root.values("a") == ['}#\\"b']
     assert root.values("d", "e") == ["1", "-2.5e+3"]
     assert [(entry.line, entry.value) for entry in root.find("f", "g")] == [(3, "X"), (4, "Y")]
-    assert not any(outline(broken).children for broken in ("a {", "a: [1", 'a: "b', "a {" * 5000))
+    assert all(outline(broken).flaw for broken in ("a {", "a: [1", 'a: "b', "a {" * 5000))

@@ -52,12 +52,12 @@ def convolution(options, extra="", top="y"):
 )
 def test_a_bad_layer_is_reported_with_its_file_name_and_cause(definition, kind, cause):
     name = definition.split('"')[1]
-    with pytest.raises(kind, match=rf"^bad.prototxt(:2)?: layer '{name}'.*{cause}"):
+    with pytest.raises(kind, match=rf"^bad.prototxt(:2:\d+)?: layer '{name}'.*{cause}"):
         caffe.Net(write(X + definition, "bad.prototxt"), caffe.TRAIN)
 
 
 def test_a_syntax_error_gives_its_line_and_column():
-    with pytest.raises(DefinitionError, match=r"^bad.prototxt:3: .*no field named 'nmae'"):
+    with pytest.raises(DefinitionError, match=r"^bad.prototxt:3:3: .*'nmae'. Did you mean 'name'"):
         caffe.Net(write('\nlayer {\n  nmae: "a"\n}', "bad.prototxt"), caffe.TEST)
 
 

@@ -30,7 +30,8 @@ class Findings:
     def add_at(
         self, severity: Severity, message: str, layer: LayerParameter, path: Sequence[str] = ()
     ) -> None:
-        self.add(severity, message, self.outline.line_of(layer, path))
+        entry = self.outline.entry_of(layer, path)
+        self.add(severity, message, entry.line if entry else None)
 
     def count(self, severity: Severity) -> int:
         return sum(found == severity for found, _ in self._places)

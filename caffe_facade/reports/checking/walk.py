@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.errors import CaffeError, FileError
+from caffe_facade.formats.spelling import suggestion
 from caffe_facade.layer_types.registry import unsupported
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
@@ -67,7 +68,8 @@ class Walk:
         for layer in layers:
             for bottom in layer.bottom:
                 if bottom not in made:
-                    message = f"no earlier layer makes its bottom {bottom!r}."
+                    hint = suggestion(bottom, made)
+                    message = f"no earlier layer makes its bottom {bottom!r}. {hint}".rstrip()
                     self._report("error", message, layer)
                     whole.append(LayerParameter(type=_MISSING, top=[bottom]))
                     made.add(bottom)
