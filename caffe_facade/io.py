@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from io import BytesIO
+from contextlib import suppress
 from math import prod
 from typing import IO, TYPE_CHECKING, Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.errors import ShapeError, UsageError
+from caffe_facade.errors import ShapeError, UsageError, located
 from caffe_facade.formats.blobs import read_raw, read_shape, write_blob
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.proto import caffe_pb2
@@ -199,31 +199,55 @@ def load_image(filename: AnyPath | IO[bytes], color: bool = True) -> HostArray:
 
     Without `color` it has one channel. Transparency and EXIF orientation are ignored.
     """
-    pixels = _decode(filename)
-    image = pixels / (np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1)
-    if image.ndim == 3 and not color:
-        image = image @ _LUMINANCE
-    if image.ndim == 2:
-        image = np.repeat(image[..., np.newaxis], 3 if color else 1, axis=2)
-    return np.asarray(image, np.float32)
+    name, content = _fetch(filename)
+    with located(name):
+        pixels = _samples(content)
+        most = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+        if pixels.ndim == 3 and not color:
+            pixels = np.einsum("hwc,c->hw", pixels, _LUMINANCE)
+        image: HostArray = np.divide(pixels, most, out=np.empty(pixels.shape, np.float32))
+        if image.ndim == 2:
+            image = np.repeat(image[..., np.newaxis], 3 if color else 1, axis=2)
+    return image
 
 
-def _decode(source: AnyPath | IO[bytes]) -> NDArray[Any]:
-    from PIL import Image
+def _fetch(source: AnyPath | IO[bytes]) -> tuple[str, bytes]:
+    """A name for errors, and the content. A missing file raises what it does in pycaffe."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        with suppress(AttributeError, OSError):
+            source.seek(0)
+        return str(getattr(source, "name", "The stream")), source.read()
+    name = os.fsdecode(source)
+    if name.startswith(_URL_SCHEMES):
+        from urllib.request import urlopen
 
-    if isinstance(source, str | bytes | os.PathLike):
-        source = os.fsdecode(source)
-        if source.startswith(_URL_SCHEMES):
-            from urllib.request import urlopen
+        with urlopen(name) as response:
+            return name, response.read()
+    with open(name, "rb") as stream:
+        return name, stream.read()
 
-            with urlopen(source) as response:
-                source = BytesIO(response.read())
-    with Image.open(source) as image:
-        if image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits.
-            return np.array(image).astype(np.uint16)
-        if image.mode in ("L", "RGB", "F") or image.mode.startswith("I"):
-            return np.array(image)
-        return np.array(image.convert("RGBA"))[..., :3]
+
+def _samples(content: bytes) -> NDArray[Any]:
+    """(height, width), or (height, width, 3), in the type whose range they are scaled by."""
+    from caffe_facade.data.image_files import Tag, open_image, stored_colors, tiff_tag, turned
+
+    with open_image(content) as image:
+        orientation = tiff_tag(image, Tag.Orientation) or 1
+        if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
+            pixels = stored_colors(content, image)[..., :3]
+        elif image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits.
+            pixels = np.asarray(image, np.uint16)
+        elif image.mode == "I" and tiff_tag(image, Tag.BitsPerSample) == (16,):
+            pixels = np.asarray(image, np.int16)
+        elif image.mode in ("L", "RGB", "F") or image.mode.startswith("I"):
+            pixels = np.asarray(image)
+        else:
+            pixels = np.asarray(image.convert("RGBA"))[..., :3]
+    # Pillow turns a TIFF upright, and scikit-image does not. All but two turns undo themselves.
+    planes = turned(
+        np.atleast_3d(pixels).transpose(2, 0, 1), {6: 8, 8: 6}.get(orientation, orientation)
+    )
+    return planes[0] if pixels.ndim == 2 else planes.transpose(1, 2, 0)
 
 
 def resize_image(im: ArrayLike, new_dims: Iterable[int], interp_order: int = 1) -> HostArray:

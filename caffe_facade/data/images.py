@@ -23,6 +23,7 @@ Pixels = NDArray[np.uint8]
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "SUN")
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+_PLAIN_ALPHA = (2,)  # A TIFF's extra samples, if its colours are not yet multiplied.
 _SRGB_GAMMA = 0.45455
 _WEIGHT_ONE = 2**11  # OpenCV interpolates bytes in fixed point.
 
@@ -42,21 +43,17 @@ def read_image(path: str, colors: Colors, size: tuple[int, int] | None = None) -
 
 
 def decode(content: bytes, colors: Colors) -> Pixels:
-    from PIL import UnidentifiedImageError
+    from caffe_facade.data.image_files import BadImageError
 
     try:
         return _decode(content, colors)
-    except UnidentifiedImageError:
-        raise DataError(
-            f"it is not an image in any of the formats {', '.join(_FORMATS)}."
-        ) from None
-    except Exception as error:  # Pillow's decoders raise errors of many kinds.
-        if content.startswith(_JPEG_START) and not content.endswith(_JPEG_END):
-            # Public data sets hold such files, and Caffe trains on them.
-            pixels = decode(content + _JPEG_END, colors)
-            glog.warning("Premature end of JPEG file")
-            return pixels
-        raise DataError(f"the image cannot be decoded: {error}") from None
+    except BadImageError:
+        if not content.startswith(_JPEG_START) or content.endswith(_JPEG_END):
+            raise
+    # Public data sets hold such files, and Caffe trains on them.
+    pixels = _decode(content + _JPEG_END, colors)
+    glog.warning("Premature end of JPEG file")
+    return pixels
 
 
 def encode(pixels: Pixels, extension: str) -> bytes:
@@ -111,17 +108,23 @@ def _neighbours(old: int, new: int) -> tuple[NDArray[np.intp], NDArray[np.int32]
 
 
 def _decode(content: bytes, colors: Colors) -> Pixels:
-    from PIL import Image, ImageOps
+    from caffe_facade.data import image_files as files
 
-    with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+    with files.open_image(content, _FORMATS) as picture:
         kind = picture.format
         gamma = _SRGB_GAMMA if "srgb" in picture.info else picture.info.get("gamma", 1)
         if colors is Colors.GRAY and picture.mode == "RGB":
             picture.draft("L", None)  # A JPEG's own luminance. Other formats ignore this.
-        picture.load()
-        if colors is not Colors.STORED and kind != "PNG":
-            ImageOps.exif_transpose(picture, in_place=True)
-        pixels = _planes(picture)
+        if colors is Colors.GRAY and kind == "PNG" and files.is_wide(picture):
+            return _png_gray(_bgr(files.stored_colors(content, picture))[:3], gamma)
+        if kind == "TIFF":
+            pixels = _tiff_planes(content, picture)
+        elif (samples := files.netpbm_samples(content, picture)) is not None:
+            pixels = _high_bytes(_bgr(samples))
+        else:
+            pixels = _planes(picture)
+        if colors is not Colors.STORED and kind in ("JPEG", "MPO") and "exif" in picture.info:
+            pixels = files.turned(pixels, files.exif_orientation(picture))
     if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
         return pixels
     if colors is Colors.COLOR:
@@ -131,20 +134,51 @@ def _decode(content: bytes, colors: Colors) -> Pixels:
     return np.asarray((_mix(pixels[:3], (1868, 9617, 4899)) + 2**13) >> 14, np.uint8)
 
 
-def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
+def _png_gray(planes: NDArray[Any], gamma: float) -> Pixels:
     """OpenCV leaves these to libpng, which mixes linear light if the file states a gamma."""
-    weights = 3737, 19234, 9797
+    weights, is_wide = (3737, 19234, 9797), planes.itemsize == 2
     if gamma <= 0 or abs(gamma - 1) <= 0.05:
-        return np.asarray(_mix(pixels, weights) >> 15, np.uint8)
+        gray = (_mix(planes, weights) + 2**14 * is_wide) >> 15
+        return _high_bytes(gray.astype(planes.dtype))
+    most, shift = (2**16 - 1, 5) if is_wide else (255, 0)  # Its tables go by 11 bits at most.
     to_linear, from_linear = (
-        np.rint(255 * np.linspace(0, 1, 256) ** power).astype(np.uint8)
+        np.rint(most * np.linspace(0, 1, (most >> shift) + 1) ** power).astype(planes.dtype)
         for power in (1 / gamma, gamma)
     )
-    gray = from_linear[(_mix(to_linear[pixels], weights) + 2**14) >> 15]
-    return np.asarray(np.where((pixels == pixels[0]).all(axis=0), pixels[0], gray))
+    gray = from_linear[(_mix(to_linear[planes >> shift], weights) + 2**14) >> 15 >> shift]
+    return _high_bytes(np.where((planes == planes[0]).all(axis=0), planes[0], gray))
 
 
-def _mix(pixels: Pixels, weights: tuple[int, int, int]) -> NDArray[np.int32]:
+def _tiff_planes(content: bytes, picture: Picture) -> Pixels:
+    """OpenCV leaves these to libtiff, which rounds wide colours and multiplies them by alpha."""
+    from caffe_facade.data.image_files import Tag, stored_colors, tiff_tag
+
+    if picture.mode in ("RGB", "RGBA"):
+        planes = _bgr(stored_colors(content, picture))
+        if planes.itemsize == 2:
+            planes = ((planes.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        if len(planes) == 4 and tiff_tag(picture, Tag.ExtraSamples) == _PLAIN_ALPHA:
+            planes[:3] = (planes[:3].astype(np.uint16) * planes[3] + 127) // 255
+        return planes
+    if picture.mode == "CMYK":
+        light = 255 - _bgr(np.asarray(picture, np.uint16))
+        return np.asarray([*(light[:3] * light[3] // 255), np.full_like(light[3], 255)], np.uint8)
+    if picture.mode.startswith("I;16") and tiff_tag(picture, Tag.PhotometricInterpretation) == 0:
+        return ~_planes(picture)  # Zero is white, which Pillow obeys only up to 8 bits.
+    return _planes(picture)[:1] if picture.mode == "LA" else _planes(picture)
+
+
+def _bgr(samples: NDArray[Any]) -> NDArray[Any]:
+    """From (height, width, channels) in the order RGB or RGBA."""
+    planes = samples.transpose(2, 0, 1)
+    return planes[[2, 1, 0, 3]] if len(planes) == 4 else planes[::-1]
+
+
+def _high_bytes(planes: NDArray[Any]) -> Pixels:
+    return np.asarray(planes >> 8 if planes.itemsize > 1 else planes, np.uint8)
+
+
+def _mix(pixels: NDArray[Any], weights: tuple[int, int, int]) -> NDArray[np.int32]:
     total: NDArray[np.int32] = np.einsum("c,chw->hw", np.array(weights, np.int32), pixels)
     return total[None]
 
@@ -152,10 +186,10 @@ def _mix(pixels: Pixels, weights: tuple[int, int, int]) -> NDArray[np.int32]:
 def _planes(picture: Picture) -> Pixels:
     mode = picture.mode
     if mode.startswith("I"):  # Grey of 16 bits. Pillow itself takes the high byte of colours.
-        return np.asarray(np.asarray(picture) >> 8, np.uint8)[None]
+        return _high_bytes(np.asarray(picture))[None]
     if mode in ("1", "L", "F"):
         return np.asarray(picture.convert("L"))[None]
-    if mode == "CMYK" and picture.format == "JPEG":
+    if mode == "CMYK" and picture.format in ("JPEG", "MPO"):
         inks = np.asarray(picture, np.int32).transpose(2, 0, 1)
         light = 255 - inks[3]
         return np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
@@ -164,5 +198,5 @@ def _planes(picture: Picture) -> Pixels:
     content = (picture if mode == target else picture.convert(target)).tobytes(
         "raw", target.ljust(4, "X")
     )
-    planes = np.frombuffer(content, np.uint8).reshape(picture.height, -1, 4).transpose(2, 0, 1)
-    return np.asarray(planes[[2, 1, 0, 3]] if target == "RGBA" else planes[2::-1])
+    samples = np.frombuffer(content, np.uint8).reshape(picture.height, -1, 4)
+    return _bgr(samples[..., : len(target)])

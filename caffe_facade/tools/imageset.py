@@ -50,7 +50,7 @@ def convert_imageset(root: str, list_file: Path, database: Path, options: Conver
         new_database(database, options.backend) as put,
         progress_bar("Converting", len(entries)) as advance,
     ):
-        for number, (name, label) in enumerate(entries):
+        for number, (name, label, *_) in enumerate(entries):
             advance()
             path = root + name
             try:

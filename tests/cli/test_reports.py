@@ -174,7 +174,12 @@ def test_classify_takes_an_array_and_caffes_options(capfd, classify, device):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("images", "no .jpg"), ("no.png", "no.png"), ("bad.png", "identify"), ("bad.npy", "NumPy")],
+    [
+        ("images", "no .jpg"),
+        ("no.png", "no.png"),
+        ("bad.png", "not an image"),
+        ("bad.npy", "NumPy"),
+    ],
 )
 def test_classify_explains_bad_input(capfd, classify, source, cause):
     write("text", "bad.png"), write("text", "bad.npy")

@@ -1,60 +1,195 @@
-"""Exact values here are those of OpenCV 4.5."""
+"""Expected pixels were recorded from BVLC Caffe 1.0, with OpenCV 4.2 and scikit-image 0.15.
+
+That OpenCV swaps red and blue when it makes a BMP, TIFF or PPM grey, so those are OpenCV 4.10's.
+"""
 
 import io
+import sys
+from pathlib import Path
 
+import lmdb
 import numpy as np
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image, UnidentifiedImageError
 
+import caffe_facade as caffe
+from caffe_facade import cli
 from caffe_facade.data.images import Colors, decode, resize
 from caffe_facade.errors import DataError
+from caffe_facade.proto.caffe_pb2 import Datum
+from tests.data.image_kinds import KINDS, STEPS, oriented, png, saved
+from tests.support import assert_close, data_layer, layer, make_net, run_python, write
 
-
-def saved(picture, kind="PNG", **options):
-    content = io.BytesIO()
-    picture.save(content, kind, **options)
-    return content.getvalue()
-
-
-def dot(mode, color):
-    return Image.new(mode, (1, 1), color)
-
-
-def srgb():
-    chunks = PngImagePlugin.PngInfo()
-    chunks.add(b"sRGB", b"\0")
-    return chunks
-
-
-RED = dot("RGB", (250, 10, 22))
-CASES = {
-    "png": (saved(RED), [22, 10, 250], [22, 10, 250], [83]),
-    "srgb": (saved(RED, pnginfo=srgb()), [22, 10, 250], [22, 10, 250], [144]),
-    "bmp": (saved(RED, "BMP"), [22, 10, 250], [22, 10, 250], [83]),
-    "palette": (saved(RED.quantize(2), transparency=0), [22, 10, 250, 0], [22, 10, 250], [83]),
-    "alpha": (saved(dot("LA", (9, 3))), [9, 9, 9, 3], [9, 9, 9], [9]),
-    "bit": (saved(dot("1", 1)), [255], [255] * 3, [255]),
-    "deep": (saved(dot("I;16", 0x12FF)), [0x12], [0x12] * 3, [0x12]),
-    "cmyk": (
-        saved(dot("CMYK", (0, 128, 255, 55)), "JPEG", quality=100),
-        [1, 100, 200],
-        [1, 100, 200],
-        [119],
+# As stored (None where Caffe aborts), in colour, and in grey.
+OPENCV = {
+    "rgb.png": ([22, 10, 250], [22, 10, 250], [83]),
+    "srgb.png": ([22, 10, 250], [22, 10, 250], [144]),
+    "rgba.png": ([22, 10, 250, 128], [22, 10, 250], [83]),
+    "grey.png": ([9], [9, 9, 9], [9]),
+    "grey_alpha.png": ([9, 9, 9, 3], [9, 9, 9], [9]),
+    "palette.png": ([22, 10, 250], [22, 10, 250], [83]),
+    "palette_alpha.png": ([22, 10, 250, 0], [22, 10, 250], [83]),
+    "1_bit.png": ([255], [255, 255, 255], [255]),
+    "4_bit.png": ([119], [119, 119, 119], [119]),
+    "wide_grey.png": (None, [250, 250, 250], [250]),
+    "wide_grey_alpha.png": (None, [250, 250, 250], [250]),
+    "wide.png": (None, [22, 10, 250], [84]),
+    "wide_srgb.png": (None, [22, 10, 250], [145]),
+    "wide_alpha.png": (None, [22, 10, 250], [84]),
+    "rgb.bmp": ([22, 10, 250], [22, 10, 250], [83]),
+    "palette.bmp": ([22, 10, 250], [22, 10, 250], [83]),
+    "grey.jpg": ([9], [9, 9, 9], [9]),
+    "cmyk.jpg": ([1, 100, 200], [1, 100, 200], [119]),
+    "cmyk.tif": ([0, 99, 200, 255], [0, 99, 200], [118]),
+    "grey_alpha.tif": ([9], [9, 9, 9], [9]),
+    "alpha.tif": ([11, 5, 125, 128], [11, 5, 125], [42]),
+    "multiplied.tif": ([22, 10, 120, 128], [22, 10, 120], [44]),
+    "wide.tif": (None, [23, 11, 250], [84]),
+    "wide_deflated.tif": (None, [23, 11, 250], [84]),
+    "wide_alpha.tif": (None, [12, 6, 125], [42]),
+    "wide_white.tif": (None, [5, 5, 5], [5]),
+    "signed.tif": (None, [18, 18, 18], [18]),
+    "4_bit.pgm": ([7], [7, 7, 7], [7]),
+    "10_bit.pgm": (None, [3, 3, 3], [3]),
+    "wide.ppm": (None, [22, 10, 250], [83]),
+}
+# Times 255: in colour, in grey, and the files that gave them.
+SKIMAGE = [
+    (
+        [250, 10, 22],
+        61.865,
+        "rgb.png srgb.png rgba.png palette.png palette_alpha.png wide.png wide_srgb.png "
+        "wide_alpha.png rgb.bmp palette.bmp alpha.tif",
     ),
+    ([9] * 3, 9, "grey.png grey_alpha.png grey.jpg"),
+    ([255] * 3, 255, "1_bit.png"),
+    ([119] * 3, 119, "4_bit.png"),
+    ([249.961] * 3, 249.961, "wide_grey.png"),
+    ([250] * 3, 250, "wide_grey_alpha.png"),
+    ([200, 100, 0], 114.04, "cmyk.jpg"),
+    ([120, 10, 22], 34.24, "multiplied.tif"),
+    ([249.961, 10.953, 22.661], 62.587, "wide.tif wide_deflated.tif wide_alpha.tif"),
+    ([37.845] * 3, 37.845, "signed.tif"),  # Over 32,767, as scikit-image now has it.
+]
+UPRIGHT = {
+    1: [[0, 40, 80], [120, 160, 200]],
+    2: [[80, 40, 0], [200, 160, 120]],
+    3: [[200, 160, 120], [80, 40, 0]],
+    4: [[120, 160, 200], [0, 40, 80]],
+    5: [[0, 120], [40, 160], [80, 200]],
+    6: [[120, 0], [160, 40], [200, 80]],
+    7: [[200, 80], [160, 40], [120, 0]],
+    8: [[80, 200], [40, 160], [0, 120]],
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+def first_batch(definition):
+    return make_net(definition).forward()["data"].reshape(len(KINDS), -1).tolist()
+
+
+@pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_pixel_as_stored_in_color_and_in_gray(name):
-    content, *expected = CASES[name]
-    assert [decode(content, colors).ravel().tolist() for colors in Colors] == expected
+    for colors, expected in zip(Colors, OPENCV[name], strict=True):
+        assert expected in (None, decode(KINDS[name], colors).ravel().tolist()), colors
 
 
-def test_a_jpegs_orientation_applies_unless_it_is_taken_as_stored():
-    exif = Image.Exif()
-    exif[0x112] = 6
-    content = saved(Image.new("RGB", (5, 2)), "JPEG", exif=exif)
-    assert [decode(content, c).shape for c in Colors] == [(3, 2, 5), (3, 5, 2), (1, 5, 2)]
+@pytest.mark.parametrize("gray", [False, True])
+def test_lists_encoded_records_and_conversions_give_those_pixels(gray):
+    for name, content in KINDS.items():
+        Path(name).write_bytes(content)
+    write("".join(f"{name} 0\n" for name in KINDS), "list")
+    expected = [OPENCV[name][1 + gray] for name in KINDS]
+    options = f'source: "list" batch_size: {len(KINDS)} is_color: {not gray}'
+    listed = layer("ImageData", "", "data label", f"image_data_param {{ {options} }}")
+    assert first_batch(listed) == expected
+    assert cli.main(["convert_imageset", "-encoded", "./", "list", "files"]) == 0
+    force = f"transform_param {{ force_{'gray' if gray else 'color'}: true }}"
+    assert first_batch(data_layer("files", len(KINDS), force)) == expected
+    assert cli.main(["convert_imageset", f"-gray={gray}", "./", "list", "pixels"]) == 0
+    with lmdb.open("pixels") as database, database.begin() as reading:
+        assert [list(Datum.FromString(value).data) for _, value in reading.cursor()] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "color", "gray"), [(n, *values) for *values, names in SKIMAGE for n in names.split()]
+)
+def test_load_image_gives_what_pycaffes_does(name, color, gray):
+    stream = io.BytesIO(KINDS[name])
+    assert_close(caffe.io.load_image(stream) * 255, [[color]])
+    assert_close(caffe.io.load_image(stream, color=False) * 255, [[[gray]]])
+
+
+@pytest.mark.parametrize("orientation", UPRIGHT)
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
+def test_layers_obey_an_orientation_and_load_image_does_not(kind, orientation):
+    content, upright = oriented(kind, orientation), UPRIGHT[orientation]
+    stored = upright if kind == "TIFF" else UPRIGHT[1]
+    assert [decode(content, c)[0, ::8, ::8].tolist() for c in Colors] == [stored, upright, upright]
+    assert_close(caffe.io.load_image(io.BytesIO(content))[..., 0] * 255, STEPS)
+
+
+def test_any_other_orientation_is_ignored():
+    jpeg, xmp = (
+        saved(Image.fromarray(STEPS), "JPEG"),
+        b'http://ns.adobe.com/xap/1.0/\0tiff:Orientation="6"',
+    )
+    with_xmp = jpeg[:2] + b"\xff\xe1" + (len(xmp) + 2).to_bytes(2) + xmp + jpeg[2:]
+    damaged = saved(Image.fromarray(STEPS), "JPEG", exif=b"Exif\0\0nonsense")
+    for content in oriented("PNG", 6), oriented("WEBP", 6), with_xmp, damaged:
+        assert decode(content, Colors.COLOR).shape == (3, *STEPS.shape)
+
+
+def test_load_image_names_a_bad_file_in_an_error_that_is_also_pillows():
+    with pytest.raises(DataError, match=r"a\.png: ") as caught:
+        caffe.io.load_image(write("<html></html>", "a.png"))
+    assert isinstance(caught.value, UnidentifiedImageError)
+
+
+REFUSE_EACH = """
+import resource, signal, sys
+import caffe_facade as caffe
+from caffe_facade.data.images import Colors, read_image
+from PIL import Image
+
+Image.init()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**26,) * 2)
+signal.alarm(30)
+for path in sys.argv[1:]:
+    if path == "past_opencv.png":
+        Image.MAX_IMAGE_PIXELS = None
+    for read in caffe.io.load_image, lambda path: read_image(path, Colors.COLOR):
+        try:
+            read(path)
+        except caffe.errors.DataError as error:
+            print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_vast_image_is_refused_by_its_header_in_little_memory():
+    jpeg = saved(Image.new("L", (17, 19)), "JPEG")
+    files = {
+        "just_past.png": png(2, 8, b"", size=(13378, 13378)),
+        "vast.png": png(6, 16, b"", size=(2**31 - 1,) * 2),
+        "cut_short.jpg": jpeg.replace(bytes([0, 19, 0, 17]), b"\xf0\0" * 2)[:-2],
+        "vast.pgm": b"P5 100000 100000 255\n",
+        "past_opencv.png": png(0, 1, b"", size=(2**15, 2**15 + 1)),
+    }
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    job = run_python("-c", REFUSE_EACH, *files)
+    limits = ["178,956,970"] * 4 + ["1,073,741,824"]
+    assert job.stdout.splitlines() == [
+        f"{name}: the image is too large: its header is past the limit of {limit} pixels."
+        for name, limit in zip(files, limits, strict=True)
+        for _ in range(2)
+    ], job.stderr
+
+
+def test_a_photo_of_fifty_megapixels_is_within_the_limit():
+    content = saved(Image.new("1", (8192, 6144), 1))
+    assert decode(content, Colors.GRAY).shape == (1, 6144, 8192)
 
 
 def test_a_jpeg_may_end_early_but_a_png_may_not(random, capsys):
