@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from caffe_facade.errors import CaffeError, DataError
+from caffe_facade.formats.contents import describe
 
 Tag = ExifTags.Base
 _OPENCV_MOST_PIXELS = 2**30
@@ -39,6 +40,8 @@ def open_image(content: bytes, formats: tuple[str, ...] | None = None) -> Iterat
     except Image.DecompressionBombError:
         raise _too_large(min(2 * (Image.MAX_IMAGE_PIXELS or 0), _OPENCV_MOST_PIXELS)) from None
     except UnidentifiedImageError:
+        if found := describe(content):
+            raise BadImageError(f"it is {found}, not an image.") from None
         among = f" in any of the formats {', '.join(formats)}" if formats else ""
         raise BadImageError(f"it is not an image{among}.") from None
     except Exception as error:  # Pillow's decoders raise errors of many kinds.

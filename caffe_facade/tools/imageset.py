@@ -16,6 +16,7 @@ from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import Datum
 
 _FILES_A_LINE = 1000
+_SLASH_HINT = " The root folder is put before each name as it is, so it must end in a slash."
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def convert_imageset(root: str, list_file: Path, database: Path, options: Conver
     glog.info(f"A total of {len(entries)} images.")
     _check(options)
     colors = images.Colors.GRAY if options.gray else images.Colors.COLOR
-    count = 0
+    count, first_failure = 0, ""
     first: Shape = ()
     with (
         new_database(database, options.backend) as put,
@@ -57,6 +58,7 @@ def convert_imageset(root: str, list_file: Path, database: Path, options: Conver
                 pixels = images.read_image(path, colors, options.size)
             except (FileError, DataError) as error:
                 glog.error(f"Could not open or find file {path} ({error})")
+                first_failure = first_failure or str(error)
                 continue
             with located(path):
                 if options.check_size and pixels.shape != (first := first or pixels.shape):
@@ -67,11 +69,8 @@ def convert_imageset(root: str, list_file: Path, database: Path, options: Conver
             if count % _FILES_A_LINE == 0:
                 glog.info(f"Processed {count} files.")
         if not count:
-            raise DataError(
-                f"None of the images in {list_file} can be read. The first is "
-                f"{root + entries[0].name}: the root folder is put before each name as it is, so "
-                "it must end in a slash."
-            )
+            hint = "" if not root or root.endswith(("/", os.sep)) else _SLASH_HINT
+            raise DataError(f"None of the images in {list_file} can be read. {first_failure}{hint}")
     if count % _FILES_A_LINE:
         glog.info(f"Processed {count} files.")
     if count < len(entries):

@@ -46,6 +46,8 @@ def _read_set(image_file: Path, label_file: Path) -> tuple[_Bytes, _Bytes]:
     count, height, width = images.shape
     if count != len(labels) or not count:
         raise DataError(f"{image_file} has {count} images, and {label_file} {len(labels)} labels.")
+    if not images.size:
+        raise DataError(f"{image_file} has images of {height} x {width}, which hold no pixels.")
     glog.info(f"A total of {count} items.")
     glog.info(f"Rows: {height} Cols: {width}")
     return images, labels

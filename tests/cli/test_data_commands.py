@@ -103,6 +103,28 @@ def test_a_failed_conversion_says_why_and_leaves_nothing(pictures, capsys, argum
     assert message in capsys.readouterr().err and set(os.listdir()) == before
 
 
+@pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("convert_imageset ./ list db -backend", "can be read. ./a.png: it is a Git LFS pointer"),
+        ("convert_imageset ./ test_batch.bin db -backend", "empty"),
+        ("convert_mnist_data no_images labels db -backend", "has 0 images"),
+        ("convert_mnist_siamese_data no_pixels labels db -backend", "no pixels"),
+        ("convert_cifar_data . .", "test_batch.bin"),
+    ],
+)
+def test_a_conversion_that_reads_no_image_fails(capsys, command, message, backend):
+    write("a.png 0\nabsent.png 1\n", "list"), write("", "test_batch.bin")
+    write("version https://git-lfs.github.com/spec/v1\n", "a.png")
+    headers = {"no_images": [2051, 0, 2, 2], "no_pixels": [2051, 4, 0, 2], "labels": [2049, 4, 0]}
+    for name, numbers in headers.items():
+        np.array(numbers, ">u4").tofile(name)
+    before = set(os.listdir())
+    assert run(f"{command} {backend}") == 1
+    assert message in capsys.readouterr().err.splitlines()[-1] and set(os.listdir()) == before
+
+
 def test_images_of_different_shapes_have_no_mean(capsys):
     write_lmdb("db", [np.ones((1, 2, 3), np.uint8), np.ones((1, 3, 2), np.uint8)], [0, 0])
     assert run("compute_image_mean db") == 1

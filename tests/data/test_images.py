@@ -140,7 +140,7 @@ def test_any_other_orientation_is_ignored():
 
 
 def test_load_image_names_a_bad_file_in_an_error_that_is_also_pillows():
-    with pytest.raises(DataError, match=r"a\.png: ") as caught:
+    with pytest.raises(DataError, match=r"a\.png: it is an HTML .*not an image") as caught:
         caffe.io.load_image(write("<html></html>", "a.png"))
     assert isinstance(caught.value, UnidentifiedImageError)
 
