@@ -11,6 +11,7 @@ from caffe_facade import glog
 from caffe_facade.errors import UsageError
 from caffe_facade.formats.definitions import upgrade_net
 from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.names import printable
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, Phase, PoolingParameter
 
 LAYER_STYLE_DEFAULT = {"shape": "box", "style": "filled,rounded", "fillcolor": "#C9DCF5"}
@@ -203,4 +204,7 @@ def choose_color_by_layertype(layertype: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+    """Graphviz reads HTML's entities even in a plain string."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    lines = (printable(line).translate(escapes) for line in text.split("\n"))
+    return '"' + "\\n".join(lines) + '"'

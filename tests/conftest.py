@@ -1,6 +1,7 @@
 import importlib.metadata
 import importlib.util
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -25,6 +26,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.markexpr and runtime.why_no_gpu():
         missing.add("gpu")
     missing.update(name for name in ("torch", "cupy") if not importlib.util.find_spec(name))
+    if not shutil.which("dot"):
+        missing.add("graphviz")
     for name, library in ("cudnn", cudnn), ("nccl", nccl):
         if any(item.get_closest_marker(name) for item in items) and not library.available():
             missing.add(name)

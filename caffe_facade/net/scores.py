@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade.errors import ShapeError
+from caffe_facade.formats.names import printable
 from caffe_facade.net.graph import Graph
 
 _Totals = tuple[int, dict[str, NDArray[np.float64]]]
@@ -67,4 +68,4 @@ class Scores:
         for name, value in self.elements():
             weight = self.graph.loss_weights[name]
             share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
-            yield f"{name} = {value:g}{share}"
+            yield f"{printable(name)} = {value:g}{share}"

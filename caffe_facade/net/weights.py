@@ -15,6 +15,7 @@ from caffe_facade.formats.blobs import read_data, read_data_as, read_shape
 from caffe_facade.formats.caffemodels import read_weights
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.hdf5_weights import layer_groups
+from caffe_facade.formats.names import printable
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.net.unmatched import Match, report_unmatched
@@ -161,7 +162,7 @@ def _by_name(graph: Graph) -> dict[str, Node]:
 
 def _namesake(nodes: dict[str, Node], name: str, blobs: Sized) -> Node | None:
     if name not in nodes and len(blobs):
-        glog.info(f"Ignoring source layer {name}")
+        glog.info(f"Ignoring source layer {printable(name)}")
     return nodes.get(name)
 
 

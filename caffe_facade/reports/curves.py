@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from caffe_facade.errors import UsageError
 from caffe_facade.formats.files import write_bytes
+from caffe_facade.formats.names import printable
 from caffe_facade.reports.logs import LOSS, RATE, Quantity, Run, as_csv, read_runs
 
 if TYPE_CHECKING:
@@ -113,10 +114,14 @@ def _draw_panel(axes: Axes, title: str, lines: Sequence[_Line], groups: Sequence
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     if lines and title != "Learning rate":
-        # A dollar sign would start a formula.
-        labels = [_legend(line).replace("$", r"\$") for line in lines]
-        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        # The labels go in afterwards: a leading _ would hide one, and $ would start a formula.
+        blanks = [""] * len(lines)
+        legend = axes.legend(
+            handles, blanks, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        )
+        for text, line in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=_legend(line), parse_math=False, usetex=False)
 
 
 def _legend(line: _Line) -> str:
-    return f"{line.label}: {line.points[max(line.points)]:.4g}"
+    return f"{printable(line.label)}: {line.points[max(line.points)]:.4g}"

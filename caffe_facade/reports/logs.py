@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 from caffe_facade.errors import DataError
 from caffe_facade.formats.contents import Kind, read_text_as, with_replacements
+from caffe_facade.formats.names import printable
 
 _NUMBER = r"([-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?))"
 _ITERATION = re.compile(
     rf"(?:^|\] )Iteration (\d+)(?: \(.*\))?, "
     rf"(?:(loss|lr) = {_NUMBER}|Testing net(?: \(#(\d+)\))?)"
 )
-_OUTPUT = re.compile(rf"(Train|Test) net output #(\d+): (.+?) = {_NUMBER}( \(\* )?")
+_OUTPUT = r"(Train|Test) net output #(\d+): (.+?) = " + _NUMBER
+# A name may hold " = 1" itself. The looser form is for a line that was cut short or run together.
+_WHOLE_OUTPUT = re.compile(_OUTPUT + r"( \(\* \S+ = \S+ loss\))?\s*$")
+_LOOSE_OUTPUT = re.compile(_OUTPUT + r"( \(\* )?")
 _UNNAMED_SCORE = re.compile(rf"Test score #(\d+): {_NUMBER}")  # As logs had them until 2014.
 
 
@@ -84,7 +88,7 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
                 test_net = f"test{found[4] or 0}"
         elif iteration is None:
             continue
-        elif found := _OUTPUT.search(line):
+        elif found := _WHOLE_OUTPUT.search(line) or _LOOSE_OUTPUT.search(line):
             phase, number, name, value, weight = found.groups()
             if number == "0":
                 elements.clear()
@@ -106,5 +110,10 @@ def as_csv(runs: Sequence[Run]) -> str:
     for run in runs:
         for at in sorted({at for curve in run.curves.values() for at in curve}):
             values = {key.heading(): curve[at] for key, curve in run.curves.items() if at in curve}
-            writer.writerow({"run": run.name, "iteration": at, **values})
+            writer.writerow({"run": _as_cell(run.name), "iteration": at, **values})
     return text.getvalue()
+
+
+def _as_cell(path: str) -> str:
+    """A spreadsheet would take some names for formulas. Headings start with their net's."""
+    return printable(f"./{path}" if path.lstrip().startswith(tuple("=+-@")) else path)

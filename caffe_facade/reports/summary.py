@@ -11,6 +11,7 @@ from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, FileError, UsageError, located
 from caffe_facade.formats.definitions import read_net
+from caffe_facade.formats.names import printable
 from caffe_facade.layer_types.convolution import Convolution, Deconvolution
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
@@ -32,7 +33,7 @@ class _Row:
         shapes = (" x ".join(map(str, top.shape)) or "scalar" for top in self.node.tops)
         shared = "shared" if self.node.layer.blobs else ""
         return (
-            self.node.name,
+            printable(self.node.name),
             self.node.spec.type,
             ", ".join(shapes),
             f"{self.parameters:,}" if self.parameters else shared,
@@ -64,7 +65,7 @@ def summarize(model: str, state: NetState, shapes: Mapping[str, Shape]) -> str:
     total = ("Total", f"{len(rows)} layers", "", f"{parameters:,}", flops, _memory(elements))
     return "\n".join(
         [
-            f"{definition.name or model}, {Phase.Name(definition.state.phase)} phase\n",
+            f"{printable(definition.name or model)}, {Phase.Name(definition.state.phase)} phase\n",
             *_table([row.cells() for row in rows], total),
             f"\nWeights take {_memory(parameters)}, and blobs {_memory(elements)}. Training with "
             f"SGD takes about {_memory(3 * parameters + 2 * elements)}, plus workspace.",
