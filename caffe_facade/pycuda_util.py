@@ -12,11 +12,11 @@ from caffe_facade import runtime
 from caffe_facade.backends.cuda import driver, pycuda_interop
 from caffe_facade.backends.cuda.cublas import Cublas
 from caffe_facade.backends.cuda.device import CudaDevice
+from caffe_facade.backends.limits import MOST_ELEMENTS
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
 from caffe_facade.blob.storage import publish_host_writes
-from caffe_facade.blob.tensor import MOST_ELEMENTS
 from caffe_facade.errors import ShapeError, UsageError
 
 __all__ = [

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from caffe_facade.backends.exclusion import cached_property
+from caffe_facade.backends.limits import require_windows_fit
 
 Shape = tuple[int, ...]
 
@@ -50,6 +51,11 @@ class Convolution:
         """The number of weights behind one output."""
         return self.group_inputs * prod(self.kernel)
 
+    def require_fit(self) -> None:
+        """Raise if a padded image is more than kernels can index."""
+        sizes = self.in_size, self.out_size, self.reach, self.stride, self.pad
+        require_windows_fit(self.in_channels, *sizes)
+
 
 @dataclass(frozen=True)
 class Pooling:
@@ -66,6 +72,16 @@ class Pooling:
     stride_width: int
     pad_height: int
     pad_width: int
+
+    def __post_init__(self) -> None:
+        require_windows_fit(
+            1,
+            (self.height, self.width),
+            (self.out_height, self.out_width),
+            (self.kernel_height, self.kernel_width),
+            (self.stride_height, self.stride_width),
+            (self.pad_height, self.pad_width),
+        )
 
 
 class Lrn(NamedTuple):

@@ -122,6 +122,10 @@ class Blob:
         """As `data_as_pycuda_gpuarray`, for the gradient."""
         return self._lend(self.grads)
 
+    def _name_as(self, name: str) -> None:
+        """For the error that says that there is no memory for it."""
+        self.values.storage.purpose, self.grads.storage.purpose = name, f"the diff of {name}"
+
     def _open(self, tensor: Tensor) -> Tensor:
         if self._refusal:
             raise UsageError(self._refusal)

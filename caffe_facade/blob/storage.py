@@ -14,7 +14,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from math import prod
 
 import numpy as np
@@ -24,7 +24,7 @@ from caffe_facade.backends.cpu.memory import aligned_zeros
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Access, Device, DeviceMemory, HostArray
 from caffe_facade.blob.epochs import BINDINGS, READINESS
-from caffe_facade.errors import DeviceError
+from caffe_facade.errors import DeviceError, located
 
 
 class _Newest(enum.Enum):
@@ -49,8 +49,9 @@ def publish_host_writes() -> None:
 class Storage:
     """Each side is allocated when first needed, reads as zeros at first, and then stays put."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, purpose: str = "") -> None:
+        """`purpose` names it, should there be no memory for it."""
+        self.count, self.purpose = count, purpose
         self._changes, self._is_watched = 0, False
         self._is_skipped = self._is_restless = False
         self.moves = 0  # Counts changes of the device address, which make recorded plans stale.
@@ -65,6 +66,19 @@ class Storage:
         self._host_threads: set[int] = set()  # Those in a CPU pass over lent memory.
         self._check_writer: Callable[[], None] | None = None
         self._lock = threading.RLock()  # Leases end in whichever thread drops them.
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no memory yet, on either side."""
+        return self._host is None and self._memory is None
+
+    def discard_unused(self) -> None:
+        """Be blank again, if only its address has been asked for. That must not be used."""
+        with self._lock:
+            if not self._changes and not self._loans:
+                self._host = self._device = self._memory = None
+                self._newest = _Newest.BOTH
+                self._note_move()
 
     def address(self, device: Device) -> int:
         """Where `device` finds the elements. `acquire` is what makes them current there."""
@@ -142,7 +156,8 @@ class Storage:
             self._push_host_writes()
             if self._memory is None or not (self._loans or self._newest is _Newest.DEVICE):
                 return self._host_array()
-            fetched = np.empty(self.count, np.float32)
+            with self._named():
+                fetched = aligned_zeros(self.count)
             self._memory.download(fetched)
             return fetched
 
@@ -265,15 +280,20 @@ class Storage:
             memory.upload(merged)
         saved[...] = host
 
+    def _named(self) -> AbstractContextManager[None]:
+        return located(self.purpose) if self.purpose else nullcontext()
+
     def _host_array(self) -> HostArray:
         if self._host is None:
-            self._host = aligned_zeros(self.count)
+            with self._named():
+                self._host = aligned_zeros(self.count)
             self._host_address = self._host.ctypes.data
         return self._host
 
     def _memory_on(self, device: Device) -> DeviceMemory:
         if self._memory is None or self._device is not device:
-            memory = device.allocate(self.count)
+            with self._named():
+                memory = device.allocate(self.count)
             if self._memory is not None:
                 # Moving to another GPU. Loans keep the old memory, but no longer follow the blob.
                 self._open_host()

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from math import prod
 
 from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import Access, Array, HostArray
 from caffe_facade.blob.epochs import BINDINGS
 from caffe_facade.blob.storage import Storage
-from caffe_facade.errors import ShapeError
-
-# Caffe's limits. CUDA kernels rely on the first, to index with 32 bits.
-MOST_ELEMENTS = 2**31 - 1
-MOST_AXES = 32
 
 
 class Tensor:
@@ -28,18 +24,22 @@ class Tensor:
         return prod(self.shape)
 
     def reshape(self, shape: Shape) -> None:
-        """Storage only grows. The values survive unless it has to."""
+        """Storage that holds anything only grows. The values survive unless it has to.
+
+        A blank one shrinks too, so that a shape for which there was no memory can be taken back.
+        """
         if shape == self.shape:
             return
-        _check(shape)
+        require_blob_shape(shape)
         self.shape = shape
         self.outdate()
-        if self.count <= self.storage.count:
+        count, storage = self.count, self.storage
+        if count == storage.count or (count < storage.count and not storage.is_blank):
             return
         if self.pool:
-            self.pool.grow(self.count)
+            self.pool.refit()
         else:
-            self.storage = Storage(self.count)
+            self.storage = Storage(count, storage.purpose)
 
     def share(self, other: "Tensor") -> None:
         """Use the memory of a tensor with as many elements."""
@@ -81,19 +81,10 @@ class Pool:
         self._tensors = weakref.WeakSet(tensors)
         for tensor in tensors:
             tensor.pool = self
-        self.grow(max(tensor.count for tensor in tensors))
+        self.refit()
 
-    def grow(self, count: int) -> None:
-        storage = Storage(count)
+    def refit(self) -> None:
+        storage = Storage(max(tensor.count for tensor in self._tensors))
         for tensor in self._tensors:
             tensor.storage = storage
             tensor.outdate()
-
-
-def _check(shape: Shape) -> None:
-    if len(shape) > MOST_AXES:
-        raise ShapeError(f"shape {shape} has {len(shape)} axes, and a blob at most {MOST_AXES}.")
-    if min(shape, default=0) < 0:
-        raise ShapeError(f"shape {shape} has a negative size.")
-    if prod(size or 1 for size in shape) > MOST_ELEMENTS:
-        raise ShapeError(f"shape {shape} is too large: a blob holds {MOST_ELEMENTS} elements.")

@@ -9,10 +9,11 @@ from caffe_facade.backends.arrays import Access, Array
 from caffe_facade.backends.cuda.device import CudaDevice, open_device
 from caffe_facade.backends.formula import identity
 from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.limits import MOST_ELEMENTS
 from caffe_facade.backends.protocol import FLOAT_BYTES, Device, HostArray
 from caffe_facade.blob.dlpack import Memory, memory_on_gpu
 from caffe_facade.blob.storage import publish_host_writes
-from caffe_facade.blob.tensor import MOST_ELEMENTS, Tensor
+from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError, UsageError
 
 

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError
 from caffe_facade.proto.caffe_pb2 import BlobProto
@@ -27,9 +28,10 @@ def read_shape(saved: BlobProto) -> Shape:
 
 def read_data(saved: BlobProto) -> HostArray:
     shape = read_shape(saved)
+    require_blob_shape(shape, WeightsError)
     listed = saved.double_data or saved.data
     values = np.array(read_raw(saved) if not listed and saved.raw_data else listed, np.float32)
-    if values.size != prod(shape) or min(shape, default=0) < 0:
+    if values.size != prod(shape):
         raise WeightsError(f"it has shape {shape}, but holds {values.size} values.")
     return values.reshape(shape)
 
@@ -37,6 +39,7 @@ def read_data(saved: BlobProto) -> HostArray:
 def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
     """Old files give every blob four axes, padded on the left: a bias is (1, 1, 1, N)."""
     shape = read_shape(saved)
+    require_blob_shape(shape, WeightsError)
     if shape != ((1,) * (4 - len(needed)) + needed if _is_legacy(saved) else needed):
         raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
     return read_data(saved).reshape(needed)

@@ -111,6 +111,7 @@ class _Filters(_Windowed, ABC):
         self._top_planes = self._shape.images, self._outputs, prod(size)
         for detour in self._detours:
             detour.shape_top((*shape[:axis], self._outputs, *size))
+        self._shape.require_fit()
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         weights, adds = self.blobs[0], self.adds_to_grads
@@ -221,6 +222,7 @@ class Im2col(_Windowed):
         self._columns, pads = (planes, *kernel, *out_size), self._shape.pad
         padded = tuple(n + 2 * pad for n, pad in zip(self._shape.in_size, pads, strict=True))
         self._margins.reshape(planes, size, pads, padded)
+        replace(self._shape, in_channels=shape[axis]).require_fit()
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         x = self._margins.add(ops, bottoms[0].values.read())

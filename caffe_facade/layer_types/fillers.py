@@ -7,8 +7,9 @@ from math import ceil, prod, sqrt
 
 import numpy as np
 
+from caffe_facade.backends.cpu.capacity import require_room
 from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
+from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import DefinitionError
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
@@ -23,6 +24,7 @@ def draw_values(filler: FillerParameter, shape: Shape, random: np.random.Generat
         )
     if 0 in shape:
         return np.zeros(shape, np.float32)
+    require_room(2 * FLOAT_BYTES * prod(shape))  # The values, and their copy in a blob.
     return _FILLERS[filler.type](filler, shape or (1,), random).reshape(shape)
 
 

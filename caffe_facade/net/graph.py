@@ -81,6 +81,7 @@ class Graph:
         name, bottoms = layer.spec.top[position], layer.spec.bottom
         if name not in self.blobs:
             self.blobs[name] = Blob((0,))
+            self.blobs[name]._name_as(f"blob {name!r}")
         elif bottoms[position : position + 1] != [name]:
             raise DefinitionError(f"its top {name!r} is already made by another layer. Rename it.")
         elif not layer.works_in_place:

@@ -27,6 +27,7 @@ class ParameterTable:
             raise DefinitionError(f"it has {len(specs)} `param` entries for {len(blobs)} blobs.")
         blobs._in_net = True
         for index, blob in enumerate(blobs):
+            blob._name_as(f"parameter {index} of {node.name!r}")
             options = ParamSpec()
             if index < len(specs):
                 options.CopyFrom(specs[index])

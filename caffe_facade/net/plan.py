@@ -4,11 +4,13 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+from caffe_facade.backends.cpu.capacity import require_room
 from caffe_facade.backends.merging import merging
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Ops, Program
 from caffe_facade.blob.epochs import BINDINGS, READINESS
 from caffe_facade.blob.storage import Storage, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DeviceError
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.runtime import Mode, Placement
 
@@ -35,19 +37,29 @@ class Plan:
         self._device = device
         self._accesses: dict[Storage, Access] = {}
         touched: set[Tensor] = set()
+        fresh: list[Storage] = []
 
         def resolve(array: Array) -> int:
             touched.add(array.storage)
             storage: Storage = array.storage.storage
+            if storage.is_blank:
+                fresh.append(storage)
             # Old contents matter only if the *first* access reads them, or leaves some alone.
             shrunk = array.storage.count < storage.count
             first = self._accesses.setdefault(storage, Access.READ if shrunk else array.access)
             self._accesses[storage] = first | (array.access & Access.WRITE)
             return storage.address(device) + array.offset * FLOAT_BYTES
 
-        ops = merging(engine.record(resolve), resolve)
-        touched.update(record(ops) or ())
-        self._program: Program = ops.finish()
+        try:
+            ops = merging(engine.record(resolve), resolve)
+            touched.update(record(ops) or ())
+            if device.is_host:
+                require_room(FLOAT_BYTES * sum(storage.count for storage in fresh))
+            self._program: Program = ops.finish()
+        except (MemoryError, DeviceError):
+            for storage in fresh:  # Leaves room for another try, with a smaller batch.
+                storage.discard_unused()
+            raise
         self._tensors = list(touched)
         self._versions = [tensor.version for tensor in self._tensors]
         self._moves = [storage.moves for storage in self._accesses]
@@ -135,5 +147,9 @@ class Plans:
                 self._plans.clear()
             self._plans.pop((device, key), None)  # Frees outgrown memory before more is taken.
             del plan
-            plan = self._plans[device, key] = Plan(device, self._engines[device], record)
+            try:
+                plan = self._plans[device, key] = Plan(device, self._engines[device], record)
+            except (MemoryError, DeviceError):
+                self._engines.pop(device, None)  # Its workspace may have grown for this plan.
+                raise
         plan.run(self._faults.check)

@@ -63,7 +63,7 @@ class PinnedArray:
         size = max(1, count) * FLOAT_BYTES
         with context.entered():
             self._uploaded = Event(context)
-            self._address = int(call("cuMemHostAlloc", size, 0))
+            self._address = _allocate_pinned(size)
         memory = (ctypes.c_byte * size).from_address(self._address)  # Every view refers to it.
         context.release_with(memory, functools.partial(call, "cuMemFreeHost", self._address))
         self._array = np.frombuffer(memoryview(memory), np.float32, count)
@@ -116,6 +116,18 @@ class PinnedArray:
         if not 0 <= start <= stop <= self._array.size:
             raise DeviceError(f"Elements {start}:{stop} are not among these {self._array.size}.")
         return start * FLOAT_BYTES, (stop - start) * FLOAT_BYTES
+
+
+def _allocate_pinned(size: int) -> int:
+    status, address = driver.api().cuMemHostAlloc(size, 0)
+    if status == driver.api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise DeviceError(
+            f"The host is out of pinned memory: {size / 2**20:.1f} MiB more are needed, to feed "
+            "the GPU. Try a smaller batch with iter_size."
+        )
+    if status:
+        raise driver.failure("cuMemHostAlloc", status)
+    return int(address)
 
 
 def _allocate(context: Context, size: int) -> int:
