@@ -46,5 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CaffeError as error:
         print(f"caffe-facade: error: {error}", file=sys.stderr)
         return 1
+    except MemoryError as error:  # NumPy's gives the size.
+        print(f"caffe-facade: error: the host is out of memory. {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
