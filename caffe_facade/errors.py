@@ -28,6 +28,16 @@ class DataError(CaffeError, ValueError):
     """A record or a label is malformed or out of range."""
 
 
+class DivergenceError(CaffeError, FloatingPointError):
+    """Training has stopped at `iteration`, as the loss or the weights are NaN or infinite.
+
+    `layer` names the first layer to go bad, or is None if a rerun found none.
+    """
+
+    iteration: int
+    layer: str | None
+
+
 class UsageError(CaffeError, ValueError):
     """A function or command was given an argument that it cannot take."""
 

@@ -48,9 +48,9 @@ class Stream:
         entropy = int.from_bytes(os.urandom(16)) if _seed is None else _seed
         self.rename(entropy * _ORDINALS + self._ordinal)
 
-    def rename(self, name: int) -> None:
-        """Draw what a new stream of this name draws, in any process."""
-        self.name, self._draws = name, 0
+    def rename(self, name: int, draws: int = 0) -> None:
+        """Draw what a stream of this name draws after so many draws, in any process."""
+        self.name, self.draws = name, draws
         self._derive_key()
 
     def vary_by_rank(self, rank: int) -> None:
@@ -70,5 +70,5 @@ class Stream:
         return np.random.Generator(np.random.Philox(key=key, counter=[0, 0, 0, draw]))
 
     def next(self) -> np.random.Generator:
-        self._draws += 1
-        return self.at(self._draws - 1)
+        self.draws += 1
+        return self.at(self.draws - 1)

@@ -20,18 +20,22 @@ from caffe_facade.runtime import set_precision
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.training import Overrides
 
+_SIGNALS = {"SIGINT": "stop", "SIGHUP": "snapshot", "SIGTERM": "stop"}
+
 
 def add_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "solver", "the solver's prototxt", required=True)
-    add_flag(parser, "snapshot", "a solver state to resume from", default="")
+    help = "a solver state to resume from, a folder of them, or `latest`"
+    add_flag(parser, "snapshot", help, default="")
     add_flag(parser, "weights", "caffemodels to start from, separated by commas", default="")
     add_gpu_flag(parser, "as the solver's solver_mode and device_id say, or else none")
     add_precision_flag(parser)
     add_state_flags(parser)
     effects = [effect.value for effect in Effect]
-    for name, default in ("sigint", "stop"), ("sighup", "snapshot"):
-        help = f"what {name.upper()} does (default: {default})"
-        add_flag(parser, f"{name}_effect", help, choices=effects, default=default)
+    for name, default in _SIGNALS.items():
+        help = f"what {name} does (default: {default})"
+        add_flag(parser, f"{name.lower()}_effect", help, choices=effects, default=default)
+    add_switch(parser, "allow_nan", "go on when the loss is NaN or infinite")
     _add_distributed_flags(parser)
 
 
@@ -65,7 +69,8 @@ def run(flags: Namespace) -> int:
         weights=flags.weights,
         level=flags.level,
         stages=flags.stage,
-        signals={"SIGINT": Effect(flags.sigint_effect), "SIGHUP": Effect(flags.sighup_effect)},
+        signals={name: Effect(getattr(flags, f"{name.lower()}_effect")) for name in _SIGNALS},
+        allow_nan=flags.allow_nan,
     )
     options = {name: getattr(flags, name) for names in STRATEGIES.values() for name in names}
     strategy = Strategy(flags.strategy, **options)

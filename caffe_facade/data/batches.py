@@ -13,6 +13,7 @@ from caffe_facade.data.images import Colors, read_image
 from caffe_facade.data.lists import Entry, read_image_list
 from caffe_facade.data.orders import Order
 from caffe_facade.data.parallel import map_images
+from caffe_facade.data.positions import Position
 from caffe_facade.data.records import Database, Record
 from caffe_facade.data.sharing import EVERYTHING, Portion, Share
 from caffe_facade.data.transform import Image, Images, Transform
@@ -21,13 +22,6 @@ from caffe_facade.proto.caffe_pb2 import ImageDataParameter
 
 Item = TypeVar("Item")
 _SMALL_RECORD = 2**14
-
-
-class Position(NamedTuple):
-    """All that decides a batch: its first record, and the draw for its crops and mirrors."""
-
-    key: bytes = b""
-    batches: int = 0
 
 
 class Batch(NamedTuple):
@@ -40,7 +34,8 @@ class BatchReader:
 
     def __init__(self, database: Database, size: int, transform: Transform) -> None:
         self._database, self._size, self._colors = database, size, transform.colors
-        self._assembler, self._share = _Assembler[Record](transform, rng.Stream()), EVERYTHING
+        self.streams = [rng.Stream()]
+        self._assembler, self._share = _Assembler[Record](transform, self.streams[0]), EVERYTHING
 
     def share(self, share: Share) -> None:
         self._share = share
@@ -56,7 +51,7 @@ class BatchReader:
             position.key, share.size * size, share.records(size)
         )
         batch = self._batch(records, share.portion(position.batches, size))
-        return batch, Position(next_key, position.batches + 1)
+        return batch, Position(position.batches + 1, next_key)
 
     def _batch(self, records: list[Record], portion: Portion) -> Batch:
         def describe(record: Record) -> str:
@@ -73,8 +68,6 @@ class BatchReader:
 
 
 class ImageListReader:
-    """Its position is the number of batches before it."""
-
     def __init__(self, options: ImageDataParameter, transform: Transform) -> None:
         self._size, self._root = options.batch_size, options.root_folder
         self._source = options.source
@@ -89,26 +82,30 @@ class ImageListReader:
         self._assembler = _Assembler[Entry](transform, stream)
         self._skip_stream = rng.Stream() if options.rand_skip else None
         self._shuffles, self._rand_skip = options.shuffle, options.rand_skip
-        self._share, self._skipped = EVERYTHING, 0
-        self.order_key = stream.name + 1
-        self._draw_skip()
+        self._share, self.order_key = EVERYTHING, stream.name + 1
+        self.streams = [stream, *self._order.streams, *filter(None, [self._skip_stream])]
+        self._log_skip()
 
     def share(self, share: Share) -> None:
         self._share = share
         self._order.follow(share.key)
         if self._skip_stream:
             self._skip_stream.rename(share.key + self._shuffles)
-        self._draw_skip()
+        self._log_skip()
 
     def first_shape(self) -> Shape:
         return self._size, *self._batch(EVERYTHING.portion(0, 1)).images.shape[1:]
 
-    def read(self, position: int) -> tuple[Batch, int]:
-        return self._batch(self._share.portion(position, self._size)), position + 1
+    def read(self, position: Position) -> tuple[Batch, Position]:
+        batch = self._batch(self._share.portion(position.batches, self._size))
+        return batch, Position(position.batches + 1)
 
-    def _draw_skip(self) -> None:
+    @property
+    def _skipped(self) -> int:
+        return int(self._skip_stream.at(0).integers(self._rand_skip)) if self._skip_stream else 0
+
+    def _log_skip(self) -> None:
         if self._skip_stream:
-            self._skipped = int(self._skip_stream.at(0).integers(self._rand_skip))
             glog.info(f"Skipping first {self._skipped} data points.")
 
     def _batch(self, portion: Portion) -> Batch:

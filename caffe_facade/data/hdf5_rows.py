@@ -1,7 +1,7 @@
 """Rows of HDF5 datasets, read from a list of files."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,11 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.lists import read_file_list
 from caffe_facade.data.orders import Order
+from caffe_facade.data.positions import Position
 from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.errors import DataError
 from caffe_facade.formats import hdf5
 from caffe_facade.proto.caffe_pb2 import HDF5DataParameter
-
-
-class RowPosition(NamedTuple):
-    files: int = 0  # How many have been finished, over all epochs.
-    row: int = 0
 
 
 class RowReader:
@@ -36,6 +32,7 @@ class RowReader:
         glog.info(f"Number of HDF5 files: {len(self._paths)}")
         self._file_order, self._row_order = Order(options.shuffle), Order(options.shuffle)
         self._share, self.order_key = EVERYTHING, self._file_order.key
+        self.streams = [*self._file_order.streams, *self._row_order.streams]
         self._loaded: tuple[str, list[NDArray[Any]]] | None = None
         self.shapes: list[Shape] = []
         self.shapes = [(self._size, *array.shape[1:]) for array in self._file(0)]
@@ -45,7 +42,7 @@ class RowReader:
         self._file_order.follow(share.key)
         self._row_order.follow(share.key + 1)
 
-    def read(self, position: RowPosition) -> tuple[list[HostArray], RowPosition]:
+    def read(self, position: Position) -> tuple[list[HostArray], Position]:
         batch = [np.empty(shape, np.float32) for shape in self.shapes]
         ahead = np.array(self._share.records(self._size))  # Counted from `position`.
         left = self._share.size * self._size
@@ -55,17 +52,19 @@ class RowReader:
         return batch, position
 
     def _copy_rows(
-        self, position: RowPosition, most: int, ahead: NDArray[np.int_], outs: list[HostArray]
-    ) -> tuple[int, RowPosition]:
+        self, position: Position, most: int, ahead: NDArray[np.int_], outs: list[HostArray]
+    ) -> tuple[int, Position]:
         """Pass up to `most` rows of one file, and copy those of them that are named in `ahead`."""
-        files, row = position
+        files, row = position.files, position.row
         arrays = self._file(files)
         rows = self._row_order.of(files, len(arrays[0]))[row : row + most]
         first, stop = np.searchsorted(ahead, [0, len(rows)])
         for out, array in zip(outs, arrays, strict=True):
             out[first:stop] = array[rows[ahead[first:stop]]].reshape(out[first:stop].shape)
         row += len(rows)
-        after = RowPosition(files, row) if row < len(arrays[0]) else RowPosition(files + 1)
+        after = (
+            Position(files=files, row=row) if row < len(arrays[0]) else Position(files=files + 1)
+        )
         return len(rows), after
 
     def _file(self, number: int) -> list[NDArray[Any]]:

@@ -10,6 +10,7 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data import images
 from caffe_facade.data.batches import Batch
 from caffe_facade.data.parallel import map_images
+from caffe_facade.data.positions import Position
 from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import read_mean
 from caffe_facade.data.window_files import read_window_file
@@ -26,8 +27,6 @@ class _Span(NamedTuple):
 
 
 class WindowReader:
-    """Its position is the number of batches before it."""
-
     def __init__(self, options: WindowDataParameter, transform: TransformationParameter) -> None:
         self._options, self._side, self._mirror = options, transform.crop_size, transform.mirror
         if 2 * options.context_pad >= self._side:
@@ -37,7 +36,7 @@ class WindowReader:
             )
         if not 0 <= options.fg_fraction <= 1:
             raise DefinitionError(f"fg_fraction is {options.fg_fraction:g}, but must be 0 to 1.")
-        names, channels, windows, overlaps = read_window_file(options.source)
+        names, channels, windows, overlaps, *_ = read_window_file(options.source)
         if channels not in (1, 3):
             raise DataError(f"{options.source} gives {channels} channels, but images have 1 or 3.")
         self._colors = images.Colors.COLOR if channels == 3 else images.Colors.GRAY
@@ -46,7 +45,7 @@ class WindowReader:
         self.shape = options.batch_size, channels, self._side, self._side
         self._mean = _centred_mean(transform, channels)
         self._stream, self._share = rng.Stream(), EVERYTHING
-        self.order_key = self._stream.name
+        self.order_key, self.streams = self._stream.name, [self._stream]
 
         is_object = overlaps >= np.float32(options.fg_threshold)
         objects = windows[is_object]
@@ -67,8 +66,8 @@ class WindowReader:
         self._share = share
         self._stream.rename(share.key)
 
-    def read(self, position: int) -> tuple[Batch, int]:
-        number, size, rows = self._share.portion(position, self._options.batch_size)
+    def read(self, position: Position) -> tuple[Batch, Position]:
+        number, size, rows = self._share.portion(position.batches, self._options.batch_size)
         random, quotas = self._stream.at(number), zip(self._pools, self._quotas(size), strict=True)
         windows = np.concatenate([random.choice(pool, count) for pool, count in quotas if count])
         windows, flips = windows[rows], (random.random(size)[rows] < 0.5) & self._mirror
@@ -84,7 +83,7 @@ class WindowReader:
 
         map_images(cut_from, np.unique(windows[:, 0]).tolist())
         batch *= self._options.scale  # Caffe ignores the scale in transform_param here.
-        return Batch(batch, windows[:, 1].astype(np.float32)), position + 1
+        return Batch(batch, windows[:, 1].astype(np.float32)), Position(position.batches + 1)
 
     def _quotas(self, size: int) -> tuple[int, int]:
         """How many of a batch come from the background, and how many from the objects."""

@@ -17,8 +17,8 @@ from caffe_facade.distributed.strategy import Strategy
 from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers import training
+from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.recovery import SnapshotFinder
-from caffe_facade.solvers.snapshots import snapshot_prefix
 from caffe_facade.solvers.training import Overrides
 
 _INTERRUPTED = 130
@@ -99,7 +99,7 @@ def _train(job: Job, comm: Communicator) -> None:
     solver = training.start(options, job.solver_file, overrides.snapshot)
     join(solver, comm, job.strategy)
     _ignore(overrides.signals)  # Once training is over, so that a late one cannot fail the job.
-    training.optimize(solver, overrides.signals)
+    training.optimize(solver, overrides.signals, overrides.allow_nan)
 
 
 def _ignore(signals: Iterable[str]) -> None:

@@ -80,7 +80,7 @@ class _Supervisor(ExitStack):
         self._job: subprocess.Popen[bytes] | None = None
         self._effects = {getattr(signal, name): effect for name, effect in signals.items()}
         self._told_at: float | None = None
-        for number in {*self._effects, signal.SIGTERM}:
+        for number in self._effects:
             self.callback(signal.signal, number, signal.signal(number, self._on_signal))
 
     @property
@@ -93,17 +93,23 @@ class _Supervisor(ExitStack):
             command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
         )
         if self.told_to_stop:
-            self._job.terminate()
+            self._end_job()
         return self._job.wait()
 
     def _on_signal(self, number: int, _: object) -> None:
-        effect, now = self._effects.get(number), time.monotonic()
+        effect, now = self._effects[number], time.monotonic()
         if effect is Effect.SNAPSHOT or (effect is Effect.STOP and not self.told_to_stop):
             os.write(self._pipe, bytes([number]))
-        if effect in (Effect.STOP, None):
+        if effect is Effect.STOP:
             self._told_at = self._told_at or now
-            if self._job and (effect is None or now - self._told_at > _IMPATIENCE_SECONDS):
-                self._job.terminate()
+            if now - self._told_at > _IMPATIENCE_SECONDS:
+                self._end_job()
+
+    def _end_job(self) -> None:
+        # Some launchers only pass SIGTERM on, which the ranks would take as one more request.
+        os.write(self._pipe, bytes([signal.SIGKILL]))
+        if self._job:
+            self._job.terminate()
 
 
 def obey_launcher() -> None:

@@ -29,12 +29,11 @@ class Worker(Team):
         self, solver: Solver, comm: Communicator, strategy: Strategy, shards: Shards
     ) -> None:
         super().__init__(solver._passes, solver._updater)
-        self.leads = comm.rank == 0
+        self.leads, self.rank = comm.rank == 0, comm.rank
         self._solver, self._comm, self._strategy, self._shards = solver, comm, strategy, shards
         self._agreement = Agreement(comm._private())
         tests = (net._graph for net in solver.test_nets)
         self._shared_tests = [graph for graph in tests if can_share_out(graph.nodes)]
-        self._tested = [0] * len(solver.test_nets)  # Batches so far, by all ranks.
         self._in_consensus = False
 
     def join(self) -> None:
@@ -44,6 +43,8 @@ class Worker(Team):
         for graph in train_net, *self._shared_tests:
             keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
             share_out(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
+        # Sharing out starts the data again, but rank 0 may just have restored a snapshot.
+        self._solver._marks.resume_again(self._solver.iter, self)
 
     def unshare_tests(self) -> None:
         for graph in self._shared_tests:
@@ -73,7 +74,8 @@ class Worker(Team):
         if self._solver.test_nets[net]._graph not in self._shared_tests:
             return super().test_batches(net, batches)
         # Batches are dealt round without a break, so a test sees those that one process would.
-        first, self._tested[net] = self._tested[net], self._tested[net] + batches
+        first = self.dealt_batches[net]
+        self.dealt_batches[net] += batches
         return range((self._comm.rank - first) % self._comm.size, batches, self._comm.size)
 
     def keep_alive(self) -> None:

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import read_data_as, write_blob
+from caffe_facade.formats.blobs import read_data, read_data_as, write_blob
 from caffe_facade.formats.files import AnyPath, write_bytes
 from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.proto.caffe_pb2 import SolverState
 
 _NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."
+_BAD_EXTRAS = "its record of the data positions and the random streams is damaged."
+_MOST_COUNTED = 2**60  # Leaves room to count on in 64 bits.
 
 
 class State(NamedTuple):
@@ -23,6 +26,7 @@ class State(NamedTuple):
     schedule_step: int
     model_path: str | None
     history: list[HostArray]
+    extras: SolverState.Extras  # Empty in BVLC Caffe's files.
 
 
 def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
@@ -35,9 +39,13 @@ def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
             history = file.create_group("history")
             for index, values in enumerate(state.history):
                 history[str(index)] = values
+            file["extras"] = np.frombuffer(state.extras.SerializeToString(), np.uint8)
         return
     saved = SolverState(
-        iter=state.iteration, learned_net=state.model_path, current_step=state.schedule_step
+        iter=state.iteration,
+        learned_net=state.model_path,
+        current_step=state.schedule_step,
+        extras=state.extras,
     )
     for values in state.history:
         write_blob(saved.history.add(), values)
@@ -66,7 +74,8 @@ def _from_message(saved: SolverState, shapes: Sequence[Shape] | None) -> State:
         with located(f"history blob {index}"):
             history.append(read_data_as(saved.history[index], shape))
     model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
-    return State(saved.iter, saved.current_step, model_path, history)
+    extras = _parse_extras(saved.extras.SerializeToString())  # A copy lets the history go.
+    return State(saved.iter, saved.current_step, model_path, history, extras)
 
 
 def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
@@ -82,7 +91,27 @@ def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
     model_path = None
     if "learned_net" in file:
         model_path = os.fsdecode(np.asarray(file["learned_net"][()]).item())
-    return State(iteration, step, model_path, history)
+    extras = hdf5.read_numbers(file, "extras", WeightsError).tobytes() if "extras" in file else b""
+    return State(iteration, step, model_path, history, _parse_extras(extras))
+
+
+def _parse_extras(content: bytes) -> SolverState.Extras:
+    """Checks all that could make resuming fail halfway."""
+    try:
+        extras = SolverState.Extras.FromString(content)
+    except DecodeError:
+        raise WeightsError(_BAD_EXTRAS) from None
+    for rank in extras.rank:
+        if len(rank.loss) != len(rank.loss_batches) or 0 in rank.loss_batches:
+            raise WeightsError(_BAD_EXTRAS)
+        for layer in (layer for net in rank.net for layer in net.layer):
+            counts = layer.batches * layer.records_per_batch, layer.files, layer.row
+            if max(*counts, *(stream.draws for stream in layer.stream)) > _MOST_COUNTED:
+                raise WeightsError(_BAD_EXTRAS)
+            for carried in layer.carried:
+                with located(f"the state of layer {layer.name!r}"):
+                    read_data(carried)
+    return extras
 
 
 def _read_count(file: hdf5.Group, name: str) -> int:

@@ -328,12 +328,7 @@ class Dropout(Elementwise):
         if (self.drops or not options.scale_train) and not 0 <= self._ratio < 1:
             raise DefinitionError(f"dropout_ratio is {self._ratio:g}, but must be in [0, 1).")
         self._chances = Chances()
-
-    def restart_streams(self) -> None:
-        self._chances.restart()
-
-    def vary_by_rank(self, rank: int) -> None:
-        self._chances.vary_by_rank(rank)
+        self.streams += [self._chances] if self.drops else []
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         super().reshape(bottoms, tops)

@@ -15,6 +15,7 @@ from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, locat
 from caffe_facade.formats.blobs import read_data_as
 from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.layer_types.fillers import draw_values
+from caffe_facade.layer_types.marks import AnyStream, LayerMark, mark_streams, resume_streams
 from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter
 
 Blobs = Sequence[Blob]
@@ -41,6 +42,7 @@ class Layer:
         self.runs_backward = False
         self.needs_param_grad: list[bool] = []
         self.adds_to_grads = True  # The net decides this for each backward pass that it records.
+        self.streams: list[AnyStream] = []  # Those that its passes draw from.
         self._param_shapes: list[Shape] = []
 
     @property
@@ -95,9 +97,26 @@ class Layer:
 
     def restart_streams(self) -> None:
         """Follow a new random seed."""
+        for stream in self.streams:
+            stream.restart()
 
     def vary_by_rank(self, rank: int) -> None:
         """Draw other random numbers than the other ranks. Rank 0 draws as a lone process does."""
+        for stream in self.streams:
+            stream.vary_by_rank(rank)
+
+    @property
+    def has_mark(self) -> bool:
+        """Whether a pass depends on those before it, other than through the parameters."""
+        return bool(self.streams)
+
+    def write_mark(self, mark: LayerMark) -> None:
+        """Note all that `resume` needs for the next pass to be the one that would come now."""
+        mark_streams(self.streams, mark)
+
+    def resume(self, mark: LayerMark) -> None:
+        """The mark may come from a run with other options, or other data."""
+        resume_streams(self.streams, mark)
 
     def add_param(self, shape: Shape, filler: FillerParameter) -> None:
         """Create a parameter, from the values in the definition if it has any."""
@@ -130,6 +149,10 @@ class Source(HostLayer, ABC):
     bottom_counts = (0, 0)
     # The `Share.key` that keeps the order in which this layer, if seeded, reads alone.
     order_key = 0
+
+    @property
+    def has_mark(self) -> bool:
+        return True
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
         self.produce(device, tops)

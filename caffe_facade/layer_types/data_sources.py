@@ -2,25 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
-from caffe_facade import glog
+from caffe_facade import glog, rng
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Device, HostArray
-from caffe_facade.data.batches import BatchReader, ImageListReader, Position
+from caffe_facade.data.batches import BatchReader, ImageListReader
 from caffe_facade.data.databases import open_database
-from caffe_facade.data.hdf5_rows import RowPosition, RowReader
+from caffe_facade.data.hdf5_rows import RowReader
+from caffe_facade.data.positions import Position
 from caffe_facade.data.prefetch import Prefetcher
 from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
 from caffe_facade.errors import DefinitionError, UsageError
 from caffe_facade.layer_types.base import Blobs, Source, require_range
+from caffe_facade.layer_types.marks import LayerMark, mark_streams, resume_streams
 from caffe_facade.layer_types.registry import register
 
-Place = TypeVar("Place")
 _BURST_VALUES, _LONGEST_BURST = 2**19, 8
 
 
@@ -28,37 +29,50 @@ class _ArraysError(UsageError, RuntimeError):
     """Scripts written for pycaffe expect a RuntimeError."""
 
 
-class _Reader(Protocol[Place]):
+class _Reader(Protocol):
     order_key: int
+    streams: list[rng.Stream]
 
     def share(self, share: Share) -> None: ...
 
-    def read(self, position: Place) -> tuple[Sequence[HostArray], Place]: ...
+    def read(self, position: Position) -> tuple[Sequence[HostArray], Position]: ...
 
 
-class _Prefetched(Source, Generic[Place]):
-    def _start(
-        self, tops: Blobs, shapes: Sequence[Shape], reader: _Reader[Place], start: Place
-    ) -> None:
-        self._reader, self._beginning, self.order_key = reader, start, reader.order_key
+class _Prefetched(Source):
+    def _start(self, tops: Blobs, shapes: Sequence[Shape], reader: _Reader) -> None:
+        self._reader, self.order_key = reader, reader.order_key
+        self._batch_size = self._records_per_batch = shapes[0][0]
         for top, shape in zip(tops, shapes, strict=False):
             top.reshape(*shape)
         # Caffe takes the depth from data_param for every type.
         depth = max(1, self.spec.data_param.prefetch)
         # Waking the thread, with cold caches, costs more than reading a small batch.
         burst = _BURST_VALUES // max(1, sum(map(math.prod, shapes)))
-        self._batches = Prefetcher(reader.read, start, depth, min(max(1, burst), _LONGEST_BURST))
+        burst = min(max(1, burst), _LONGEST_BURST)
+        self._batches = Prefetcher(reader.read, Position(), depth, burst)
 
     def share(self, share: Share) -> None:
-        self._batches.move_to(self._beginning)
+        self._batches.move_to(Position())
         self._reader.share(share)
+        self._records_per_batch = self._batch_size * share.size
+
+    def write_mark(self, mark: LayerMark) -> None:
+        mark.batches, mark.key, mark.files, mark.row = self._batches.position
+        mark.records_per_batch = self._records_per_batch
+        mark_streams(self._reader.streams, mark)
+
+    def resume(self, mark: LayerMark) -> None:
+        # With another batch size, or other workers, a list goes on near the same record.
+        batches = mark.batches * mark.records_per_batch // self._records_per_batch
+        self._batches.move_to(Position(batches, mark.key, mark.files, mark.row))
+        resume_streams(self._reader.streams, mark)
 
     def produce(self, device: Device, tops: Blobs) -> None:
         _fill(device, tops, self._batches.take())
 
 
 @register
-class Data(_Prefetched[Position]):
+class Data(_Prefetched):
     """Images and labels from a database, in key order and round again."""
 
     top_counts = (1, 2)
@@ -69,11 +83,11 @@ class Data(_Prefetched[Position]):
         transform = Transform(self.spec.transform_param, self.training)
         database = open_database(options.source, options.DB.Name(options.backend).lower())
         reader = BatchReader(database, options.batch_size, transform)
-        self._start(tops, _with_labels(reader.first_shape()), reader, Position())
+        self._start(tops, _with_labels(reader.first_shape()), reader)
 
 
 @register
-class ImageData(_Prefetched[int]):
+class ImageData(_Prefetched):
     """Images and labels from a list of files."""
 
     top_counts = (2, 2)
@@ -85,11 +99,11 @@ class ImageData(_Prefetched[int]):
             require_range("new_height, new_width", [options.new_height, options.new_width], 1)
             tops[0].reshape(1, 1, options.new_height, options.new_width)  # Checks the size.
         reader = ImageListReader(options, Transform(self.spec.transform_param, self.training))
-        self._start(tops, _with_labels(reader.first_shape()), reader, 0)
+        self._start(tops, _with_labels(reader.first_shape()), reader)
 
 
 @register
-class WindowData(_Prefetched[int]):
+class WindowData(_Prefetched):
     """Random windows of images: first the background, labelled 0, and then the objects."""
 
     top_counts = (2, 2)
@@ -97,11 +111,11 @@ class WindowData(_Prefetched[int]):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         require_range("batch_size", [self.spec.window_data_param.batch_size], 1)
         reader = WindowReader(self.spec.window_data_param, self.spec.transform_param)
-        self._start(tops, _with_labels(reader.shape), reader, 0)
+        self._start(tops, _with_labels(reader.shape), reader)
 
 
 @register
-class HDF5Data(_Prefetched[RowPosition]):
+class HDF5Data(_Prefetched):
     """Rows of the datasets that are named like the tops."""
 
     top_counts = (1, None)
@@ -111,7 +125,7 @@ class HDF5Data(_Prefetched[RowPosition]):
         if self.spec.HasField("transform_param"):
             raise DefinitionError("it does not transform data. Remove its transform_param.")
         reader = RowReader(self.spec.hdf5_data_param, self.spec.top)
-        self._start(tops, reader.shapes, reader, RowPosition())
+        self._start(tops, reader.shapes, reader)
 
 
 @register
@@ -131,6 +145,12 @@ class MemoryData(Source):
 
     def share(self, share: Share) -> None:
         self._share, self._row = share, 0
+
+    def write_mark(self, mark: LayerMark) -> None:
+        mark.row = self._row
+
+    def resume(self, mark: LayerMark) -> None:
+        self._row = mark.row - mark.row % self._shape[0]
 
     def set_arrays(self, data: HostArray, labels: HostArray) -> None:
         """Start on these arrays without copying them. `transform_param` does not apply."""

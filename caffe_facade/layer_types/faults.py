@@ -1,13 +1,31 @@
-"""Bad indices, which kernels report through memory so that a step need not wait for the GPU."""
+"""Bad values, which kernels report through memory so that a step need not wait for the GPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from caffe_facade.backends.protocol import Access, Array, Device, FaultSite
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DataError
+from caffe_facade.errors import CaffeError, DataError
 
 _BAD_LABEL = (
     "label {index} is out of range: there are {count} classes, so labels run from 0 to {last}. "
     "Check num_output, or set ignore_label."
 )
+
+
+# Makes the error, from the value and the limit in the status block.
+Explanation = Callable[[float, float], CaffeError]
+
+
+@dataclass(frozen=True)
+class _BadIndex:
+    place: str
+    message: str
+
+    def __call__(self, index: float, count: float) -> DataError:
+        shown = int(index) if index.is_integer() and abs(index) < 2**32 else f"{index:.7g}"
+        cause = self.message.format(index=shown, count=int(count), last=int(count) - 1)
+        return DataError(f"{self.place}: {cause}")
 
 
 class FaultLog:
@@ -16,14 +34,17 @@ class FaultLog:
     def __init__(self, source: str) -> None:
         self._source = source
         self._status = Tensor((3,))
-        self._sites: list[tuple[str, str]] = []
+        self._sites: list[Explanation] = []
         self._unread = False
 
     def site(self, layer: str, message: str = _BAD_LABEL) -> FaultSite:
         """`message` may name the {index} found, the {count} of valid ones, and the {last}."""
-        if (layer, message) not in self._sites:
-            self._sites.append((layer, message))
-        return FaultSite(self._status.modify(), self._sites.index((layer, message)) + 1)
+        return self.site_for(_BadIndex(f"{self._source}: layer {layer!r}", message))
+
+    def site_for(self, explain: Explanation) -> FaultSite:
+        if explain not in self._sites:
+            self._sites.append(explain)
+        return FaultSite(self._status.modify(), self._sites.index(explain) + 1)
 
     @property
     def code(self) -> Array:
@@ -40,10 +61,7 @@ class FaultLog:
         if not self._unread:
             return
         self._unread = False
-        code, index, count = self._status.peek().tolist()
+        code, value, limit = self._status.peek().tolist()
         if code:
             self._status.host()[...] = 0
-            layer, message = self._sites[int(code) - 1]
-            shown = int(index) if index.is_integer() and abs(index) < 2**32 else f"{index:.7g}"
-            cause = message.format(index=shown, count=int(count), last=int(count) - 1)
-            raise DataError(f"{self._source}: layer {layer!r}: {cause}")
+            raise self._sites[int(code) - 1](value, limit)

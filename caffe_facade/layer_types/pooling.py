@@ -28,6 +28,7 @@ class Pooling(Layer):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.pooling_param
         self._method = create_method(options.PoolMethod.Name(options.pool), self.training)
+        self.streams += self._method.streams
         if len(tops) > 1 and options.pool != options.MAX:
             raise DefinitionError("only MAX pooling can have a second top.")
         # Forks have ceil_mode for what BVLC came to call round_mode.
@@ -51,12 +52,6 @@ class Pooling(Layer):
     @property
     def windows(self) -> geometry.Pooling:
         return self._method.windows
-
-    def restart_streams(self) -> None:
-        self._method.restart_streams()
-
-    def vary_by_rank(self, rank: int) -> None:
-        self._method.vary_by_rank(rank)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])
@@ -91,19 +86,12 @@ class SPP(Layer):
             )
         name = options.PoolMethod.Name(options.pool)
         self._levels = [create_method(name, self.training) for _ in range(options.pyramid_height)]
+        self.streams += [stream for level in self._levels for stream in level.streams]
         self._pooled, self._level_grads = Tensor(), Tensor()
 
     @property
     def windows(self) -> list[geometry.Pooling]:
         return [level.windows for level in self._levels]
-
-    def restart_streams(self) -> None:
-        for level in self._levels:
-            level.restart_streams()
-
-    def vary_by_rank(self, rank: int) -> None:
-        for level in self._levels:
-            level.vary_by_rank(rank)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])

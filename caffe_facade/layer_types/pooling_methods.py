@@ -12,6 +12,8 @@ from caffe_facade.layer_types.chances import Chances
 class Method(ABC):
     """The arrays that it is given are contiguous, with the shapes `in_shape` and `out_shape`."""
 
+    streams: tuple[Chances, ...] = ()
+
     def reshape(self, windows: Pooling) -> None:
         self.windows = windows
         self.in_shape = windows.planes, windows.height, windows.width
@@ -23,12 +25,6 @@ class Method(ABC):
 
     @abstractmethod
     def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None: ...
-
-    def restart_streams(self) -> None:
-        """Follow a new random seed."""
-
-    def vary_by_rank(self, rank: int) -> None:
-        """Draw other random numbers than the other ranks."""
 
 
 class Average(Method):
@@ -79,12 +75,7 @@ class Sample(Choice):
     def __init__(self) -> None:
         super().__init__()
         self._chances = Chances()
-
-    def restart_streams(self) -> None:
-        self._chances.restart()
-
-    def vary_by_rank(self, rank: int) -> None:
-        self._chances.vary_by_rank(rank)
+        self.streams = (self._chances,)
 
     def reshape(self, windows: Pooling) -> None:
         super().reshape(windows)

@@ -23,7 +23,9 @@ from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.formats.blobs import read_data, read_shape, write_blob
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
+from caffe_facade.layer_types.marks import LayerMark
 from caffe_facade.layer_types.registry import register
 
 _CONT = "sequence indicators"
@@ -75,6 +77,21 @@ class _Recurrent(Layer, ABC):
     @property
     def needs_every_batch(self) -> bool:
         return not self._options.expose_hidden  # A sequence may go on in the next batch.
+
+    @property
+    def has_mark(self) -> bool:
+        return not self._options.expose_hidden
+
+    def write_mark(self, mark: LayerMark) -> None:
+        for state in self._carried:
+            write_blob(mark.carried.add(), state.peek())
+
+    def resume(self, mark: LayerMark) -> None:
+        if [read_shape(saved) for saved in mark.carried] != [s.shape for s in self._carried]:
+            self.forget()  # These are other streams.
+            return
+        for state, saved in zip(self._carried, mark.carried, strict=True):
+            state.host()[...] = read_data(saved)
 
     def forget(self) -> None:
         """Start the next pass from states of zeros, as the first one does."""

@@ -39,6 +39,7 @@ class DummyData(Source):
         fillers = self.spec.dummy_data_param.data_filler or [FillerParameter()]
         self._fillers = _for_each_top("data_filler", fillers, tops)
         self._stream = rng.Stream()
+        self.streams.append(self._stream)
         for top, shape, filler in zip(tops, self._shapes(tops), self._fillers, strict=True):
             top.reshape(*shape)
             values = draw_values(filler, shape, self._stream.at(0))  # Also checks the options.
@@ -50,12 +51,6 @@ class DummyData(Source):
             if filler.type != "constant":
                 values = draw_values(filler, top.shape, self._stream.next())
                 top.values.storage.write(device, values)
-
-    def restart_streams(self) -> None:
-        self._stream.restart()
-
-    def vary_by_rank(self, rank: int) -> None:
-        self._stream.vary_by_rank(rank)
 
     def share(self, share: Share) -> None:
         self._stream.rename(self._stream.name)

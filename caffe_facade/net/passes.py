@@ -55,6 +55,7 @@ class Passes:
             isinstance(x, Source) for x in self._host_layers.values()
         ) and all(layer.training for _, layer in layers if isinstance(layer, Convolution))
         self._sets_grads = False
+        self._loss_watcher: Callable[[Ops], None] | None = None
         self._reuse: Reuse | None = None
         self._seen_restarts = rng.restarts
         self._note_input_shapes()
@@ -63,7 +64,7 @@ class Passes:
         device, graph, callbacks = self.placement.device, self._graph, self.forward_callbacks
         if self._reuse and start:
             self._reuse.check_start(start)
-        self._follow_seed()
+        self.follow_seed()
         if not add_to_loss:
             self.loss.storage.write(device, 0.0)
         for first, last in self._pieces(start, stop, list(self._host_layers), callbacks):
@@ -128,7 +129,7 @@ class Passes:
     def run_as_one(self, is_first: bool, ending: Work | None) -> None:
         """Forward, backward and `ending` in one plan. The first batch starts the sums afresh."""
         device = self.placement.device
-        self._follow_seed()
+        self.follow_seed()
         with located(self._graph.source):
             for index in self._host_layers:
                 self._run_on_host(device, index)
@@ -143,6 +144,11 @@ class Passes:
         with located(self._graph.source):
             _reshape(self._graph.nodes)
         self._reuse = Reuse(self._graph, kept)
+        self.plans.forget()
+
+    def watch_loss(self, record: Callable[[Ops], None] | None) -> None:
+        """Have `record` add its ops after the last layer of each forward pass."""
+        self._loss_watcher = record
         self.plans.forget()
 
     def read_loss(self) -> float:
@@ -178,7 +184,7 @@ class Passes:
                     f"{now}. Run forward before backward."
                 )
 
-    def _follow_seed(self) -> None:
+    def follow_seed(self) -> None:
         if self._seen_restarts != rng.restarts:
             self._seen_restarts = rng.restarts
             for node in self._graph.nodes:
@@ -202,6 +208,8 @@ class Passes:
                 if weight:
                     terms = top.values.read(), top.grads.read()
                     ops.reduce(product, *terms, out=self.loss.modify(), accumulate=True)
+        if self._loss_watcher and stop == len(self._graph.nodes):
+            self._loss_watcher(ops)
         return watched
 
     def _record_backward(self, start: int, stop: int, sets_grads: bool, ops: Ops) -> list[Tensor]:

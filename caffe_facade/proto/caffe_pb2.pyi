@@ -243,16 +243,69 @@ class SolverParameter(_message.Message):
     def __init__(self, train_net: _Optional[str] = ..., test_net: _Optional[_Iterable[str]] = ..., test_iter: _Optional[_Iterable[int]] = ..., test_interval: _Optional[int] = ..., base_lr: _Optional[float] = ..., display: _Optional[int] = ..., max_iter: _Optional[int] = ..., lr_policy: _Optional[str] = ..., gamma: _Optional[float] = ..., power: _Optional[float] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., stepsize: _Optional[int] = ..., snapshot: _Optional[int] = ..., snapshot_prefix: _Optional[str] = ..., snapshot_diff: _Optional[bool] = ..., solver_mode: _Optional[_Union[SolverParameter.SolverMode, str]] = ..., device_id: _Optional[int] = ..., test_compute_loss: _Optional[bool] = ..., random_seed: _Optional[int] = ..., train_net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., test_net_param: _Optional[_Iterable[_Union[NetParameter, _Mapping]]] = ..., debug_info: _Optional[bool] = ..., net: _Optional[str] = ..., net_param: _Optional[_Union[NetParameter, _Mapping]] = ..., train_state: _Optional[_Union[NetState, _Mapping]] = ..., test_state: _Optional[_Iterable[_Union[NetState, _Mapping]]] = ..., snapshot_after_train: _Optional[bool] = ..., regularization_type: _Optional[str] = ..., solver_type: _Optional[_Union[SolverParameter.SolverType, str]] = ..., delta: _Optional[float] = ..., test_initialization: _Optional[bool] = ..., average_loss: _Optional[int] = ..., stepvalue: _Optional[_Iterable[int]] = ..., clip_gradients: _Optional[float] = ..., iter_size: _Optional[int] = ..., snapshot_format: _Optional[_Union[SolverParameter.SnapshotFormat, str]] = ..., rms_decay: _Optional[float] = ..., momentum2: _Optional[float] = ..., type: _Optional[str] = ..., layer_wise_reduce: _Optional[bool] = ..., weights: _Optional[_Iterable[str]] = ..., eval_type: _Optional[str] = ..., ap_version: _Optional[str] = ..., plateau_winsize: _Optional[_Iterable[int]] = ..., show_per_class_result: _Optional[bool] = ...) -> None: ...
 
 class SolverState(_message.Message):
-    __slots__ = ("iter", "learned_net", "history", "current_step")
+    __slots__ = ("iter", "learned_net", "history", "current_step", "extras")
+    class Extras(_message.Message):
+        __slots__ = ("learned_net_sha256", "rank")
+        LEARNED_NET_SHA256_FIELD_NUMBER: _ClassVar[int]
+        RANK_FIELD_NUMBER: _ClassVar[int]
+        learned_net_sha256: bytes
+        rank: _containers.RepeatedCompositeFieldContainer[SolverState.RankMark]
+        def __init__(self, learned_net_sha256: _Optional[bytes] = ..., rank: _Optional[_Iterable[_Union[SolverState.RankMark, _Mapping]]] = ...) -> None: ...
+    class RankMark(_message.Message):
+        __slots__ = ("net", "loss", "loss_batches")
+        NET_FIELD_NUMBER: _ClassVar[int]
+        LOSS_FIELD_NUMBER: _ClassVar[int]
+        LOSS_BATCHES_FIELD_NUMBER: _ClassVar[int]
+        net: _containers.RepeatedCompositeFieldContainer[SolverState.NetMark]
+        loss: _containers.RepeatedScalarFieldContainer[float]
+        loss_batches: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, net: _Optional[_Iterable[_Union[SolverState.NetMark, _Mapping]]] = ..., loss: _Optional[_Iterable[float]] = ..., loss_batches: _Optional[_Iterable[int]] = ...) -> None: ...
+    class NetMark(_message.Message):
+        __slots__ = ("layer", "dealt_batches")
+        LAYER_FIELD_NUMBER: _ClassVar[int]
+        DEALT_BATCHES_FIELD_NUMBER: _ClassVar[int]
+        layer: _containers.RepeatedCompositeFieldContainer[SolverState.LayerMark]
+        dealt_batches: int
+        def __init__(self, layer: _Optional[_Iterable[_Union[SolverState.LayerMark, _Mapping]]] = ..., dealt_batches: _Optional[int] = ...) -> None: ...
+    class LayerMark(_message.Message):
+        __slots__ = ("name", "type", "stream", "carried", "batches", "records_per_batch", "key", "files", "row")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        STREAM_FIELD_NUMBER: _ClassVar[int]
+        CARRIED_FIELD_NUMBER: _ClassVar[int]
+        BATCHES_FIELD_NUMBER: _ClassVar[int]
+        RECORDS_PER_BATCH_FIELD_NUMBER: _ClassVar[int]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        FILES_FIELD_NUMBER: _ClassVar[int]
+        ROW_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        type: str
+        stream: _containers.RepeatedCompositeFieldContainer[SolverState.StreamMark]
+        carried: _containers.RepeatedCompositeFieldContainer[BlobProto]
+        batches: int
+        records_per_batch: int
+        key: bytes
+        files: int
+        row: int
+        def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., stream: _Optional[_Iterable[_Union[SolverState.StreamMark, _Mapping]]] = ..., carried: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., batches: _Optional[int] = ..., records_per_batch: _Optional[int] = ..., key: _Optional[bytes] = ..., files: _Optional[int] = ..., row: _Optional[int] = ...) -> None: ...
+    class StreamMark(_message.Message):
+        __slots__ = ("name", "draws")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        DRAWS_FIELD_NUMBER: _ClassVar[int]
+        name: bytes
+        draws: int
+        def __init__(self, name: _Optional[bytes] = ..., draws: _Optional[int] = ...) -> None: ...
     ITER_FIELD_NUMBER: _ClassVar[int]
     LEARNED_NET_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     CURRENT_STEP_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
     iter: int
     learned_net: str
     history: _containers.RepeatedCompositeFieldContainer[BlobProto]
     current_step: int
-    def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ...) -> None: ...
+    extras: SolverState.Extras
+    def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ..., extras: _Optional[_Union[SolverState.Extras, _Mapping]] = ...) -> None: ...
 
 class NetState(_message.Message):
     __slots__ = ("phase", "level", "stage")

@@ -6,12 +6,13 @@ from caffe_facade.formats.definitions import read_net, upgrade_net
 from caffe_facade.net import Net
 from caffe_facade.net.plan import Engines
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+from caffe_facade.solvers import paths
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _Origin = tuple[str, str | NetParameter]  # A field's name, and the path or definition in it.
 
 
-def build_nets(options: SolverParameter) -> tuple[Net, list[Net]]:
+def build_nets(options: SolverParameter, solver_file: str) -> tuple[Net, list[Net]]:
     given = [name for name in _TRAIN_FIELDS if options.HasField(name)]
     if len(given) != 1:
         raise DefinitionError(
@@ -22,12 +23,12 @@ def build_nets(options: SolverParameter) -> tuple[Net, list[Net]]:
     tests = _test_origins(options, train)
     engines = Engines()
     glog.info(f"Creating training net from {_describe(train)}")
-    net = _build(train, NetState(phase=TRAIN), options.train_state, engines)
+    net = _build(train, NetState(phase=TRAIN), options.train_state, engines, solver_file)
     test_nets = []
     for index, origin in enumerate(tests):
         glog.info(f"Creating test net (#{index}) specified by {_describe(origin)}")
         state = options.test_state[index] if options.test_state else NetState()
-        test_nets.append(_build(origin, NetState(phase=TEST), state, engines))
+        test_nets.append(_build(origin, NetState(phase=TEST), state, engines, solver_file))
     return net, test_nets
 
 
@@ -54,15 +55,19 @@ def _describe(origin: _Origin) -> str:
     return f"{field} file: {content}" if isinstance(content, str) else field
 
 
-def _build(origin: _Origin, state: NetState, overrides: NetState, engines: Engines) -> Net:
+def _build(
+    origin: _Origin, state: NetState, overrides: NetState, engines: Engines, solver_file: str
+) -> Net:
     source, content = origin
     if isinstance(content, str):
-        source, definition = content, read_net(content)
+        source = paths.find(content, solver_file)
+        definition = read_net(source)
     else:
         definition = NetParameter()
         definition.CopyFrom(content)
         with located(source):
             upgrade_net(definition)
+    paths.find_inputs(definition, solver_file)
     state.MergeFrom(definition.state)
     state.MergeFrom(overrides)
     definition.state.CopyFrom(state)

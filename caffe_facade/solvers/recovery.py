@@ -1,13 +1,56 @@
-"""Finds the snapshot from which a failed run can go on."""
+"""Finds the snapshot from which a run can go on."""
 
 import glob
+import hashlib
 import os
 import re
+from collections.abc import Iterable
 
-from caffe_facade.errors import CaffeError
+from caffe_facade import glog
+from caffe_facade.errors import CaffeError, FileError, WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.definitions import read_caffemodel
-from caffe_facade.formats.states import read_state
+from caffe_facade.formats.files import file_errors
+from caffe_facade.formats.states import State, read_state
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.paths import snapshot_prefixes
+
+LATEST = "latest"
+
+
+def find_state(name: str, options: SolverParameter, solver_file: str) -> str | None:
+    """The state that a file, a folder or `latest` stands for. None if there is no latest yet."""
+    prefixes = snapshot_prefixes(options, solver_file)
+    if os.path.isdir(name):
+        prefixes = [os.path.join(name, os.path.basename(prefixes[0]))]
+    elif name != LATEST or os.path.exists(name):
+        return name
+    states = next(filter(None, map(_states, prefixes)), [])
+    if name == LATEST and not states:
+        return None
+    if state := _first_whole(states):
+        return state
+    raise FileError(f"There is no whole snapshot {prefixes[0]}_iter_N.solverstate to resume from.")
+
+
+def find_weights(state_path: str, state: State) -> str | None:
+    """Those beside the state come first, as their folder may have been moved or copied."""
+    if state.model_path is None:
+        return None
+    name = re.split(r"[/\\]", state.model_path)[-1]  # It may come from another system.
+    beside = os.path.join(os.path.dirname(state_path), name)
+    return beside if os.path.isfile(beside) else state.model_path
+
+
+def digest_of(path: str) -> bytes:
+    with file_errors("read", path), open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+def have_changed(weights: str, state: State) -> bool:
+    """Whether these are known to be other weights than those written with the state."""
+    digest = state.extras.learned_net_sha256
+    return bool(digest) and digest != digest_of(weights)
 
 
 class SnapshotFinder:
@@ -15,17 +58,20 @@ class SnapshotFinder:
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._earlier = {_identity(path) for path in self._states()}
+        self._earlier = set(map(_identity, _states(prefix)))
 
     def newest(self) -> str | None:
-        """The solver state of the latest iteration whose two files are whole."""
-        states = (path for path in self._states() if _identity(path) not in self._earlier)
-        return next(filter(_is_whole, states), None)
+        states = _states(self._prefix)
+        return _first_whole(path for path in states if _identity(path) not in self._earlier)
 
-    def _states(self) -> list[str]:
-        paths = glob.glob(f"{glob.escape(self._prefix)}_iter_*.solverstate*")
-        names = (re.search(r"_iter_(\d+)\.solverstate(\.h5)?$", path) for path in paths)
-        return [name.string for name in sorted(filter(None, names), key=lambda n: -int(n[1]))]
+
+def _states(prefix: str) -> list[str]:
+    """The highest iteration first. Files' times would not survive a copy."""
+    paths = sorted(glob.glob(f"{glob.escape(prefix)}_iter_*.solverstate*"))
+    own = re.compile(re.escape(os.path.basename(prefix)) + r"_iter_(\d+)\.solverstate(\.h5)?")
+    names = {path: own.fullmatch(os.path.basename(path)) for path in paths}
+    iterations = {path: int(name[1]) for path, name in names.items() if name}
+    return sorted(iterations, key=lambda path: -iterations[path])
 
 
 def _identity(path: str) -> tuple[str, int, int]:
@@ -33,13 +79,26 @@ def _identity(path: str) -> tuple[str, int, int]:
     return path, status.st_ino, status.st_mtime_ns
 
 
-def _is_whole(state: str) -> bool:
-    try:
-        model = read_state(state, None).model_path or ""
-        if hdf5.is_hdf5(model):
-            with hdf5.open_hdf5(model):
-                return True
-        read_caffemodel(model)
-    except CaffeError:
-        return False
-    return True
+def _first_whole(states: Iterable[str]) -> str | None:
+    for path in states:
+        try:
+            _check_whole(path)
+        except CaffeError as error:
+            glog.warning(f"Passing over the snapshot {path}. {error}")
+        else:
+            return path
+    return None
+
+
+def _check_whole(state_path: str) -> None:
+    state = read_state(state_path, None)
+    if (weights := find_weights(state_path, state)) is None:
+        raise WeightsError("It names no weights.")
+    if have_changed(weights, state):
+        raise WeightsError(f"{weights} has changed since it was written.")
+    if state.extras.learned_net_sha256:
+        return
+    if hdf5.is_hdf5(weights):
+        with hdf5.open_hdf5(weights):
+            return
+    read_caffemodel(weights)

@@ -33,6 +33,12 @@ class Schedule:
         self.step = step
         return rate
 
+    def rewind(self, step: int, made: range) -> None:
+        """Stand where these updates led from `step`, as if no later ones had been made."""
+        self.step = step
+        for iteration in made:
+            self.step = self._step_at(iteration)
+
     def rate(self, iteration: int) -> float:
         self.check()
         options = self._options

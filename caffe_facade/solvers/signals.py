@@ -19,7 +19,10 @@ def signal_effects(
     """Have each named signal `request` its effect. For the main thread only."""
 
     def handle(number: int, _: object) -> None:
-        request(effects[signal.Signals(number).name])
+        effect = effects[signal.Signals(number).name]
+        if number == signal.SIGTERM and effect is Effect.STOP:
+            request(Effect.SNAPSHOT)  # Nobody chose to give this run up, whatever its file says.
+        request(effect)
 
     with ExitStack() as stack:
         for name in effects:

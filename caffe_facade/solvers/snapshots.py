@@ -2,58 +2,89 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 
 from caffe_facade import glog
-from caffe_facade.errors import located
+from caffe_facade.errors import FileError, located
+from caffe_facade.formats.blobs import blobs_fit
 from caffe_facade.formats.files import AnyPath, file_errors
 from caffe_facade.formats.states import State, read_state, write_state
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.saving import save_weights, save_weights_hdf5
+from caffe_facade.net.saving import fits_protobuf, save_weights, save_weights_hdf5
 from caffe_facade.net.weights import load_weights
-from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
+from caffe_facade.solvers.marks import RankMark
+from caffe_facade.solvers.paths import snapshot_prefix
+from caffe_facade.solvers.recovery import digest_of, find_state, find_weights, have_changed
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater
 
 
-def snapshot_prefix(options: SolverParameter, source: str) -> str:
-    if options.snapshot and not options.HasField("snapshot_prefix"):
-        return os.path.splitext(source)[0]  # As in Caffe's master branch.
-    return options.snapshot_prefix
-
-
 class Snapshots:
     def __init__(
-        self, options: SolverParameter, graph: Graph, updater: Updater, schedule: Schedule
+        self,
+        options: SolverParameter,
+        source: str,
+        graph: Graph,
+        updater: Updater,
+        schedule: Schedule,
     ) -> None:
-        self._options, self._graph = options, graph
+        self._options, self._source, self._graph = options, source, graph
         self._history, self._schedule = updater.history, schedule
+        self._has_warned = False
 
     def check_writable(self) -> None:
         """Fail before training rather than after it."""
-        folder = os.path.dirname(self._options.snapshot_prefix) or os.curdir
+        folder = os.path.dirname(self._prefix) or os.curdir
         with file_errors("write snapshots to the folder", folder):
             tempfile.TemporaryFile(dir=folder).close()
+        self._needs_hdf5(0)
 
-    def save(self, iteration: int) -> None:
+    def save(self, iteration: int, marks: Sequence[RankMark]) -> None:
+        """The state comes second, so that there is never one without its weights."""
         self.check_writable()
-        stem = f"{self._options.snapshot_prefix}_iter_{iteration}"
-        as_hdf5 = self._options.snapshot_format == SolverParameter.HDF5
+        extras = SolverState.Extras(rank=marks)
+        stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extras.ByteSize())
         kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         model_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
         glog.info(f"Snapshotting to {kind} file {model_path}")
         save_model = save_weights_hdf5 if as_hdf5 else save_weights
         save_model(self._graph, model_path, self._options.snapshot_diff)
+        extras.learned_net_sha256 = digest_of(model_path)
         history = [tensor.peek() for tensor in self._history]
         glog.info(f"Snapshotting solver state to {kind} file {state_path}")
-        write_state(state_path, State(iteration, self._schedule.step, model_path, history), as_hdf5)
+        state = State(iteration, self._schedule.step, model_path, history, extras)
+        write_state(state_path, state, as_hdf5)
 
-    def restore(self, path: AnyPath) -> int:
-        """Returns the iteration. Nothing changes unless both files fit."""
+    def restore(self, name: AnyPath) -> tuple[int, Sequence[RankMark]]:
+        """Returns the iteration and the marks. Nothing changes unless both files fit."""
+        if (path := find_state(os.fsdecode(name), self._options, self._source)) is None:
+            raise FileError(f"There is no snapshot {self._prefix}_iter_N.solverstate yet.")
         state = read_state(path, [tensor.shape for tensor in self._history])
-        if state.model_path is not None:
-            with located(os.fsdecode(path)):
-                load_weights(self._graph, state.model_path)
+        if (weights := find_weights(path, state)) is not None:
+            with located(path):
+                if have_changed(weights, state):
+                    glog.warning(f"{weights} has changed since {path} was written with it.")
+                load_weights(self._graph, weights)
         for tensor, values in zip(self._history, state.history, strict=True):
             tensor.host()[...] = values
         self._schedule.step = state.schedule_step
-        return state.iteration
+        return state.iteration, state.extras.rank
+
+    @property
+    def _prefix(self) -> str:
+        return snapshot_prefix(self._options, self._source)
+
+    def _needs_hdf5(self, extra_bytes: int) -> bool:
+        """For both files or neither, as Caffe reads the weights in the format of the state."""
+        if self._options.snapshot_format == SolverParameter.HDF5:
+            return True
+        state_fits = blobs_fit([tensor.count for tensor in self._history], extra_bytes + 2**12)
+        if state_fits and fits_protobuf(self._graph, self._options.snapshot_diff):
+            return False
+        if not self._has_warned:
+            glog.warning(
+                "Snapshots would pass protobuf's limit of 2 GB, and so will be HDF5 files."
+            )
+        self._has_warned = True
+        return True

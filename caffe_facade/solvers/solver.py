@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +13,7 @@ from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.divergence import BadLossError
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.stepwise import StepwiseSolver
 
@@ -50,35 +52,51 @@ class Solver(StepwiseSolver):
         self._last_display = perf_counter(), self._iter
         while self._iter < stop and Effect.STOP not in self._team.requests:
             if self._is_due(options.test_interval) and (self._iter or options.test_initialization):
+                self._marks.note_test(self._iter, self._team)
                 self.run_test()
                 if Effect.STOP in self._team.requests:
                     break
+            self._watch.before_iteration(self._iter)
             self._iterate(displays=self._is_due(options.display))
             self._show_progress()
             self._team.end_iteration()
             if self._take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
-                self.snapshot()
+                self._snapshot_in_loop()
 
-    def solve(self, state_file: AnyPath | None = None) -> None:
-        """Train until `max_iter`, from a solver state if one is given."""
+    def solve(self, state_file: AnyPath | None = None, *, allow_nan: bool = False) -> None:
+        """Train until `max_iter`, from a solver state if one is given.
+
+        Unless `allow_nan`, a loss that is not finite raises `DivergenceError`, and leaves the
+        solver as it was before that iteration.
+        """
         options = self.param
         with located(self._source):
             self._schedule.check()
             if options.snapshot_after_train and self._team.leads:
                 self._snapshots.check_writable()
         self._begin_solving(state_file)
-        start = self._iter
-        self.step(options.max_iter - start)
+        try:
+            with nullcontext() if allow_nan else self._watch.watching(self._iter):
+                self._train_to_the_end()
+        except BadLossError as fault:
+            error = self._watch.explain(fault, self._iter)
+            self._iter = error.iteration
+            raise error from None
+
+    def _train_to_the_end(self) -> None:
+        options, self._saved_at = self.param, None
+        self.step(options.max_iter - self._iter)
         self._graph.faults.check()
         with self._team.rewriting():
-            pass  # Training ends with the same weights on every rank.
-        already_saved = self._is_due(options.snapshot) and self._iter != start
-        if options.snapshot_after_train and not already_saved:
+            self._watch.check_weights(self._iter)  # Training ends with the same on every rank.
+        is_wanted = self._take_request(Effect.SNAPSHOT) or options.snapshot_after_train
+        if is_wanted and self._saved_at != self._iter:
             self.snapshot()
         if self._take_request(Effect.STOP):
             glog.info("Optimization stopped early.")
             return
         if self._is_due(options.display):
+            self._watch.before_iteration(self._iter)
             self._passes.forward()
             self._graph.faults.check()
             self._losses.add(1)

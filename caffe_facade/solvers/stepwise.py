@@ -16,14 +16,16 @@ from caffe_facade.net.movable import Movable
 from caffe_facade.net.plan import Work
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.divergence import DivergenceWatch
 from caffe_facade.solvers.finetuning import load_starting_weights
 from caffe_facade.solvers.losses import LossWindow
+from caffe_facade.solvers.marks import Marks
 from caffe_facade.solvers.nets import build_nets
-from caffe_facade.solvers.paths import weight_files
+from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.rules import RULES
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.snapshots import Snapshots, snapshot_prefix
+from caffe_facade.solvers.snapshots import Snapshots
 from caffe_facade.solvers.team import Team
 from caffe_facade.solvers.updater import Updater
 
@@ -39,14 +41,14 @@ class StepwiseSolver(Movable):
     def _build(self, options: SolverParameter, source: str) -> None:
         self.param, self._source = options, source
         options.type = self._fixed_type or options.type
-        if options.snapshot:
+        if options.snapshot and not options.HasField("snapshot_prefix"):
             options.snapshot_prefix = snapshot_prefix(options, source)
         with located_in(source):
             refuse_solver_fields(options)
             _check(options)
             if options.random_seed >= 0:
                 rng.seed_new_streams(options.random_seed)
-            self.net, self.test_nets = build_nets(options)
+            self.net, self.test_nets = build_nets(options, source)
             self._graph, self._passes = self.net._graph, self.net._passes
             self._engines = self.net._engines
             self._updater = Updater(
@@ -54,14 +56,17 @@ class StepwiseSolver(Movable):
             )
             self._team = Team(self._passes, self._updater)
             self._schedule = Schedule(options)
-            self._snapshots = Snapshots(options, self._graph, self._updater, self._schedule)
+            self._snapshots = Snapshots(options, source, self._graph, self._updater, self._schedule)
             if options.snapshot and self._team.leads:
                 self._snapshots.check_writable()
-            load_starting_weights([self.net, *self.test_nets], weight_files(options))
+            load_starting_weights([self.net, *self.test_nets], weight_files(options, source))
         for net in self.test_nets:
             net._passes.logs_debug_info = options.debug_info
         self._losses = LossWindow(options.average_loss, self._passes)
+        self._marks = Marks(self.net, self.test_nets, self._losses)
+        self._watch = DivergenceWatch(options, source, self.net, self._schedule)
         self._iter = 0
+        self._saved_at: int | None = None
         self._train_loss: float | None = 0.0  # None while it has not been fetched.
         self.train_accuracy = self.val_loss = self.val_accuracy = 0.0
         self.train_info = ""
@@ -200,14 +205,21 @@ class StepwiseSolver(Movable):
 
     def snapshot(self) -> None:
         """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
-        with located(self._source), self._team.consensus(with_history=True):
+        with self._team.consensus(with_history=True):
+            self._watch.check_weights(self._iter)
+            marks = self._marks.gather(self._iter, self._team)
             if self._team.leads:
-                self._snapshots.save(self._iter)
+                with located(self._source):
+                    self._snapshots.save(self._iter, marks)
 
     def restore(self, state_file: AnyPath) -> None:
-        """Load a solver state, and the weights that it names."""
+        """Load a solver state and its weights, and take the data and the random streams there.
+
+        `"latest"`, or a folder, stands for the newest whole snapshot with this solver's prefix.
+        """
         with self._team.rewriting():
-            self._iter = self._snapshots.restore(state_file)
+            self._iter, marks = self._snapshots.restore(state_file)
+        self._marks.resume(self._iter, marks, self._team)
 
     def _note_train_scores(self, scores: Scores) -> None:
         self.train_info = "\n".join(_output_lines("Train", scores))
@@ -259,7 +271,7 @@ class StepwiseSolver(Movable):
         for _ in self._team.test_batches(index, batches):
             self._team.keep_alive()
             if self._take_request(Effect.SNAPSHOT):
-                self.snapshot()
+                self._snapshot_in_loop()
             if Effect.STOP in self._team.requests:
                 glog.info("Test interrupted.")
                 return None
@@ -272,6 +284,10 @@ class StepwiseSolver(Movable):
         scores = scores.pooled(self._team.gather)
         glog.info("\n".join(_output_lines("Test", scores)))
         return scores
+
+    def _snapshot_in_loop(self) -> None:
+        self.snapshot()
+        self._saved_at = self._iter
 
     def _take_request(self, effect: Effect) -> bool:
         if requested := effect in self._team.requests:

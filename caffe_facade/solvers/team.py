@@ -1,5 +1,6 @@
 """The points in the training loop at which a solver can work with those of other processes."""
 
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ class Team:
     def __init__(self, passes: Passes, updater: Updater) -> None:
         self._passes, self._updater = passes, updater
         self.leads = ranks.solver_rank() == 0  # Whether this rank writes the snapshots.
+        self.rank = 0  # Among those that `gather` reaches.
+        self.dealt_batches: Counter[int] = Counter()  # Of each test net, to all ranks together.
         self.requests: set[Effect] = set()  # What the loop is to do at its next safe point.
 
     @property

@@ -10,6 +10,8 @@ from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.paths import snapshot_prefix
+from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
 from caffe_facade.solvers.solver import Solver, solver_from
 
@@ -24,42 +26,50 @@ class Overrides:
     level: int | None = None
     stages: Sequence[str] = ()
     signals: Mapping[str, Effect] = field(default_factory=dict)
+    allow_nan: bool = False
 
 
 def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
     options, source = read_options(solver_file, overrides), os.fsdecode(solver_file)
     _choose_device(options, source, overrides.gpus)
     solver = start(options, source, overrides.snapshot)
-    optimize(solver, overrides.signals)
+    optimize(solver, overrides.signals, overrides.allow_nan)
     return solver
 
 
 def read_options(solver_file: AnyPath, overrides: Overrides) -> SolverParameter:
-    if overrides.snapshot and overrides.weights:
+    if overrides.snapshot not in ("", LATEST) and overrides.weights:
         raise UsageError("Give -snapshot to resume a run, or -weights to start one, but not both.")
     options = read_solver(solver_file)
     if overrides.level is not None:
         options.train_state.level = overrides.level
     options.train_state.stage.extend(overrides.stages)
-    if overrides.snapshot or overrides.weights:
-        options.weights[:] = [overrides.weights] if overrides.weights else []
+    if overrides.weights:
+        options.weights[:] = [overrides.weights]
     return options
 
 
 def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
+    """With `latest`, one command both starts a run and resumes it."""
+    state = find_state(snapshot, options, source) if snapshot else None
+    if state:
+        del options.weights[:]
+    elif snapshot:
+        prefix = snapshot_prefix(options, source)
+        glog.warning(f"There is no snapshot {prefix}_iter_N.solverstate yet, so this run is new.")
     solver = solver_from(options, source)
-    if snapshot:
-        glog.info(f"Resuming from {snapshot}")
-        solver.restore(snapshot)
+    if state:
+        glog.info(f"Resuming from {state}")
+        solver.restore(state)
     return solver
 
 
-def optimize(solver: Solver, signals: Mapping[str, Effect]) -> None:
+def optimize(solver: Solver, signals: Mapping[str, Effect], allow_nan: bool = False) -> None:
     with signal_effects(solver._team.request, signals):
         glog.info("Starting Optimization")
         with progress_bar("Training", solver.max_iter, solver.iter) as advance:
             solver._show_progress = advance
-            solver.solve()
+            solver.solve(allow_nan=allow_nan)
 
 
 def asks_for_gpu(options: SolverParameter) -> bool:

@@ -171,6 +171,37 @@ def test_signals_snapshot_once_and_ctrl_c_stops(strategy):
     assert job.log.endswith("Optimization stopped early.\n")
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_snapshots_and_stops_and_the_run_resumes_exactly(workers):
+    def solver(options):
+        tests = "test_iter: 3 test_interval: 7 average_loss: 9 snapshot_after_train: false"
+        dropout = layer("Dropout", "scores", "scores")
+        return solver_file("small", 8, f"{tests} {options}", layers=dropout)
+
+    with Job(solver(ENDLESS), f"-workers={workers}") as job:
+        job.process.terminate()
+        assert job.end() == 0
+    (stop,) = map(int, re.findall(r"Snapshotting solver state .*_iter_(\d+)", job.log))
+    rest = solver(f"max_iter: {stop + 15} snapshot: {stop + 15} display: 1")
+    results = []
+    for flags in ["-snapshot=latest"], []:
+        log = run(*TRAIN, rest, f"-workers={workers}", *flags)
+        weights = Path(f"run_iter_{stop + 15}.caffemodel").read_bytes()
+        results.append((numbers(log[log.index(f"Iteration {stop} (") :]), weights))
+    assert results[0] == results[1]
+
+
+def test_a_bad_loss_on_one_rank_ends_the_job_before_a_snapshot():
+    write(TROUBLE.replace("exec(self.param_str)", "bottom[0].data[0] = float('nan')"), "trouble.py")
+    python = layer(
+        "Python", "scores", "scores", 'python_param { module: "trouble" layer: "Trouble" }'
+    )
+    solver = solver_file("small", 8, "max_iter: 99 snapshot: 35", layers=python)
+    log = run(*TRAIN, solver, "-workers=2", status=1)
+    assert re.search(r"rank 1: .* the loss is nan at iteration 69\.", log)
+    assert [path.name for path in Path().glob("*.solverstate")] == ["run_iter_35.solverstate"]
+
+
 def test_a_killed_rank_ends_the_job():
     with Job(solver_file("small", 8, ENDLESS), "-workers=2", "-strategy=server") as job:
         job.rank(2).kill()

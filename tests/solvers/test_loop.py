@@ -96,7 +96,7 @@ def test_a_resumed_run_goes_on_as_the_first_did(device):
     state = SolverState.FromString(Path("small_iter_6.solverstate").read_bytes())
     assert (state.iter, state.learned_net, state.current_step) == (6, "small_iter_6.caffemodel", 2)
     second = lenet_solver(options + " random_seed: 2")
-    second.init_solve("small_iter_6.solverstate")  # Six batches are one round of the database.
+    second.init_solve("small_iter_6.solverstate")
     second.step(4)
     assert second.iter == 10
     assert_all_close(second.net.params_data, first.net.params_data, 0)

@@ -1,0 +1,137 @@
+"""Stops training at a loss that is not finite, and finds out why.
+
+The device notes the first such loss as a fault, which freezes the weights. The host may learn of it
+many iterations later. It then takes the data and the random streams back to its last checkpoint,
+and replays them up to the bad pass.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_facade.backends.formula import Value, equal, indicator, where
+from caffe_facade.backends.protocol import HostArray, Ops
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import CaffeError, DivergenceError
+from caffe_facade.layer_types.base import HostLayer, Source
+from caffe_facade.net import Net
+from caffe_facade.net.diagnosis import Culprit, find_bad_weights, run_checked
+from caffe_facade.net.marks import NetMark, mark_net, resume_net
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.schedules import Schedule
+
+_LARGEST = float(np.finfo(np.float32).max)
+_CHECKPOINT_INTERVAL = 64  # Each waits for the GPU, and a replay takes up to so many iterations.
+
+
+class BadLossError(CaffeError):
+    """What the status block knows. `DivergenceWatch.explain` finds the rest."""
+
+    def __init__(self, loss: float, _: float) -> None:
+        super().__init__(f"The loss is {loss}.")
+        self.loss = loss
+
+
+def _note(code: Value, kept: Value, good: Value, loss: Value, site: Value) -> tuple[Value, ...]:
+    is_clear, is_finite = equal(code, 0.0), abs(loss) <= _LARGEST
+    code = where(is_clear, where(is_finite, 0.0, site), code)
+    return code, where(is_clear, loss, kept), good + indicator(is_clear & is_finite)
+
+
+class _Checkpoint(NamedTuple):
+    iteration: int
+    schedule_step: int
+    mark: NetMark
+    statistics: list[HostArray]
+
+
+class DivergenceWatch:
+    def __init__(self, options: SolverParameter, source: str, net: Net, schedule: Schedule) -> None:
+        self._options, self._source, self._net, self._schedule = options, source, net, schedule
+        layers = [node.layer for node in net._graph.nodes]
+        # A bad pass spoils these, as a fault does not freeze them.
+        self._statistics = [
+            blob.values
+            for layer in layers
+            for index, blob in enumerate(layer.blobs)
+            if layer.forward_writes(index)
+        ]
+        can_replay = all(isinstance(x, Source) for x in layers if isinstance(x, HostLayer))
+        self._interval = _CHECKPOINT_INTERVAL if can_replay else 1
+        self._good_passes = Tensor((1,))  # Since the checkpoint.
+        self._checkpoint: _Checkpoint | None = None
+        self._is_on = False
+
+    @contextmanager
+    def watching(self, iteration: int) -> Iterator[None]:
+        """The block may raise `BadLossError`."""
+        self._take_checkpoint(iteration)
+        self._net._passes.watch_loss(self._record)
+        self._is_on = True
+        try:
+            yield
+        finally:
+            self._is_on = False
+            self._net._passes.watch_loss(None)
+
+    def before_iteration(self, iteration: int) -> None:
+        last = self._checkpoint
+        if self._is_on and last and not 0 <= iteration - last.iteration < self._interval:
+            self._take_checkpoint(iteration)
+
+    def check_weights(self, iteration: int) -> None:
+        """A bad gradient spoils them an iteration before the loss can show it."""
+        if self._is_on:
+            self._net._graph.faults.check()
+            if culprit := find_bad_weights(self._net._graph.nodes):
+                raise self._error("training has diverged", iteration, culprit)
+
+    def explain(self, fault: BadLossError, reached: int) -> DivergenceError:
+        """Leaves the net and the schedule as they were before the bad iteration."""
+        net, start, batches = self._net, self._checkpoint, self._options.iter_size
+        assert start and not self._is_on
+        done = min(int(self._good_passes.peek().item()) // batches, reached - start.iteration)
+        resume_net(net, start.mark)
+        for _ in range(done * batches):
+            net._passes.forward()
+        before = mark_net(net)
+        self._restore_statistics(start)
+        culprit = find_bad_weights(net._graph.nodes)
+        for batch in range(batches):
+            culprit = culprit or run_checked(net, add_to_loss=batch > 0)
+        resume_net(net, before)
+        self._restore_statistics(start)
+        self._schedule.rewind(start.schedule_step, range(start.iteration, start.iteration + done))
+        return self._error(f"the loss is {fault.loss}", start.iteration + done, culprit)
+
+    def _take_checkpoint(self, iteration: int) -> None:
+        self._net._graph.faults.check()
+        statistics = [tensor.peek().copy() for tensor in self._statistics]
+        mark = mark_net(self._net)
+        self._checkpoint = _Checkpoint(iteration, self._schedule.step, mark, statistics)
+        self._good_passes.storage.write(self._net._passes.placement.device, 0.0)
+
+    def _restore_statistics(self, checkpoint: _Checkpoint) -> None:
+        for tensor, values in zip(self._statistics, checkpoint.statistics, strict=True):
+            tensor.host()[...] = values
+
+    def _record(self, ops: Ops) -> None:
+        status, site = self._net._graph.faults.site_for(BadLossError)
+        noted = status[:1], status[1:2], self._good_passes.modify()
+        ops.map(_note, *noted, self._net._passes.loss.read().reshape(1), site, out=noted)
+
+    def _error(self, finding: str, iteration: int, culprit: Culprit | None) -> DivergenceError:
+        cause = (
+            f"The first layer to go bad is {culprit.node.name!r} ({culprit.node.spec.type}): "
+            f"{culprit.cause}"
+            if culprit
+            else "A rerun stayed finite, so look to what it cannot repeat, such as Python layers."
+        )
+        error = DivergenceError(
+            f"{self._source}: {finding} at iteration {iteration}. {cause} To train on regardless, "
+            "give train -allow_nan, or call solve(allow_nan=True)."
+        )
+        error.iteration, error.layer = iteration, culprit.node.name if culprit else None
+        return error
