@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError, UsageError, located
 from caffe_facade.formats.blobs import read_raw, read_shape, write_blob
@@ -84,6 +85,8 @@ def datum_to_array(datum: caffe_pb2.Datum) -> NDArray[Any]:
 
 
 def _shaped(values: NDArray[Any], shape: tuple[int, ...], kind: str) -> NDArray[Any]:
+    with located(f"The {kind}"):
+        require_blob_shape(shape)
     if values.size != prod(shape):
         raise ShapeError(f"The {kind} has shape {shape}, but holds {values.size} values.")
     return values.reshape(shape)

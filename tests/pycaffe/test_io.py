@@ -9,6 +9,7 @@ import skimage.transform
 from PIL import Image
 
 from caffe_facade import io
+from caffe_facade.errors import ShapeError
 from tests.support import assert_close
 
 
@@ -52,6 +53,14 @@ def test_images_load_as_rgb_or_grey_between_zero_and_one(mode, random):
         assert io.load_image("a.png").dtype == np.float32
         assert_close(io.load_image(source), expected)
     assert_close(io.load_image("a.png", color=False), skimage.color.rgb2gray(expected)[..., None])
+
+
+@pytest.mark.parametrize(
+    ("shape", "data"), [([0, 2**62, 2**62], []), ([1] * 70, [1]), ([-1, -1], [1])]
+)
+def test_a_message_with_an_impossible_shape_is_refused(shape, data):
+    with pytest.raises(ShapeError, match="The blob: "):
+        io.blobproto_to_array(io.caffe_pb2.BlobProto(shape={"dim": shape}, data=data))
 
 
 def test_sixteen_bit_images_keep_their_depth():
