@@ -4,6 +4,7 @@ from caffe_facade import glog, ranks
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, WeightsError
+from caffe_facade.formats.names import printable
 from caffe_facade.formats.refusals import located_in
 from caffe_facade.layer_types import create_layer
 from caffe_facade.layer_types.base import Layer
@@ -44,7 +45,7 @@ class Graph:
             take_own_part(self.nodes)
         self.outputs = sorted(self._unconsumed)
         for name in self.outputs:
-            glog.info(f"This network produces output {name}")
+            glog.info(f"This network produces output {printable(name)}")
         size = FLOAT_BYTES * sum(top.count for node in self.nodes for top in node.tops)
         glog.info(f"Memory required for data: {size}")
         glog.info("Network initialization done.")
@@ -89,7 +90,7 @@ class Graph:
         return self.blobs[name]
 
     def _weigh_tops(self, node: Node) -> None:
-        glog.info(f"Setting up {node.name}")
+        glog.info(f"Setting up {printable(node.name)}")
         for name, top, weight in zip(node.top_names, node.tops, node.loss_weights, strict=True):
             glog.info(f"Top shape: {''.join(f'{size} ' for size in top.shape)}({top.count})")
             self.loss_weights[name] = weight

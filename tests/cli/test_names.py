@@ -36,7 +36,7 @@ ACTIVE = {"two\nlines": "two\\nlines", "\x1b[2J\r\0": "\\x1b[2J\\r\\x00"}
 
 def net_of(names):
     """A Parameter layer for each name, whose top has that name too."""
-    net = NetParameter(name=" ".join(names))
+    net = NetParameter(name=" ".join(PLAIN))
     for name in names:
         net.layer.add(name=name, type="Parameter", top=[name]).parameter_param.shape.dim.append(1)
     return net
@@ -79,6 +79,7 @@ def test_names_survive_from_a_run_through_its_log_to_a_table_and_a_plot(capsys):
     numbered(solver.net)
     solver.step(1)
     log, logs = capsys.readouterr().err, ["_a.log", "=b.log"]
+    assert "\x1b" not in log
     for name in logs:
         Path(name).write_text(log, "utf-8")
     with matplotlib.rc_context({"svg.fonttype": "none", "legend.fontsize": 4}):
