@@ -18,6 +18,7 @@ _LABEL = re.compile(r"([+-]?\d+)(\.\d*)?(?:[eE][+-]?0+)?", re.ASCII)
 class Entry(NamedTuple):
     name: str
     label: int
+    line: int
 
 
 def read_lines(path: AnyPath) -> list[tuple[int, str]]:
@@ -46,7 +47,7 @@ def read_image_list(path: AnyPath) -> list[Entry]:
             )
         if not rest or (label[2] or "").strip(".0"):
             doubtful.append(f"{place}: {line!r} gets the label {int(label[1])}")
-        entries.append(Entry(name, int(label[1])))
+        entries.append(Entry(name, int(label[1]), number))
     if doubtful:
         glog.warning(f"{doubtful[0]}. Lines without an integer label: {len(doubtful)}.")
     return entries

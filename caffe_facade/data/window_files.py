@@ -24,6 +24,7 @@ class WindowFile(NamedTuple):
     channels: int
     windows: NDArray[np.int32]  # Rows of image, label, x1, y1, x2, y2. Corners are inclusive.
     overlaps: NDArray[np.float32]
+    lines: list[int]  # Where each image's header starts.
 
 
 def read_window_file(path: str) -> WindowFile:
@@ -39,8 +40,10 @@ def read_window_file(path: str) -> WindowFile:
         return found.groups()
 
     paths: list[str] = []
-    windows, overlaps = [], []
+    windows, overlaps, starts, counted, index = [], [], [], 0, 0
     while at < len(text):
+        index, counted = index + text.count("\n", counted, at), at
+        starts.append(lines[index][0])
         name, channels, count = take(_HEADER, "`# INDEX PATH CHANNELS HEIGHT WIDTH WINDOWS`")
         rows = [take(_WINDOW, "`LABEL OVERLAP X1 Y1 X2 Y2`") for _ in range(int(count))]
         table = [(len(paths), int(label), *map(int, corners)) for label, _, *corners in rows]
@@ -48,4 +51,6 @@ def read_window_file(path: str) -> WindowFile:
         overlaps.append(np.array([float(row[1]) for row in rows], np.float32))
         paths.append(name)
         take(_BLANKS, "")
-    return WindowFile(paths, int(channels), np.concatenate(windows), np.concatenate(overlaps))
+    return WindowFile(
+        paths, int(channels), np.concatenate(windows), np.concatenate(overlaps), starts
+    )

@@ -9,21 +9,25 @@ from caffe_facade.errors import DataError
 from tests.support import run_python, write
 
 
+def labelled(path):
+    return [(entry.name, entry.label) for entry in read_image_list(path)]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", " \t\n\n"])
 def test_lists_survive_any_editor(encoding, end):
     Path("list").write_bytes(f"café 2.png 3{end}b.png\t-1{end}c.png  4.0{end}".encode(encoding))
-    assert read_image_list("list") == [("café 2.png", 3), ("b.png", -1), ("c.png", 4)]
+    assert labelled("list") == [("café 2.png", 3), ("b.png", -1), ("c.png", 4)]
 
 
 def test_a_label_in_exponent_form_is_taken_where_caffe_reads_it_rightly():
-    assert read_image_list(write(f"a.png {3:.18e}")) == [("a.png", 3)]
+    assert labelled(write(f"a.png {3:.18e}")) == [("a.png", 3)]
     with pytest.raises(DataError, match="integer label"):
         read_image_list(write(f"a.png {12:.18e}"))
 
 
 def test_a_missing_or_fractional_label_is_taken_with_a_warning(capsys):
-    assert read_image_list(write("a.png 2.7\nb.png", "list")) == [("a.png", 2), ("b.png", 0)]
+    assert labelled(write("a.png 2.7\nb.png", "list")) == [("a.png", 2), ("b.png", 0)]
     assert "list:1: 'a.png 2.7' gets the label 2" in capsys.readouterr().err
 
 
@@ -34,6 +38,15 @@ def test_a_missing_or_fractional_label_is_taken_with_a_warning(capsys):
 def test_a_bad_list_is_refused_with_its_line(text, message):
     with pytest.raises(DataError, match=message):
         read_image_list(write(text, "list"))
+
+
+def test_entries_know_their_lines():
+    assert [entry.line for entry in read_image_list(write("\na 1\n\n\nb 2"))] == [2, 5]
+    assert read_window_file(write("\n# 0\na\n3 8 9 0\n\n# 1 b 3 8 9 0\n# 2 c 3 8 9 0")).lines == [
+        2,
+        6,
+        7,
+    ]
 
 
 def test_a_line_of_hdf5_files_is_one_name_or_several():
