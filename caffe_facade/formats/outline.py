@@ -12,7 +12,7 @@ _TOKEN = re.compile(rf"\#.*|{STRING}|[\w.+-]+|\n|\S")
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ('"', "'")
 _CLOSED_STRING = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1""")
-DEEPEST = 50
+_DEEPEST = 50
 
 
 class Flaw(NamedTuple):
@@ -154,10 +154,10 @@ class _Reader:
         if token in _CLOSERS:
             parent.children.append(entry)
             self._open.append(entry)
-            if len(self._open) > DEEPEST:
+            if len(self._open) > _DEEPEST:
                 self._root.is_too_deep = True
                 raise self._malformed(
-                    f"blocks are nested more than {DEEPEST} deep, which is the limit. "
+                    f"blocks are nested more than {_DEEPEST} deep, which is the limit. "
                     "Are closing braces missing?"
                 )
             self.read_fields(entry, _CLOSERS[token])

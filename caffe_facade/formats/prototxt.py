@@ -15,16 +15,20 @@ from caffe_facade.formats.syntax import STRING, for_python_parser
 from caffe_facade.formats.unknown_fields import blanked, unknown_fields
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 
-MOST_BYTES = 16 * 2**20
+_MOST_BYTES = 16 * 2**20
+# The parser can take 150 bytes for each character of a line, and a layer takes kilobytes.
+_LONGEST_LINE = 4_000_000
+_MOST_BLOCKS = 200_000
 _LONGEST_CAUSE = 500
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def read_text(path: AnyPath, needed: Kind = Kind.NET) -> str:
     """A prototxt, as protobuf's Python parser needs it."""
-    name, text = os.fsdecode(path), read_text_as(path, needed, DefinitionError, MOST_BYTES)
+    name, text = os.fsdecode(path), read_text_as(path, needed, DefinitionError, _MOST_BYTES)
     if "\0" in text:
         raise DefinitionError(mismatch(name, Kind.BINARY, needed))
+    _require_within_limits(name, text)
     if _NOT_UTF8.search(text):  # Comments are often in a legacy code page.
         _warn_of_legacy_string(name, text)
         text = with_replacements(text)
@@ -84,6 +88,18 @@ def _refusal(name: str, flaw: Flaw) -> DefinitionError:
     if len(cause) > _LONGEST_CAUSE:  # It quotes a token, which can be as long as the file.
         cause = f"{cause[: _LONGEST_CAUSE // 2]}...{cause[-_LONGEST_CAUSE // 2 :]}"
     return DefinitionError(f"{name}:{flaw.line}:{flaw.column}: {cause}")
+
+
+def _require_within_limits(name: str, text: str) -> None:
+    if text.count("{") + text.count("<") > _MOST_BLOCKS:
+        raise DefinitionError(
+            f"{name} opens more than {_MOST_BLOCKS:,} blocks, nested or not, which is the limit."
+        )
+    if long := re.search(rf"^.{{{_LONGEST_LINE + 1}}}", text, re.MULTILINE):
+        line = text.count("\n", 0, long.start()) + 1
+        raise DefinitionError(
+            f"{name}:{line}: this line has more than {_LONGEST_LINE:,} characters, the limit."
+        )
 
 
 def _warn_of_legacy_string(name: str, text: str) -> None:
