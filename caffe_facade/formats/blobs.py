@@ -11,10 +11,10 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError
+from caffe_facade.formats.wire import LENGTH_DELIMITED
 from caffe_facade.proto.caffe_pb2 import BlobProto
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
-_LENGTH_DELIMITED = 2
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 _LARGEST_MESSAGE = 2**31 - 1  # In bytes. Protobuf counts them in a signed 32-bit integer.
 _BLOB_FRAMING = 256  # More than the tags, lengths and shape around a blob's values can take.
@@ -61,7 +61,7 @@ def write_blob(out: BlobProto, data: HostArray, diff: HostArray | None = None) -
 def append_floats(out: Message, field: int, values: HostArray) -> None:
     # `extend` would make a Python float of each value. Their wire form is just their bytes.
     payload = values.astype("<f4", copy=False).tobytes()
-    header, length = bytearray([field << 3 | _LENGTH_DELIMITED]), len(payload)
+    header, length = bytearray([field << 3 | LENGTH_DELIMITED]), len(payload)
     while length >= 0x80:
         header.append(length & 0x7F | 0x80)
         length >>= 7

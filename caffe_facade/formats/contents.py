@@ -85,8 +85,8 @@ _PLACES = {
 # What a reader may still make sense of, besides text: a blob's floats can look like that too.
 _TOLERATED = {
     Kind.TEXT: {Kind.NET, Kind.SOLVER},
-    # A log can open with anything, and a crash leaves zeros in it.
-    Kind.LOG: {Kind.BINARY, Kind.ZEROS, Kind.NET, Kind.SOLVER},
+    # A log can open with anything, and with the zeros that a crash leaves it can pass for a blob.
+    Kind.LOG: {Kind.BINARY, Kind.BLOB, Kind.ZEROS, Kind.NET, Kind.SOLVER},
     Kind.WEIGHTS: {Kind.BINARY},
     Kind.STATE: {Kind.BINARY},
     Kind.BLOB: {Kind.BINARY},
@@ -200,4 +200,9 @@ def _message_kind(tags: Collection[tuple[int, int]]) -> Kind | None:
     has_values = nested & {5, 7, 8}  # data, shape, double_data
     if (1, VARINT) in tags and nested & {2, 3} and not has_values:  # iter; learned_net, history
         return Kind.STATE
-    return Kind.BLOB if has_values and not nested & {1, 2, 3} else None
+    is_blob = (
+        has_values
+        and not nested & {1, 2, 3}
+        and all(tag[0] in nested or tag[1] == VARINT for tag in tags)
+    )
+    return Kind.BLOB if is_blob else None

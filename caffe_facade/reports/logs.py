@@ -79,7 +79,7 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
     text = with_replacements(read_text_as(path, Kind.LOG, DataError))
     iteration, test_net = None, "test0"
     elements: Counter[str] = Counter()
-    for line in text.splitlines():
+    for line in text.replace("\xa0", " ").splitlines():  # As it is when copied from a web page.
         if found := _ITERATION.search(line):
             iteration = int(found[1])
             if found[2]:
