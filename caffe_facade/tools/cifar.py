@@ -10,6 +10,7 @@ from caffe_facade import glog
 from caffe_facade.data.databases import require_new, write_database
 from caffe_facade.data.datums import encode_datum
 from caffe_facade.errors import DataError
+from caffe_facade.formats.contents import describe
 from caffe_facade.formats.files import read_bytes
 
 _SHAPE = 3, 32, 32
@@ -33,9 +34,10 @@ def convert_cifar(source: Path, folder: Path, backend: str) -> None:
 def _read_batch(path: Path) -> NDArray[np.uint8]:
     content = read_bytes(path)
     if not content or len(content) % _ROW_BYTES:
+        hint = f" It is {found}." if (found := describe(content)) else ""
         raise DataError(
             f"{path} has {len(content)} bytes, but a batch of CIFAR-10's binary version has "
-            f"{_ROW_BYTES} for each image."
+            f"{_ROW_BYTES} for each image.{hint}"
         )
     return np.frombuffer(content, np.uint8).reshape(-1, _ROW_BYTES)
 

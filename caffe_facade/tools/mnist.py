@@ -13,6 +13,7 @@ from caffe_facade import glog, rng
 from caffe_facade.data.databases import write_database
 from caffe_facade.data.datums import encode_datum
 from caffe_facade.errors import DataError
+from caffe_facade.formats.contents import describe
 from caffe_facade.formats.files import read_bytes
 
 _GZIP = b"\x1f\x8b"
@@ -62,6 +63,8 @@ def _read_idx(path: Path, axes: int, what: str) -> _Bytes:
             raise DataError(f"{path} is a damaged gzip file: {error}") from None
     header = 4 + 4 * axes
     if not content.startswith(_UNSIGNED_BYTES + bytes([axes])) or len(content) < header:
+        if found := describe(content):
+            raise DataError(f"{path} is {found}, not an IDX file of {what}.")
         raise DataError(
             f"{path} is not an IDX file of {what}. The images come first, then the labels."
         )
