@@ -1,7 +1,6 @@
 """Opens and creates databases of either backend."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,8 @@ from caffe_facade import glog
 from caffe_facade.data import leveldb_store, lmdb_store
 from caffe_facade.data.records import Database, Record
 from caffe_facade.errors import DataError, FileError
-from caffe_facade.formats.files import file_errors, partial_name
+from caffe_facade.formats.files import file_errors
+from caffe_facade.partials import partial_folder, publish
 from caffe_facade.progress import progress_bar
 
 _STORES = {"lmdb": lmdb_store, "leveldb": leveldb_store}
@@ -42,7 +42,7 @@ def require_new(path: Path) -> None:
 def new_database(path: Path, backend: str) -> Iterator[Callable[[bytes, bytes], None]]:
     """Yields `put(key, value)`. The database appears under its name only once it is whole."""
     require_new(path)
-    partial, waiting_bytes = partial_name(path), 0
+    waiting_bytes = 0
     waiting: list[Record] = []
 
     def put(key: bytes, value: bytes) -> None:
@@ -54,17 +54,14 @@ def new_database(path: Path, backend: str) -> Iterator[Callable[[bytes, bytes], 
             waiting.clear()
             waiting_bytes = 0
 
-    try:
-        with file_errors("write the database", path):
-            partial.mkdir()
-            with _STORES[backend].writer(partial, str(path)) as commit:
-                glog.info(f"Opened {backend} {path}")
-                yield put
-                if waiting:
-                    commit(waiting)
-            partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with file_errors("write the database", path), partial_folder(path) as partial:
+        with _STORES[backend].writer(partial, str(path)) as commit:
+            glog.info(f"Opened {backend} {path}")
+            yield put
+            if waiting:
+                commit(waiting)
+        require_new(path)
+        publish(partial, path)
 
 
 def write_database(path: Path, backend: str, records: Iterable[Record], count: int) -> None:

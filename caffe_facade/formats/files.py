@@ -1,14 +1,20 @@
 """Whole files in and out, with errors that name them."""
 
+import errno
 import os
-import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from caffe_facade.errors import CaffeError, FileError
+from caffe_facade.partials import copy_permissions, partial_file, publish
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_MOST_LINKS = 40
+_SPOOLED_BYTES = 2**26
 
 
 @contextmanager
@@ -29,24 +35,49 @@ def read_bytes(path: AnyPath) -> bytes:
         return Path(os.fsdecode(path)).read_bytes()
 
 
-def partial_name(path: Path) -> Path:
-    """A hidden name beside `path`, under which it can be written and then renamed."""
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-
-
 def write_bytes(path: AnyPath, content: bytes) -> None:
-    """Replace a file only once its successor is whole."""
-    target = Path(os.path.realpath(os.fsdecode(path)))
+    with new_file(path) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def new_file(path: AnyPath) -> Iterator[BinaryIO]:
+    """Yields an empty, seekable stream. Its content replaces `path` only if the block completes.
+
+    A link is followed. A pipe, a device or /dev/stdout is not replaced, but given the content.
+    """
     with file_errors("write", path):
-        if target.exists() and not target.is_file():  # Such as a pipe, which must not be replaced.
-            target.write_bytes(content)
+        target = _follow_links(os.fsdecode(path))
+        if isinstance(target, int) or (target.exists() and not target.is_file()):
+            with _poured_into(target) as stream:
+                yield stream
             return
-        partial = partial_name(target)
-        try:
-            with partial.open("xb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with partial_file(target) as (partial, stream):
+            copy_permissions(target, partial)
+            yield stream
+            stream.close()
+            publish(partial, target)
+
+
+def _follow_links(name: str) -> Path | int:
+    """The file that a name leads to, or the open descriptor, as for /dev/stdout."""
+    for _ in range(_MOST_LINKS):
+        folder, last = os.path.split(name)
+        folder = os.path.realpath(folder)
+        if last.isdecimal() and folder == os.path.realpath("/dev/fd"):
+            return int(last)
+        if not os.path.islink(name):
+            return Path(folder, last)
+        name = os.path.join(folder, os.readlink(name))
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+@contextmanager
+def _poured_into(target: Path | int) -> Iterator[BinaryIO]:
+    with (
+        open(target, "wb", closefd=isinstance(target, Path)) as sink,
+        tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as spool,
+    ):
+        yield cast(BinaryIO, spool)
+        spool.seek(0)
+        shutil.copyfileobj(spool, sink)

@@ -1,18 +1,21 @@
 """HDF5 files in and out, with errors that name them."""
 
-import io
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from caffe_facade.backends.cpu.capacity import require_room
 from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.errors import CaffeError, FileError, WeightsError, located
-from caffe_facade.formats.files import AnyPath, file_errors, write_bytes
+from caffe_facade.errors import CaffeError, DataError, FileError, WeightsError, located
+from caffe_facade.formats.files import AnyPath, file_errors, new_file
 
 Group = Any  # h5py has no types.
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -33,25 +36,58 @@ def is_hdf5(path: AnyPath) -> bool:
 
 
 @contextmanager
-def open_hdf5(path: AnyPath, mode: str = "r") -> Iterator[Group]:
+def open_hdf5(path: AnyPath) -> Iterator[Group]:
     import h5py
 
-    name, action = os.fsdecode(path), "read" if mode == "r" else "write"
-    with file_errors(action, path):
+    name = os.fsdecode(path)
+    with file_errors("read", path):
         open(path, "rb").close()  # The system's own refusal is plainer than the library's.
-    with _library_errors(action, name), located(name), h5py.File(name, mode) as file:
+    with _library_errors("read", name), located(name), h5py.File(name, "r") as file:
         yield file
 
 
 @contextmanager
 def new_hdf5(path: AnyPath) -> Iterator[Group]:
-    """The file is built in memory, and replaces `path` only once it is whole."""
+    """The file replaces `path` only once it is whole."""
+    with new_file(path) as stream, writing_hdf5(stream, "w", os.fsdecode(path)) as file:
+        yield file
+
+
+@contextmanager
+def writing_hdf5(stream: BinaryIO, mode: str, name: str) -> Iterator[Group]:
+    """The HDF5 file in a stream, which errors call `name`. The stream's own pass through."""
     import h5py
 
-    name, content = os.fsdecode(path), io.BytesIO()
-    with _library_errors("write", name), located(name), h5py.File(content, "w") as file:
-        yield file
-    write_bytes(path, content.getvalue())
+    shielded = _ShieldedStream(stream)
+    try:
+        with _library_errors("write", name), located(name), h5py.File(shielded, mode) as file:
+            yield file
+    finally:
+        if shielded.failure:
+            raise shielded.failure
+
+
+class _ShieldedStream:
+    """Keeps a failure from the library, which could not close the file after one."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.failure: BaseException | None = None
+        for name in "read", "readinto", "write", "seek", "tell", "truncate", "flush":
+            setattr(self, name, partial(self._call, getattr(stream, name)))
+
+    def _call(self, method: Callable[..., object], *arguments: object) -> object:
+        if not self.failure:
+            try:
+                return method(*arguments)
+            except BaseException as error:  # Ctrl-C too.
+                self.failure = error
+        return 0
+
+
+def shut_out_other_threads() -> None:
+    """For the interpreter's exit, which would hang if it froze a thread that holds h5py's lock."""
+    if objects := sys.modules.get("h5py._objects"):
+        objects.phil.acquire()
 
 
 def is_group(member: object) -> bool:
@@ -69,6 +105,9 @@ def read_numbers(group: Group, name: str, error: type[CaffeError]) -> NDArray[An
         raise error(f"it has no dataset {name!r}. Its datasets are: {held}.")
     if dataset.dtype.kind not in "biuf" or dataset.shape is None:
         raise error(f"the dataset {name!r} holds {dataset.dtype}, but numbers are needed.")
+    if error is not DataError:  # A data set's rows need not fit one blob.
+        require_blob_shape(dataset.shape, error)
+    require_room(dataset.size * dataset.dtype.itemsize)  # A small file may declare any size.
     return np.asarray(dataset[()])
 
 

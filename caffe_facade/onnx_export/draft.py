@@ -1,6 +1,5 @@
 """A model that can be tried before its files are put in place."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,11 +7,13 @@ from pathlib import Path
 
 import onnx
 
-from caffe_facade.formats.files import file_errors, partial_name, write_bytes
+from caffe_facade.errors import FileError
+from caffe_facade.formats.files import file_errors, write_bytes
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import FLOAT
 from caffe_facade.onnx_export.model import make_model
 from caffe_facade.onnx_export.translation import Translation
+from caffe_facade.partials import copy_permissions, partial_folder, publish
 
 MOST_INSIDE = 2**31 - 2**26  # A protobuf message ends at 2 GiB, and the graph needs room too.
 
@@ -37,9 +38,11 @@ class Draft:
             write_bytes(self.target, self.model.SerializeToString())
             return [self.target]
         staged, beside = self._stage(self.weights), self.target.with_name(self.weights.name)
+        copy_permissions(self.target, staged)
+        copy_permissions(beside, self.weights)
         self.target.unlink(missing_ok=True)  # An older model must never meet these weights.
-        self.weights.replace(beside)
-        staged.replace(self.target)
+        publish(self.weights, beside)
+        publish(staged, self.target)
         return [self.target, beside]
 
     def _stage(self, weights: Path) -> Path:
@@ -53,11 +56,8 @@ def drafted(translation: Translation, axes: Axes, name: str, target: Path) -> It
     if sum(array.nbytes for array in translation.builder.constants.values()) <= MOST_INSIDE:
         yield Draft(make_model(translation, axes, name, None), target, None)
         return
-    folder = partial_name(target)
-    weights = folder / f"{target.name}.data"
-    with file_errors("write", target):
-        folder.mkdir()
-        try:
-            yield Draft(make_model(translation, axes, name, weights), target, weights)
-        finally:
-            shutil.rmtree(folder)
+    if target.exists() and not target.is_file():
+        raise FileError(f"Cannot write {target}: so large a model needs two plain files.")
+    with file_errors("write", target), partial_folder(target) as folder:
+        weights = folder / f"{target.name}.data"
+        yield Draft(make_model(translation, axes, name, weights), target, weights)
