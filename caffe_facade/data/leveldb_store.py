@@ -11,13 +11,15 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from caffe_facade.data.damage import near_record
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import FileError
 from caffe_facade.formats.files import file_errors
+from caffe_facade.partials import partial_folder
 
 MARKER = "CURRENT"
 _BLOCK_BYTES = 2**16
@@ -30,22 +32,32 @@ class _LevelDb(Database):
         super().__init__(path)
         self._source = Path(path).absolute()
         self._handles: dict[int, Any] = {}  # By process.
-        with file_errors("make a temporary folder for the LevelDB", path):
-            self._scratch = Path(tempfile.mkdtemp(prefix="caffe_facade-leveldb-"))
-        self._owner = os.getpid()
-        weakref.finalize(self, _discard, self._handles, self._scratch, self._owner)
+        self._folders = ExitStack()
+        weakref.finalize(self, _discard, self._handles, self._folders)
+        self._scratch = self._new_scratch()
         self._handle()
 
     def scan(self, start: bytes = b"") -> Records:
         options = {"start": start, "verify_checksums": True, "fill_cache": False}
-        with _leveldb_errors("read", self.path), self._handle().iterator(**options) as records:
-            yield from records
+        handle, key = self._handle(), start
+        try:
+            with handle.iterator(**options) as records:
+                for key, value in records:
+                    yield key, value
+        except _plyvel().Error as error:
+            raise _refusal("read", f"{self.path}{near_record(key)}", error) from error
+
+    def _new_scratch(self) -> Path:
+        with file_errors("make a temporary folder for the LevelDB", self.path):
+            name = Path(tempfile.gettempdir(), "caffe_facade-leveldb")
+            return self._folders.enter_context(partial_folder(name, 0o700))
 
     def _handle(self) -> Any:
         """A forked child opens its own, as a thread of its parent may have been in the library."""
         if (process := os.getpid()) not in self._handles:
             with _leveldb_errors("open", self.path), file_errors("open the LevelDB", self.path):
-                self._scratch.mkdir(0o700, exist_ok=True)
+                if not self._scratch.exists():  # The parent has gone.
+                    self._scratch = self._new_scratch()
                 folder = tempfile.mkdtemp(dir=self._scratch)
                 _mirror(self._source, Path(folder))
                 self._handles[process] = handle = _plyvel().DB(
@@ -120,11 +132,9 @@ def _link(file: Path, name: Path) -> None:
         shutil.copyfile(file, name)
 
 
-def _discard(handles: dict[int, Any], scratch: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        # Not `close`: at exit, a reading thread may still hold the handle.
-        handles.clear()
-        shutil.rmtree(scratch, ignore_errors=True)
+def _discard(handles: dict[int, Any], folders: ExitStack) -> None:
+    handles.clear()  # Not `close`: at exit, a reading thread may still hold the handle.
+    folders.close()
 
 
 def _never_close(handle: object) -> None:
@@ -161,5 +171,9 @@ def _leveldb_errors(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except library_error as error:
-        cause = os.fsdecode(error.args[0]) if error.args else type(error).__name__
-        raise FileError(f"Cannot {action} the LevelDB {path}: {cause}") from error
+        raise _refusal(action, path, error) from error
+
+
+def _refusal(action: str, place: str, error: Exception) -> FileError:
+    cause = os.fsdecode(error.args[0]) if error.args else type(error).__name__
+    return FileError(f"Cannot {action} the LevelDB {place}: {cause}")

@@ -1,32 +1,39 @@
 """Walks the B-tree in an LMDB's data file.
 
 The lmdb package refuses to open the same files twice in a process, and scripts often hold a
-database open while a net reads it. Reading takes no lock, so it can do without the package.
+database open while a net reads it. It also maps the file, which takes that much address space,
+and kills the process if a page cannot be read. Reading takes no lock, so it can do without.
 """
 
-import mmap
 import os
 import struct
+import sys
+import threading
 import weakref
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import repeat
 from typing import NamedTuple
 
+from caffe_facade.data.damage import near_record, require_whole
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import DataError
 from caffe_facade.formats.files import file_errors
 
 _MAGIC, _VERSION = 0xBEEFC0DE, 1
 _META = struct.Struct("<16x II 16x I 44x 4x HH 24x QQ QQ")
-_PAGE = struct.Struct("<10x HH 2x")  # Flags, and the end of the table of node offsets.
+_PAGE = struct.Struct("<Q 2x HH 2x")  # Its number, flags, and the end of the table of node offsets.
 _NODE = struct.Struct("<IHH")  # The value's size, flags, and the key's size.
 _PAGE_NUMBER = struct.Struct("<Q")
-_BRANCH, _LEAF = 1, 2  # A page's flags.
+_BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # A page's flags.
 _OVERFLOWS = 1  # A node's flag: its value has pages of its own.
+_PAGE_SIZES = {2**power for power in range(8, 17)}
 _DEEPEST = 32
-_LARGE_VALUE = 2**14
+_BLOCK_BYTES, _BLOCKS_KEPT = 2**16, 8  # Pages are read in blocks, as each read gives up the GIL.
+
+_Node = tuple[bytes, int]  # A page, and a place in it.
 
 
 class _Meta(NamedTuple):
@@ -41,6 +48,10 @@ class _Meta(NamedTuple):
     transaction: int
 
 
+class _DamageError(Exception):
+    pass
+
+
 def has_caffes_layout(data_file: str) -> bool:
     """LMDB 0.9 on a 64-bit little-endian machine, with single values in bytewise key order."""
     with open(data_file, "rb") as stream:
@@ -48,107 +59,146 @@ def has_caffes_layout(data_file: str) -> bool:
     return (meta.magic, meta.version, meta.flags) == (_MAGIC, _VERSION, 0)
 
 
-def require_whole(path: str, size: int, needed: int) -> None:
-    """Reading a mapped page that the file lacks would kill the process."""
-    if size < needed:
-        raise DataError(f"The LMDB {path} is cut short: it has {size} of {needed} bytes.")
-
-
-class MappedLmdb(Database):
+class PagedLmdb(Database):
     def __init__(self, path: str, data_file: str) -> None:
         super().__init__(path)
-        self._file = os.open(data_file, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file).atexit = False  # A thread may be reading.
-        self._content = self._map()
+        self._file = _File(path, data_file)
+        self.count()  # Checks the file.
 
     def count(self) -> int:
-        return self._latest()[1].entries
+        with self._latest() as tree:
+            return tree.entries
 
     def scan(self, start: bytes = b"") -> Records:
-        content, meta = self._latest()
-        with self._damage_reported():
-            for nodes in _leaves(content, meta, start):
-                yield from self._records(content, meta, nodes)
+        with self._latest() as tree:
+            for leaf in tree.leaves(start):
+                yield from tree.records(leaf)
 
     def read(
         self, start: bytes, count: int, kept: range | None = None
     ) -> tuple[list[Record], bytes]:
         """Goes by whole pages, and copies nothing of the records that are not kept."""
-        content, meta = self._latest()
-        if not meta.entries:
-            raise self._emptiness()
-        nodes: list[int] = []
-        with self._damage_reported():
-            leaves = _leaves(content, meta, start)
+        with self._latest() as tree:
+            if not tree.entries:
+                raise self._emptiness()
+            nodes: list[_Node] = []
+            leaves = tree.leaves(start)
             while len(nodes) <= count:
                 if (leaf := next(leaves, None)) is None:
-                    leaves = _leaves(content, meta, b"")
+                    leaves = tree.leaves(b"")
                 else:
                     nodes += leaf
             chosen = nodes[:count] if kept is None else [nodes[place] for place in kept]
-            return self._records(content, meta, chosen), _key(content, 0, nodes[count])
-
-    def _records(self, content: mmap.mmap, meta: _Meta, nodes: list[int]) -> list[Record]:
-        records, end, unpack, header = [], len(content), _NODE.unpack_from, _NODE.size
-        for node in nodes:
-            size, flags, key_size = unpack(content, node)
-            at = node + header + key_size
-            key = content[node + header : at]
-            if flags & _OVERFLOWS:
-                at = _PAGE_NUMBER.unpack_from(content, at)[0] * meta.page_size + _PAGE.size
-            if at + size > end:
-                raise ValueError
-            if size < _LARGE_VALUE or not hasattr(os, "pread"):
-                records.append((key, content[at : at + size]))
-            else:  # A wait for the disk through the map would hold the GIL.
-                records.append((key, os.pread(self._file, size, at)))
-        return records
+            return tree.records(chosen), _key(*nodes[count])
 
     @contextmanager
-    def _damage_reported(self) -> Iterator[None]:
+    def _latest(self) -> Iterator["_Tree"]:
+        tree = None
         try:
             with file_errors("read the LMDB", self.path):
-                yield
-        except (struct.error, OverflowError, ValueError):
-            raise DataError(f"The LMDB {self.path} is damaged. Create it again.") from None
+                yield (tree := _Tree(self._file))
+        except (struct.error, _DamageError):
+            where = near_record(tree.reached if tree else b"")
+            raise DataError(f"The LMDB {self.path} is damaged{where}. Create it again.") from None
 
-    def _map(self) -> mmap.mmap:
-        with file_errors("read the LMDB", self.path):
-            require_whole(self.path, os.fstat(self._file).st_size, _META.size)
-            return mmap.mmap(self._file, 0, access=mmap.ACCESS_READ)
 
-    def _latest(self) -> tuple[mmap.mmap, _Meta]:
-        """The first two pages describe the last two commits."""
-        if self._content.size() != len(self._content):  # A writer has been at work.
-            self._content = self._map()
-        content = self._content
-        first = _Meta._make(_META.unpack_from(content))
-        require_whole(self.path, len(content), first.page_size + _META.size)
-        second = _Meta._make(_META.unpack_from(content, first.page_size))
+class _File:
+    def __init__(self, path: str, data_file: str) -> None:
+        self.path, self._seeking = path, threading.Lock()
+        self._descriptor = os.open(data_file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        # At exit, a thread may still be reading.
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read(self, at: int, size: int) -> bytes:
+        if sys.platform == "win32":
+            with self._seeking:
+                os.lseek(self._descriptor, at, os.SEEK_SET)
+                content = os.read(self._descriptor, size)
+        else:
+            content = os.pread(self._descriptor, size, at)
+        if len(content) < size:
+            require_whole(self.path, self.size(), at + size)
+            raise _DamageError
+        return content
+
+
+class _Tree:
+    """The database as of its last commit. The first two pages describe the last two."""
+
+    def __init__(self, file: _File) -> None:
+        first = _Meta._make(_META.unpack(file.read(0, _META.size)))
+        if first.page_size not in _PAGE_SIZES:
+            raise _DamageError
+        second = _Meta._make(_META.unpack(file.read(first.page_size, _META.size)))
+        if second[:3] != first[:3]:
+            raise _DamageError
         meta = second if second.transaction > first.transaction else first
-        require_whole(self.path, len(content), (meta.last_page + 1) * meta.page_size)
-        return content, meta
+        end = (meta.last_page + 1) * meta.page_size
+        require_whole(file.path, file.size(), end)
+        self._file, self._end, self._page_size, self._root = file, end, meta.page_size, meta.root
+        self._block = lru_cache(_BLOCKS_KEPT)(lambda at: file.read(at, min(_BLOCK_BYTES, end - at)))
+        self.entries = meta.entries
+        self.reached = b""  # The key to name if the next step finds damage.
 
+    def leaves(self, start: bytes) -> Iterator[list[_Node]]:
+        """The nodes of each leaf, from the key `start` on."""
+        branches = [iter([self._root] if self.entries else [])]
+        self.reached, last, is_whole, count = start, None, not start, 0
+        while branches:
+            if (number := next(branches[-1], None)) is None:
+                branches.pop()
+                continue
+            page = self._bytes(number * self._page_size, self._page_size)
+            own_number, kind, end = _PAGE.unpack_from(page)
+            is_sound = own_number == number and kind & (_BRANCH | _LEAF)
+            if not is_sound or not _PAGE.size + 2 <= end <= len(page) or len(branches) > _DEEPEST:
+                raise _DamageError
+            places = _offsets((end - _PAGE.size) // 2).unpack_from(page, _PAGE.size)
+            if kind & _BRANCH:  # Its first key is unused.
+                first = bisect_left(places, start, 1, key=partial(_key, page)) - 1 if start else 0
+                branches.append(map(partial(_child, page), places[first:]))
+                continue
+            if last is not None and _key(page, places[0]) <= last:  # So no leaf comes twice.
+                raise _DamageError
+            last = max(_key(page, places[0]), _key(page, places[-1]))
+            if start:
+                places, start = places[bisect_left(places, start, key=partial(_key, page)) :], b""
+            count += len(places)
+            yield list(zip(repeat(page), places))
+            self.reached = last
+        if is_whole and count != self.entries:
+            raise _DamageError
 
-def _leaves(content: mmap.mmap, meta: _Meta, start: bytes) -> Iterator[list[int]]:
-    """For each leaf, where its nodes lie in the file, from the key `start` on."""
-    branches = [iter([meta.root] if meta.entries else [])]
-    while branches:
-        if (page := next(branches[-1], None)) is None:
-            branches.pop()
-            continue
-        base = page * meta.page_size
-        kind, end = _PAGE.unpack_from(content, base)
-        if len(branches) > _DEEPEST or not kind & (_BRANCH | _LEAF) or end < _PAGE.size + 2:
-            raise ValueError
-        nodes = _offsets((end - _PAGE.size) // 2).unpack_from(content, base + _PAGE.size)
-        if kind & _BRANCH:  # Its first key is unused.
-            first = bisect_left(nodes, start, 1, key=partial(_key, content, base)) - 1
-            branches.append(map(partial(_child, content, base), nodes[first:]))
-            continue
-        if start:
-            nodes, start = nodes[bisect_left(nodes, start, key=partial(_key, content, base)) :], b""
-        yield [base + node for node in nodes]
+    def records(self, nodes: Iterable[_Node]) -> list[Record]:
+        records, unpack, header = [], _NODE.unpack_from, _NODE.size
+        for page, node in nodes:
+            size, flags, key_size = unpack(page, node)
+            at = node + header + key_size
+            key = self.reached = page[node + header : at]
+            if flags & _OVERFLOWS:
+                value = self._overflow(_PAGE_NUMBER.unpack_from(page, at)[0], size)
+            elif len(value := page[at : at + size]) < size:
+                raise _DamageError
+            records.append((key, value))
+        return records
+
+    def _overflow(self, number: int, size: int) -> bytes:
+        content = self._bytes(number * self._page_size, _PAGE.size + size)
+        own_number, kind, _ = _PAGE.unpack_from(content)
+        if own_number != number or not kind & _OVERFLOW:
+            raise _DamageError
+        return content[_PAGE.size :]
+
+    def _bytes(self, at: int, size: int) -> bytes:
+        if at + size > self._end:
+            raise _DamageError
+        within = at % _BLOCK_BYTES
+        if within + size > _BLOCK_BYTES:
+            return self._file.read(at, size)
+        return self._block(at - within)[within : within + size]
 
 
 @cache
@@ -156,12 +206,12 @@ def _offsets(count: int) -> struct.Struct:
     return struct.Struct(f"<{count}H")
 
 
-def _child(content: mmap.mmap, base: int, node: int) -> int:
+def _child(page: bytes, node: int) -> int:
     """A branch's nodes hold a page number in place of a size and flags."""
-    low, high, _ = _NODE.unpack_from(content, base + node)
+    low, high, _ = _NODE.unpack_from(page, node)
     return int(low | high << 32)
 
 
-def _key(content: mmap.mmap, base: int, node: int) -> bytes:
-    at = base + node + _NODE.size
-    return content[at : at + _NODE.unpack_from(content, base + node)[2]]
+def _key(page: bytes, node: int) -> bytes:
+    at = node + _NODE.size
+    return page[at : at + _NODE.unpack_from(page, node)[2]]

@@ -11,12 +11,15 @@ from pathlib import Path
 import lmdb
 
 from caffe_facade.backends.exclusion import hold_over_forks
-from caffe_facade.data.lmdb_pages import MappedLmdb, has_caffes_layout, require_whole
+from caffe_facade.data.damage import require_whole
+from caffe_facade.data.lmdb_pages import PagedLmdb, has_caffes_layout
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import FileError
 from caffe_facade.formats.files import file_errors
 
 MARKER = "data.mdb"
+_LARGEST_PAGE = 2**16
+_LARGEST_GROWTH = 2**28
 
 
 class _PackageLmdb(Database):
@@ -51,7 +54,7 @@ def open_database(path: str) -> Database:
     with file_errors("open the LMDB", path):
         file = os.stat(data_file)
         if not file.st_size or has_caffes_layout(data_file):
-            return MappedLmdb(path, data_file)
+            return PagedLmdb(path, data_file)
     with _opening:
         database = _open.get((file.st_dev, file.st_ino))
         if database is None:
@@ -62,9 +65,17 @@ def open_database(path: str) -> Database:
 @contextmanager
 def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
     """Yields a function that commits records to a new database. Errors call it `name`."""
-    with _lmdb_errors("write", name), lmdb.open(str(folder), sync=False) as environment:
-        yield partial(_commit, environment)
-        environment.sync(True)
+    # Nobody else knows the folder, and a mapped lock file would crash the process on a full disk.
+    with _lmdb_errors("write", name):
+        try:
+            with lmdb.open(os.fsencode(folder), lock=False, sync=False, mode=0o777) as environment:
+                yield partial(_commit, environment)
+        except lmdb.Error:
+            # LMDB calls a write that was cut short an I/O error. One more brings out the cause.
+            with (folder / MARKER).open("ab") as stream:
+                stream.write(bytes(_LARGEST_PAGE))
+            raise
+    (folder / "lock.mdb").touch()
 
 
 def _commit(environment: lmdb.Environment, records: list[Record]) -> None:
@@ -76,7 +87,8 @@ def _commit(environment: lmdb.Environment, records: list[Record]) -> None:
                 transaction.cursor().putmulti(records)
             return
         except lmdb.MapFullError:
-            environment.set_mapsize(2 * environment.info()["map_size"])
+            size = environment.info()["map_size"]
+            environment.set_mapsize(size + min(size, _LARGEST_GROWTH))
 
 
 @contextmanager

@@ -153,3 +153,65 @@ def test_an_interrupted_database_leaves_nothing(backend):
             put(b"%d" % number, b"")
         raise KeyboardInterrupt
     assert not os.listdir()
+
+
+def test_an_lmdb_is_read_in_little_address_space_and_without_its_lock_file():
+    store("lmdb", {b"a": b"1"})
+    os.truncate("db/data.mdb", 2**36)  # As `writemap=True` leaves it.
+    os.remove("db/lock.mdb")
+    script = """
+import resource
+from caffe_facade.data.databases import open_database
+resource.setrlimit(resource.RLIMIT_AS, (2**35, 2**35))
+print(*(list(open_database("db", "lmdb").scan()) for _ in range(2)))
+"""
+    assert run_python("-c", script).stdout == "[(b'a', b'1')] [(b'a', b'1')]\n"
+    assert os.listdir("db") == ["data.mdb"]
+    os.remove("db/data.mdb")
+
+
+def test_an_lmdb_grows_as_it_is_written():
+    with new_database(Path("db"), "lmdb") as put:
+        for number in range(3000):
+            put(b"%04d" % number, bytes(8000))
+    with lmdb.open("db", readonly=True) as environment:
+        assert environment.stat()["entries"] == 3000
+        assert environment.info()["map_size"] <= 2 * os.path.getsize("db/data.mdb") < 3 * 24e6
+
+
+def test_an_lmdb_that_is_cut_short_during_a_scan_is_an_error():
+    store("lmdb", {b"%04d" % number: bytes(1000) for number in range(500)})
+    records = open_database("db", "lmdb").scan()
+    next(records)
+    os.truncate("db/data.mdb", 20000)
+    with pytest.raises(DataError, match="db is cut short"):
+        list(records)
+
+
+@pytest.mark.parametrize("size", [1000, 30000], ids=["in-a-leaf", "in-its-own-pages"])
+def test_a_hole_in_an_lmdb_is_reported_with_a_key(size):
+    store("lmdb", {b"%04d" % number: b"<%04d>" % number + bytes(size) for number in range(100)})
+    content, page = bytearray(Path("db/data.mdb").read_bytes()), os.sysconf("SC_PAGE_SIZE")
+    at = content.index(b"<0090>") // page * page
+    content[at : at + page] = bytes(page)
+    Path("db/data.mdb").write_bytes(content)
+    with pytest.raises(DataError, match=r"db is damaged at or after record '00[6-9]\d'"):
+        open_database("db", "lmdb").read(b"", 100)
+
+
+def test_no_damage_to_an_lmdbs_structure_gives_a_foreign_error(random):
+    sizes = random.choice([10, 900, 9000], 60)
+    store("lmdb", {random.bytes(300): bytes(size) for size in sizes})
+    content, page = np.fromfile("db/data.mdb", np.uint8), os.sysconf("SC_PAGE_SIZE")
+    refused = 0
+    for _ in range(300):
+        damaged = content.copy()
+        places = random.integers(len(content) // page, size=8) * page + random.integers(40, size=8)
+        damaged[places] = random.integers(256, size=8)
+        damaged.tofile("db/data.mdb")
+        try:
+            database = open_database("db", "lmdb")
+            assert len(list(database.scan())) == len(database.read(b"", 60)[0])
+        except (DataError, FileError):
+            refused += 1
+    assert 30 < refused < 300
