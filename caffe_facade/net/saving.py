@@ -1,13 +1,15 @@
 """Writes a net's weights to a file."""
 
+import os
 from collections import Counter
 
+from caffe_facade import glog
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import blobs_fit, write_blob
 from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.hdf5_weights import group_name
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.weights import owned_blobs
 from caffe_facade.proto.caffe_pb2 import NetParameter
 
 
@@ -19,6 +21,14 @@ def fits_protobuf(graph: Graph, with_diffs: bool = False) -> bool:
 
 
 def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
+    """Weights that are too large for protobuf go under the same name as HDF5."""
+    if not fits_protobuf(graph, with_diffs):
+        glog.warning(
+            f"The weights are over protobuf's limit of 2 GB, so {os.fsdecode(path)} is written "
+            "in the HDF5 format. It loads as any other weights file does."
+        )
+        save_weights_hdf5(graph, path, with_diffs, link_shared=True)
+        return
     graph.faults.check()
     saved = NetParameter(name=graph.name)
     for node in graph.nodes:
@@ -31,10 +41,14 @@ def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
     write_bytes(path, saved.SerializeToString())
 
 
-def save_weights_hdf5(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
-    """A shared parameter's data is stored once, under the layer that owns it."""
+def save_weights_hdf5(
+    graph: Graph, path: AnyPath, with_diffs: bool = False, *, link_shared: bool = False
+) -> None:
+    """A shared parameter's data is stored once, under the layer that owns it.
+
+    With `link_shared` the other layers name it too, so that a net with only those still loads it.
+    """
     graph.faults.check()
-    owned = owned_blobs(graph)
     names = Counter(node.name for node in graph.nodes if node.layer.blobs)
     with hdf5.new_hdf5(path) as file:
         file.create_group("data")
@@ -43,10 +57,19 @@ def save_weights_hdf5(graph: Graph, path: AnyPath, with_diffs: bool = False) -> 
                 raise WeightsError(
                     f"each layer with weights needs a name of its own, and {node.name!r} is not."
                 )
-            data = file.require_group(f"data/{node.name}")
-            diffs = file.require_group(f"diff/{node.name}") if with_diffs else None
-            for index, blob in enumerate(node.layer.blobs):
-                if id(blob) in owned:
-                    data[str(index)] = blob.values.peek()
-                if diffs is not None:
+            file.require_group(f"data/{group_name(node.name)}")
+            if with_diffs:
+                diffs = file.require_group(f"diff/{group_name(node.name)}")
+                for index, blob in enumerate(node.layer.blobs):
                     diffs[str(index)] = blob.grads.peek()
+        for parameter in graph.parameters.learnable:
+            (owner, place), *sharers = parameter.uses
+            stored = file.create_dataset(
+                f"data/{group_name(owner.name)}/{place}", data=parameter.blob.values.peek()
+            )
+            for node, index in sharers if link_shared else ():
+                blob = node.layer.blobs[index]
+                is_alike = blob.shape == stored.shape
+                file[f"data/{group_name(node.name)}/{index}"] = (
+                    stored if is_alike else blob.values.peek()
+                )
