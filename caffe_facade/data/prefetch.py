@@ -1,14 +1,20 @@
 """Reads batches ahead of the net, in a thread."""
 
+import atexit
 import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from caffe_facade.formats import hdf5
 
 Item = TypeVar("Item")
 Position = TypeVar("Position")
+_PATIENCE_SECONDS = 2.0
+_THREAD_NAME = "caffe_facade-data"
 
 
 class Prefetcher(Generic[Item, Position]):
@@ -27,6 +33,7 @@ class Prefetcher(Generic[Item, Position]):
     ) -> None:
         self._read, self._position, self._depth, self._burst = read, start, depth, burst
         self._worker: _Worker[Item, Position] | None = None
+        self._in_step = False  # Whether the worker's next item is that at `position`.
 
     @property
     def position(self) -> Position:
@@ -34,19 +41,17 @@ class Prefetcher(Generic[Item, Position]):
         return self._position
 
     def take(self) -> Item:
-        worker, self._worker = self._worker, None
-        if worker is None or worker.process != os.getpid():
-            worker = _Worker(self._read, self._position, self._depth, self._burst)
-        result = worker.take()
-        if isinstance(result, BaseException):
-            worker.stop()
-            raise result
-        item, self._position = result
-        self._worker = worker
+        if not (self._in_step and self._worker and self._worker.process == os.getpid()):
+            self.move_to(self._position)
+            self._worker = _Worker(self._read, self._position, self._depth, self._burst)
+        self._in_step = False
+        item, self._position = self._worker.take()
+        self._in_step = True
         return item
 
     def move_to(self, position: Position) -> None:
         """Drop what was read ahead. `read` is not running from now until the next `take`."""
+        self._in_step = False
         if self._worker is not None:
             self._worker.stop()
         self._worker, self._position = None, position
@@ -60,7 +65,7 @@ class _Worker(Generic[Item, Position]):
         depth: int,
         burst: int,
     ) -> None:
-        self.process = os.getpid()
+        self.process: int | None = os.getpid()  # That which it serves.
         self._results: queue.SimpleQueue[tuple[Item, Position] | BaseException] = (
             queue.SimpleQueue()
         )
@@ -68,15 +73,22 @@ class _Worker(Generic[Item, Position]):
         self._burst, self._taken = burst, 0
         self._request(depth + burst - 1)
         # The thread holds no reference to this object, so dropping the net ends it.
-        arguments = read, start, self._requests, self._results
-        thread = threading.Thread(
-            target=_work, args=arguments, name="caffe_facade-data", daemon=True
-        )
+        ended = threading.Event()
+        arguments = read, start, self._requests, self._results, ended
+        thread = threading.Thread(target=_work, args=arguments, name=_THREAD_NAME, daemon=True)
         thread.start()
-        self.stop = weakref.finalize(self, _stop, thread, self._requests)
+        self.stop = partial(_stop, thread, self._requests, ended, os.getpid())
+        # The read may be stuck on a dead disk, or need a lock that the finalizing thread holds.
+        weakref.finalize(self, self.stop, _PATIENCE_SECONDS).atexit = False
+        _workers.add(self)
 
-    def take(self) -> tuple[Item, Position] | BaseException:
+    def take(self) -> tuple[Item, Position]:
         result = self._results.get()
+        if isinstance(result, BaseException):
+            try:
+                raise result
+            finally:
+                del result  # Or the error and this frame would keep each other, and the net.
         self._taken += 1
         if self._taken % self._burst == 0:
             self._request(self._burst)
@@ -87,11 +99,26 @@ class _Worker(Generic[Item, Position]):
             self._requests.put(True)
 
 
+_workers: "weakref.WeakSet[_Worker[Any, Any]]" = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    try:
+        for worker in list(_workers):
+            worker.process = None  # A later exit handler may still run its net.
+            worker.stop(_PATIENCE_SECONDS)
+    finally:
+        if any(thread.name == _THREAD_NAME for thread in threading.enumerate()):
+            hdf5.shut_out_other_threads()
+
+
 def _work(
     read: Callable[[Position], tuple[Item, Position]],
     position: Position,
     requests: queue.SimpleQueue[bool],
     results: queue.SimpleQueue[tuple[Item, Position] | BaseException],
+    ended: threading.Event,
 ) -> None:
     try:
         while requests.get():
@@ -99,15 +126,24 @@ def _work(
             results.put((item, position))
     except BaseException as error:
         results.put(error)
+    finally:
+        ended.set()
 
 
-def _stop(thread: threading.Thread, requests: queue.SimpleQueue[bool]) -> None:
-    if not thread.is_alive():
+def _stop(
+    thread: threading.Thread,
+    requests: queue.SimpleQueue[bool],
+    ended: threading.Event,
+    process: int,
+    seconds: float | None = None,
+) -> None:
+    if process != os.getpid():
         return
     try:
-        while requests.get_nowait():
-            pass
+        while True:
+            requests.get_nowait()
     except queue.Empty:
         requests.put(False)
-    if thread is not threading.current_thread():  # The garbage collector runs in any thread.
-        thread.join()
+    # The garbage collector runs in any thread. A join that Ctrl-C cuts short cannot be repeated.
+    if thread is not threading.current_thread() and ended.wait(seconds):
+        thread.join(seconds)
