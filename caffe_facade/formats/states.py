@@ -12,6 +12,7 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_data, read_data_as, write_blob
+from caffe_facade.formats.contents import Kind
 from caffe_facade.formats.files import AnyPath, write_bytes
 from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.proto.caffe_pb2 import SolverState
@@ -58,7 +59,7 @@ def read_state(path: AnyPath, shapes: Sequence[Shape] | None) -> State:
     The format is told from the content.
     """
     if hdf5.is_hdf5(path):
-        with hdf5.open_hdf5(path) as file:
+        with hdf5.open_hdf5(path, holding=Kind.STATE) as file:
             return _from_hdf5(file, shapes)
     saved = read_binary_message(path, SolverState, "a solver state", WeightsError)
     with located(os.fsdecode(path)):

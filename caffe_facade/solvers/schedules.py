@@ -4,6 +4,7 @@ import numpy as np
 
 from caffe_facade import glog
 from caffe_facade.errors import DefinitionError
+from caffe_facade.formats.spelling import suggestion
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
@@ -18,7 +19,8 @@ class Schedule:
         options = self._options
         if options.lr_policy not in _POLICIES:
             raise DefinitionError(
-                f"lr_policy is {options.lr_policy!r}, but must be one of: {', '.join(_POLICIES)}."
+                f"lr_policy is {options.lr_policy!r}. {suggestion(options.lr_policy, _POLICIES)}"
+                f"It must be one of: {', '.join(_POLICIES)}."
             )
         if options.lr_policy == "step" and options.stepsize < 1:
             raise DefinitionError('lr_policy "step" needs a positive stepsize.')

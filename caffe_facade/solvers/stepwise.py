@@ -10,6 +10,7 @@ from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.refusals import located_in, refuse_solver_fields
+from caffe_facade.formats.spelling import suggestion
 from caffe_facade.net import Net
 from caffe_facade.net.freezing import set_lr_mults
 from caffe_facade.net.movable import Movable
@@ -302,7 +303,8 @@ def _output_lines(phase: str, scores: Scores) -> list[str]:
 def _check(options: SolverParameter) -> None:
     if options.type not in RULES:
         raise DefinitionError(
-            f"unknown solver type {options.type!r}. The types are: {', '.join(RULES)}."
+            f"unknown solver type {options.type!r}. {suggestion(options.type, RULES)}"
+            f"The types are: {', '.join(RULES)}."
         )
     for name in ("average_loss", "iter_size"):
         if (value := getattr(options, name)) < 1:

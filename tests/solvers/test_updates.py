@@ -160,6 +160,8 @@ def test_a_bad_label_stops_training_before_it_changes_a_weight(device):
     ("options", "cause"),
     [
         ("lr_policy: 'cosine'", "lr_policy is 'cosine'"),
+        ("lr_policy: 'multistpe'", "Did you mean 'multistep'"),
+        ("type: 'adam'", "Did you mean 'Adam'"),
         ("lr_policy: 'step'", "positive stepsize"),
         ("type: 'Lion'", "unknown solver type 'Lion'"),
         ("type: 'AdaGrad'", "takes no momentum"),
