@@ -80,8 +80,8 @@ class ForkOps(Protocol):
     def resample(self, taps: Taps, x: Array, *, out: Array) -> None:
         """Along the middle one of three axes."""
 
-    def unpool(self, x: Array, mask: Array, fault: FaultSite, *, out: Array) -> None:
-        """out[i, mask[i, j]] = x[i, j], and 0 elsewhere. The last j wins a place."""
+    def unpool(self, x: Array, mask: Array, *, out: Array) -> None:
+        """out[i, mask[i, j]] = x[i, j] if that is in range, and 0 elsewhere. The last j wins."""
 
     def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:
         """out[i, j] = dy[i, mask[i, j]], or 0 if that is out of range."""
@@ -206,10 +206,11 @@ class Ops(ForkOps, Protocol):
         An ignored label gives 0 and class -1. So does one out of range, which is also a fault.
         """
 
-    def take_rows(
-        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
-    ) -> None:
+    def take_rows(self, table: Array, indices: Array, *, out: Array) -> None:
         """out[i] = table[indices[i]], for matrices. An index out of range gives zeros."""
+
+    def check_indices(self, indices: Array, count: int, fault: FaultSite) -> None:
+        """Any that does not truncate to a number from 0 to `count` - 1 is a fault."""
 
     def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
         """out[indices[i]] += terms[i], in the order of i. An index out of range adds nothing."""

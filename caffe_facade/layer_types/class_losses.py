@@ -147,7 +147,7 @@ class InfogainLoss(_SoftmaxLoss):
 
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
         matrix = self._matrix.read().reshape(self._sizes[1], self._sizes[1])
-        ops.take_rows(matrix, labels.reshape(labels.size), None, out=self._rows.overwrite())
+        ops.take_rows(matrix, labels.reshape(labels.size), out=self._rows.overwrite())
         inputs = self._probabilities.read(), self._gains(), self._class_numbers.read(), labels
         ops.reduce(_infogain, *inputs, out=(self._sum.overwrite(), self._count.overwrite()))
 

@@ -21,7 +21,7 @@ from caffe_facade.layer_types.base import (
 from caffe_facade.layer_types.registry import register
 
 _BAD_WORD = "index {index} is out of range: input_dim is {count}, so indices run from 0 to {last}."
-_BAD_ITEM = "index {index} is out of range: the first bottom has {count} items, numbered from 0."
+_BAD_ITEM = "index {index} is out of range: the first bottom has {count} items, from 0 to {last}."
 _EXACT_INDICES = 2**24  # In a float32.
 
 
@@ -44,8 +44,7 @@ class Embed(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         weights = self.blobs[0].values.read().reshape(self._rows, self._width)
         y = tops[0].values.overwrite().reshape(bottoms[0].count, self._width)
-        fault = self.faults.site(self.spec.name, _BAD_WORD)
-        ops.take_rows(weights, bottoms[0].values.read(), fault, out=y)
+        ops.take_rows(weights, self._checked_indices(ops, bottoms), out=y)
         if len(self.blobs) > 1:
             ops.map(total, y, self.blobs[1].values.read().reshape(self._width), out=y)
 
@@ -58,6 +57,11 @@ class Embed(Layer):
         if len(self.blobs) > 1 and self.needs_param_grad[1]:
             bias_grad = self.blobs[1].grads.modify().reshape(self._width)
             ops.reduce(identity, dy, out=bias_grad, accumulate=True)
+
+    def _checked_indices(self, ops: Ops, bottoms: Blobs) -> Array:
+        indices, fault = bottoms[0].values.read(), self.faults.site(self.spec.name, _BAD_WORD)
+        ops.check_indices(indices, self._rows, fault)
+        return indices
 
     def can_force_backward(self, bottom: int) -> bool:
         return False
@@ -80,13 +84,17 @@ class BatchReindex(Layer):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         x, y = _rows(bottoms[0].values.read()), _rows(tops[0].values.overwrite())
-        fault = self.faults.site(self.spec.name, _BAD_ITEM)
-        ops.take_rows(x, bottoms[1].values.read(), fault, out=y)
+        ops.take_rows(x, self._checked_indices(ops, bottoms), out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         self.refuse_gradient(wanted, 1, "indices")
         if wanted[0]:
             _return_grads(ops, tops[0], bottoms[1].values.read(), bottoms[0])
+
+    def _checked_indices(self, ops: Ops, bottoms: Blobs) -> Array:
+        indices, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_ITEM)
+        ops.check_indices(indices, bottoms[0].shape[0], fault)
+        return indices
 
     def can_force_backward(self, bottom: int) -> bool:
         return bottom == 0
@@ -141,7 +149,7 @@ class Filter(HostLayer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         for bottom, top in zip(bottoms, tops, strict=False):
             x, y = _rows(bottom.values.read()), _rows(top.values.overwrite())
-            ops.take_rows(x, self._chosen.read(), None, out=y)
+            ops.take_rows(x, self._chosen.read(), out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         self.refuse_gradient(wanted, len(tops), "selector")

@@ -126,6 +126,7 @@ class EuclideanLoss(_Distance):
         self._propagate(ops, tops[0].grads.read(), wanted, bottoms)
 
 
+_BAD_PAIR = "label {index} is out of range: a dissimilar pair has 0, and a similar one 1."
 _SOFTENING = 1e-4  # Caffe's, which keeps the gradient finite where a dissimilar pair coincides.
 
 
@@ -137,6 +138,10 @@ def _contrast(squared: Value, label: Value, margin: Value, legacy: Value) -> tup
     push = where(is_legacy, indicator(gap > 0.0), gap / (distance + _SOFTENING))
     similar = abs(label) >= 1.0  # Caffe truncates the label.
     return where(similar, squared, loss), where(similar, 1.0, -push)
+
+
+def _unless_finite(label: Value) -> Value:
+    return where(abs(label - label) < 1.0, 0.0, label)
 
 
 def _contrast_loss(*arguments: Value) -> Value:
@@ -155,7 +160,7 @@ class ContrastiveLoss(_Distance):
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         super().setup(bottoms, tops)
-        self._squared_distances, self._weights = Tensor(), Tensor()
+        self._squared_distances, self._weights, self._bad_labels = Tensor(), Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         super().reshape(bottoms, tops)
@@ -165,6 +170,7 @@ class ContrastiveLoss(_Distance):
                 f"shape {bottoms[2].shape}."
             )
         self._squared_distances.reshape((self._items, 1))
+        self._bad_labels.reshape(bottoms[2].shape)
         self._weights.reshape((self._items, 1))
 
     def _arguments(self, bottoms: Blobs) -> tuple[Operand, ...]:
@@ -173,6 +179,9 @@ class ContrastiveLoss(_Distance):
         return self._squared_distances.read(), labels, options.margin, options.legacy_version
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        # Any number is a label, as in Caffe.
+        ops.map(_unless_finite, bottoms[2].values.read(), out=self._bad_labels.overwrite())
+        ops.check_indices(self._bad_labels.read(), 1, self.faults.site(self.spec.name, _BAD_PAIR))
         ops.reduce(square, self._subtract(ops, bottoms), out=self._squared_distances.overwrite())
         arguments = self._arguments(bottoms)
         average(ops, _contrast_loss, *arguments, count=2 * self._items, out=tops[0].values)

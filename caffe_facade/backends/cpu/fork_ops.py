@@ -22,8 +22,7 @@ class ForkOps:
         sizes = outer, taps.in_size, taps.out_size, inner, share
         self._run(resampling.resample.address, ceil_div(outer, share), x, out, *tables, *sizes)
 
-    def unpool(self, x: Array, mask: Array, fault: FaultSite, *, out: Array) -> None:
-        self._run(resampling.check_mask.address, 1, mask, mask.size, out.shape[1], *fault)
+    def unpool(self, x: Array, mask: Array, *, out: Array) -> None:
         self._unpool(x, mask, out, is_backward=False)
 
     def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:

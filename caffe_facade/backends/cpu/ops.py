@@ -185,15 +185,17 @@ class CpuOps(ForkOps):
             *(ignore is not None, ignore or 0, self._resolve(fault.status), fault.code),
         )
 
-    def take_rows(
-        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
-    ) -> None:
+    def check_indices(self, indices: Array, count: int, fault: FaultSite) -> None:
+        site = self._resolve(fault.status), fault.code
+        arguments = self._resolve(indices), indices.size, count, *site
+        self._program.launch(indexing.check_indices.address, 1, *arguments)
+
+    def take_rows(self, table: Array, indices: Array, *, out: Array) -> None:
         share = ceil_div(_SCATTERED_ELEMENTS, max(1, table.shape[1]))
         self._program.launch(
             indexing.take_rows.address,
             ceil_div(indices.size, share) if out.size else 0,
             *(*self._addresses(table, indices, out), *table.shape, indices.size, share),
-            *((self._resolve(fault.status), fault.code) if fault else (0, 0)),
         )
 
     def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:

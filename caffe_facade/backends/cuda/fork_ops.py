@@ -18,10 +18,9 @@ class ForkOps(ABC):
         tables, sizes = map(self._program.table, taps.tables()), (taps.in_size, *out.shape[1:])
         self._launch("resampling", "resample", out.size, x, out, *tables, out.size, *sizes)
 
-    def unpool(self, x: Array, mask: Array, fault: FaultSite, *, out: Array) -> None:
-        sizes, site = (*x.shape, out.shape[1]), (fault.status, float(fault.code))
+    def unpool(self, x: Array, mask: Array, *, out: Array) -> None:
         self._launch("resampling", "clear_claims", out.size, out, out.size)
-        self._launch("resampling", "claim_places", x.size, mask, out, *sizes, *site)
+        self._launch("resampling", "claim_places", x.size, mask, out, *x.shape, out.shape[1])
         self._launch("resampling", "fill_places", out.size, x, out, out.size)
 
     def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:

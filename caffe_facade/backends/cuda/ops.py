@@ -165,12 +165,13 @@ class CudaOps(ForkOps):
             "classification", "pick", out.size, x, labels, out, classes, *x.shape, *options
         )
 
-    def take_rows(
-        self, table: Array, indices: Array, fault: FaultSite | None, *, out: Array
-    ) -> None:
-        site = (fault.status, float(fault.code)) if fault else (0, 0.0)
+    def check_indices(self, indices: Array, count: int, fault: FaultSite) -> None:
+        arguments = indices, indices.size, count, fault.status, float(fault.code)
+        self._launch("indexing", "check_indices", indices.size, *arguments)
+
+    def take_rows(self, table: Array, indices: Array, *, out: Array) -> None:
         sizes = *table.shape, indices.size
-        self._launch("indexing", "take_rows", out.size, table, indices, out, *sizes, *site)
+        self._launch("indexing", "take_rows", out.size, table, indices, out, *sizes)
 
     def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
         rows, width = out.shape

@@ -12,7 +12,7 @@ from caffe_facade.layer_types.forks.constants import clear_grads
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
 
-_BAD_IMAGE = "a box names image {index}, but the batch has {count} images, numbered from 0."
+_BAD_IMAGE = "a box names image {index}, but the batch has {count} images, from 0 to {last}."
 _MOST_PIXELS = 2**24  # Their places are kept in floats.
 
 

@@ -14,8 +14,8 @@ from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
 
 _BAD_PLACE = (
-    "the mask holds {index}, but a plane of the top has {count} pixels. Give the size of the "
-    "pooling's bottom as upsample_h and upsample_w."
+    "the mask holds {index}, but a plane of the top has {count} pixels, from 0 to {last}. Give "
+    "the size of the pooling's bottom as upsample_h and upsample_w."
 )
 
 
@@ -149,8 +149,7 @@ class Upsample(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         x, y = bottoms[0].values.read(), tops[0].values.overwrite()
         if self.unpools:
-            fault = self.faults.site(self.spec.name, _BAD_PLACE)
-            ops.unpool(_planes(x), bottoms[1].values.read(), fault, out=_planes(y))
+            ops.unpool(_planes(x), self._checked_mask(ops, bottoms, tops), out=_planes(y))
         else:
             self._resampling.forward(ops, x, y)
 
@@ -162,6 +161,11 @@ class Upsample(Layer):
             else:
                 self._resampling.backward(ops, dy, dx)
         clear_grads(ops, wanted, bottoms, first=1)
+
+    def _checked_mask(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> Array:
+        mask, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_PLACE)
+        ops.check_indices(mask, tops[0].height * tops[0].width, fault)
+        return mask
 
 
 def _planes(array: Array) -> Array:

@@ -13,6 +13,19 @@ def _row(index: float, rows: int) -> int:
 
 
 @Kernel
+def check_indices(
+    task: int, scratch: Floats, indices: Floats, count: int, rows: int, status: Floats, code: int
+) -> None:
+    """One task, so that the fault reported is the first in the batch."""
+    faults = 0
+    for i in range(count):
+        faults += not -1 < indices[i] < rows
+    for i in range(count if faults or not rows else 0):
+        if _row(indices[i], rows) < 0 and status[0] == 0:
+            status[0], status[1], status[2] = code, indices[i], rows
+
+
+@Kernel
 def take_rows(
     task: int,
     scratch: Floats,
@@ -23,13 +36,7 @@ def take_rows(
     width: int,
     count: int,
     share: int,
-    status: Floats,
-    code: int,
 ) -> None:
-    # One task looks for faults, so that the one reported is the first in the batch.
-    for i in range(count if code and task == 0 else 0):
-        if _row(indices[i], rows) < 0 and status[0] == 0:
-            status[0], status[1], status[2] = code, indices[i], rows
     for i in range(task * share, min(count, (task + 1) * share)):
         row, target = _row(indices[i], rows), at(out, i * width)
         if row < 0:

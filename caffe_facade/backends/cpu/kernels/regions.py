@@ -168,6 +168,7 @@ def means_grad(
         if own[0] == image:
             top, bottom, left, right = _window(g, own, row, column)
             term = dy[roi * g.channels + channel] / float32((bottom - top) * (right - left))
-            for line in range(top, bottom):
-                for pixel in range(line * g.width + left, line * g.width + right):
+            # The bounds matter only if the net was reshaped since its forward pass.
+            for line in range(top, min(bottom, g.height)):
+                for pixel in range(line * g.width + left, line * g.width + min(right, g.width)):
                     plane[pixel] += term

@@ -61,19 +61,6 @@ def _is_place(place: float, size: int) -> bool:
 
 
 @Kernel
-def check_mask(
-    task: int, scratch: Floats, mask: Floats, count: int, size: int, status: Floats, code: int
-) -> None:
-    """One task, so that the fault reported is the first in the batch."""
-    faults = 0
-    for i in range(count):
-        faults += not _is_place(mask[i], size)
-    for i in range(count if faults else 0):
-        if not _is_place(mask[i], size) and status[0] == 0:
-            status[0], status[1], status[2] = code, mask[i], size
-
-
-@Kernel
 def unpool(
     task: int,
     scratch: Floats,

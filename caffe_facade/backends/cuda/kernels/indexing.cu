@@ -5,15 +5,19 @@ __device__ __forceinline__ int row_of(float index, unsigned rows) {
   return index > -1 && index < rows && rows > 0 ? int(index) : -1;
 }
 
+extern "C" __global__ void check_indices(const float* __restrict__ indices, unsigned count,
+                                         unsigned rows, float* status, float code) {
+  FOR_EACH(i, count) {
+    if (row_of(indices[i], rows) < 0) report_fault(status, code, indices[i], rows);
+  }
+}
+
 extern "C" __global__ void take_rows(const float* __restrict__ table,
                                      const float* __restrict__ indices, float* __restrict__ out,
-                                     unsigned rows, unsigned width, unsigned count, float* status,
-                                     float code) {
+                                     unsigned rows, unsigned width, unsigned count) {
   FOR_EACH(i, count * width) {
-    const float index = indices[i / width];
-    const int row = row_of(index, rows);
+    const int row = row_of(indices[i / width], rows);
     out[i] = row < 0 ? 0.0f : table[row * width + i % width];
-    if (row < 0 && status && i % width == 0) report_fault(status, code, index, rows);
   }
 }
 

@@ -26,13 +26,9 @@ extern "C" __global__ void clear_claims(int* claims, unsigned count) {
 }
 
 extern "C" __global__ void claim_places(const float* __restrict__ mask, int* claims,
-                                        unsigned planes, unsigned count, unsigned size,
-                                        float* status, float code) {
+                                        unsigned planes, unsigned count, unsigned size) {
   FOR_EACH(i, planes * count) {
-    if (is_place(mask[i], size))
-      atomicMax(claims + i / count * size + int(mask[i]), int(i));
-    else
-      report_fault(status, code, mask[i], size);
+    if (is_place(mask[i], size)) atomicMax(claims + i / count * size + int(mask[i]), int(i));
   }
 }
 
