@@ -48,5 +48,8 @@ def map_images(
     for helper in helpers:
         helper.join()
     if errors:
-        raise errors[min(errors)]
+        try:
+            raise errors[min(errors)]
+        finally:
+            errors.clear()  # This frame and the error would keep each other, and the net, alive.
     return [results[number] for number in range(len(items))]
