@@ -23,6 +23,7 @@ from caffe_facade.layer_types.marks import LayerMark, mark_streams, resume_strea
 from caffe_facade.layer_types.registry import register
 
 _BURST_VALUES, _LONGEST_BURST = 2**19, 8
+_DEEPEST_PREFETCH = 256  # More would only fill the memory, and the depth changes no result.
 
 
 class _ArraysError(UsageError, RuntimeError):
@@ -45,7 +46,7 @@ class _Prefetched(Source):
         for top, shape in zip(tops, shapes, strict=False):
             top.reshape(*shape)
         # Caffe takes the depth from data_param for every type.
-        depth = max(1, self.spec.data_param.prefetch)
+        depth = min(max(1, self.spec.data_param.prefetch), _DEEPEST_PREFETCH)
         # Waking the thread, with cold caches, costs more than reading a small batch.
         burst = _BURST_VALUES // max(1, sum(map(math.prod, shapes)))
         burst = min(max(1, burst), _LONGEST_BURST)

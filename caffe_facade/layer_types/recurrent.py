@@ -29,6 +29,7 @@ from caffe_facade.layer_types.marks import LayerMark
 from caffe_facade.layer_types.registry import register
 
 _CONT = "sequence indicators"
+_MOST_STEPS = 100_000  # Each is recorded, which takes time and memory.
 
 
 class _Recurrent(Layer, ABC):
@@ -112,6 +113,11 @@ class _Recurrent(Layer, ABC):
             raise ShapeError(
                 "its first bottoms must be (steps, streams, ...) and (steps, streams), with at "
                 f"least one step, but are {x} and {cont}."
+            )
+        if x[0] > _MOST_STEPS:
+            raise ShapeError(
+                f"its bottom has {x[0]} steps, and it takes {_MOST_STEPS} in one pass. Cut the "
+                "sequence into batches, between which the state is carried."
             )
         if prod(x[2:]) != self._inputs:
             raise ShapeError(

@@ -113,6 +113,8 @@ def test_absurd_options_are_refused_as_the_net_is_built_in_little_memory():
     texts = [inputs(x=[2, 4, 6, 6]) + layer(kind, options=options) for kind, options in ABSURD]
     texts += [
         data_layer(batch=HUGE),
+        inputs(x=[10**8, 1, 1], cont=[10**8, 1])
+        + layer("LSTM", "x cont", options="recurrent_param { num_output: 1 }"),
         layer("DummyData", "", "y", f"dummy_data_param {{ shape {{ dim: [{HUGE}, 2] }} }}"),
     ]
     script = f"""
@@ -123,6 +125,18 @@ def test_absurd_options_are_refused_as_the_net_is_built_in_little_memory():
     for text, outcome in zip(texts, under_a_cap(script, 200), strict=True):
         assert outcome.startswith("ShapeError"), text
         assert ": layer '" in outcome
+
+
+@on_linux
+def test_an_absurd_prefetch_depth_is_not_obeyed():
+    write_lmdb("db", np.zeros((1, 1, 2, 2), np.uint8), [7])
+    text = data_layer(batch=1).replace("batch_size", f"prefetch: {HUGE} batch_size")
+    script = f"""
+        make_net(inputs(x=[1]) + layer("ReLU")).forward()
+        cap()
+        print(make_net({text!r}).forward()["label"].item())
+    """
+    assert under_a_cap(script, 400) == ["7.0"]
 
 
 @on_linux
