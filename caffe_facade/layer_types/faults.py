@@ -35,7 +35,7 @@ class FaultLog:
         self._source = source
         self._status = Tensor((3,))
         self._sites: list[Explanation] = []
-        self._unread = False
+        self._unread = self._has_raised = False
 
     def site(self, layer: str, message: str = _BAD_LABEL) -> FaultSite:
         """`message` may name the {index} found, the {count} of valid ones, and the {last}."""
@@ -52,7 +52,7 @@ class FaultLog:
         return Array(self._status, (), Access.READ)
 
     def after_pass(self, device: Device) -> None:
-        self._unread = bool(self._sites)
+        self._unread, self._has_raised = bool(self._sites), False
         if device.is_host:
             self.check()
 
@@ -63,5 +63,13 @@ class FaultLog:
         self._unread = False
         code, value, limit = self._status.peek().tolist()
         if code:
-            self._status.host()[...] = 0
+            self._status.host()[...], self._has_raised = 0, True
             raise self._sites[int(code) - 1](value, limit)
+
+    def check_backward(self) -> None:
+        """As `check`, after a backward pass, which meets again what made the forward one raise."""
+        if self._has_raised:
+            self._status.host()[...] = 0
+        else:
+            self._unread = bool(self._sites)
+            self.check()

@@ -53,7 +53,7 @@ class Embed(Layer):
         dy = tops[0].grads.read().reshape(bottoms[0].count, self._width)
         if self.needs_param_grad[0]:
             weight_grad = self.blobs[0].grads.modify().reshape(self._rows, self._width)
-            ops.add_rows(dy, bottoms[0].values.read(), out=weight_grad)
+            ops.add_rows(dy, self._checked_indices(ops, bottoms), out=weight_grad)
         if len(self.blobs) > 1 and self.needs_param_grad[1]:
             bias_grad = self.blobs[1].grads.modify().reshape(self._width)
             ops.reduce(identity, dy, out=bias_grad, accumulate=True)
@@ -89,7 +89,7 @@ class BatchReindex(Layer):
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         self.refuse_gradient(wanted, 1, "indices")
         if wanted[0]:
-            _return_grads(ops, tops[0], bottoms[1].values.read(), bottoms[0])
+            _return_grads(ops, tops[0], self._checked_indices(ops, bottoms), bottoms[0])
 
     def _checked_indices(self, ops: Ops, bottoms: Blobs) -> Array:
         indices, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_ITEM)

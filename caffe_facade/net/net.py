@@ -122,7 +122,7 @@ class Net(Movable):
         )
         self._copy_in("grads", outputs, "outputs", self.outputs)
         self._passes.backward(first, last + 1)
-        self._graph.faults.check()
+        self._graph.faults.check_backward()
         return {name: blob.diff for name, blob in results.items()}
 
     def forward_all(
@@ -164,7 +164,7 @@ class Net(Movable):
     def _backward(self, start: int, end: int) -> None:
         self._check_range(end, start)
         self._passes.backward(end, start + 1)
-        self._graph.faults.check()
+        self._graph.faults.check_backward()
 
     def before_forward(self, callback: Callable[[int], object]) -> None:
         """Call this with each layer's index, before the layer runs forward."""

@@ -76,6 +76,23 @@ def test_the_error_names_the_layer_the_value_and_the_range(device, random, case,
 
 
 @each_layer
+def test_an_index_that_goes_bad_between_the_passes_is_refused_or_not_read(
+    device, random, case, name
+):
+    net, values = case.build(random)
+    net.forward(**values)
+    grads = run_backward(net, case)
+    for bad in BAD:
+        net.forward(**values)
+        net.blobs[name].data.flat[0] = float(bad)
+        if case.type in ("Embed", "BatchReindex", "Upsample"):
+            with pytest.raises(DataError, match=complaint(bad)):
+                run_backward(net, case)
+        else:  # These keep what they checked.
+            np.testing.assert_equal(run_backward(net, case), grads)
+
+
+@each_layer
 def test_indices_are_truncated_towards_zero_as_in_caffe(device, random, case, name):
     net, values = case.build(random)
     for given, meant in (-0.9, 0), (COUNT - 0.1, COUNT - 1):

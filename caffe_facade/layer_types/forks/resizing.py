@@ -157,7 +157,8 @@ class Upsample(Layer):
         if wanted[0]:
             dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
             if self.unpools:
-                ops.unpool_grad(_planes(dy), bottoms[1].values.read(), out=_planes(dx))
+                mask = self._checked_mask(ops, bottoms, tops)
+                ops.unpool_grad(_planes(dy), mask, out=_planes(dx))
             else:
                 self._resampling.backward(ops, dy, dx)
         clear_grads(ops, wanted, bottoms, first=1)
