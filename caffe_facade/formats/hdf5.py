@@ -15,35 +15,36 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import CaffeError, DataError, FileError, WeightsError, located
+from caffe_facade.formats.contents import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
 
 Group = Any  # h5py has no types.
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_SMALLEST_USER_BLOCK = 512
 # What h5py turns the library's complaints into.
 _LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 def is_hdf5(path: AnyPath) -> bool:
-    """By content. The signature may follow a user block, as in MATLAB's files."""
+    """By content."""
     if not os.path.isfile(path):  # Looking into a pipe would use it up.
         return False
     with file_errors("read", path), open(path, "rb") as stream:
-        offset = 0
-        while (found := stream.read(len(_SIGNATURE))) and found != _SIGNATURE:
-            offset = stream.seek(2 * offset or _SMALLEST_USER_BLOCK)
-    return bool(found)
+        return has_hdf5_signature(stream)
 
 
 @contextmanager
-def open_hdf5(path: AnyPath) -> Iterator[Group]:
+def open_hdf5(path: AnyPath, holding: Kind | None = None) -> Iterator[Group]:
+    """`holding` is WEIGHTS or STATE, to refuse the one in place of the other."""
     import h5py
 
     name = os.fsdecode(path)
-    with file_errors("read", path):
-        open(path, "rb").close()  # The system's own refusal is plainer than the library's.
-    with _library_errors("read", name), located(name), h5py.File(name, "r") as file:
-        yield file
+    with file_errors("read", path), open(path, "rb") as stream:
+        if (found := identify(stream)) is not Kind.HDF5:
+            raise FileError(mismatch(name, found, Kind.HDF5))
+    with _library_errors("read", name), h5py.File(name, "r") as file:
+        if holding and (found := hdf5_kind(file)) not in (holding, Kind.HDF5):
+            raise WeightsError(mismatch(name, found, holding))
+        with located(name):
+            yield file
 
 
 @contextmanager
@@ -134,4 +135,9 @@ def _library_errors(action: str, name: str) -> Iterator[None]:
     except CaffeError:
         raise
     except _LIBRARY_ERRORS as error:
-        raise FileError(f"Cannot {action} {name} as an HDF5 file: {error}") from error
+        hint = (
+            ". It is cut short: download or copy it again."
+            if "truncated file" in str(error)
+            else ""
+        )
+        raise FileError(f"Cannot {action} {name} as an HDF5 file: {error}{hint}") from error

@@ -4,6 +4,7 @@ from caffe_facade.errors import CaffeError, WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_shape, write_blob
 from caffe_facade.formats.caffemodels import read_weights
+from caffe_facade.formats.contents import Kind
 from caffe_facade.formats.hdf5_weights import layer_groups
 from caffe_facade.net.node import Node
 from caffe_facade.net.weights import matching_params, read_param
@@ -118,7 +119,7 @@ def _read_caffemodel(path: str) -> dict[str, _Blobs]:
 
 def _read_hdf5(path: str) -> dict[str, _Blobs]:
     layers: dict[str, _Blobs] = {}
-    with hdf5.open_hdf5(path) as file:
+    with hdf5.open_hdf5(path, holding=Kind.WEIGHTS) as file:
         for name, group in layer_groups(file):
             blobs = layers[name] = {}
             for index in filter(str.isdecimal, hdf5.dataset_names(group)):
