@@ -11,8 +11,7 @@ from caffe_facade import __version__, forbid_python_layers
 from caffe_facade.cli import gflags
 from caffe_facade.cli.flags import add_switch
 from caffe_facade.errors import CaffeError
-
-_INTERRUPTED = 130
+from caffe_facade.solvers.signals import INTERRUPTED_STATUS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,4 +49,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"caffe-facade: error: the host is out of memory. {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED_STATUS

@@ -3,9 +3,9 @@
 from caffe_facade.distributed.communicator import Communicator, create_communicator
 from caffe_facade.distributed.datasets import scatter_dataset
 from caffe_facade.distributed.nccl_callback import NCCL, has_nccl
+from caffe_facade.distributed.placed_layers import PlacedLayer
 from caffe_facade.distributed.placements import (
     PlacedBlob,
-    PlacedLayer,
     Replicate,
     Shard,
     distribute,

@@ -19,9 +19,8 @@ from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers import training
 from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.recovery import SnapshotFinder
+from caffe_facade.solvers.signals import INTERRUPTED_STATUS
 from caffe_facade.solvers.training import Overrides
-
-_INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def _run_rank(job: Job) -> None:
             threading.Thread(target=launcher.obey_launcher, daemon=True).start()
         _train(job, comm)
     except KeyboardInterrupt:
-        watchdog.abort("", _INTERRUPTED)
+        watchdog.abort("", INTERRUPTED_STATUS)
     except Exception as error:
         watchdog.let_rank_0_speak_first()
         if isinstance(error, CaffeError):

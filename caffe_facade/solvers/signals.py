@@ -5,6 +5,8 @@ import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
+INTERRUPTED_STATUS = 128 + signal.SIGINT  # As a shell reports a program that Ctrl-C has ended.
+
 
 class Effect(enum.StrEnum):
     STOP = "stop"
