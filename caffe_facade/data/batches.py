@@ -17,7 +17,7 @@ from caffe_facade.data.positions import Position
 from caffe_facade.data.records import Database, Record
 from caffe_facade.data.sharing import EVERYTHING, Portion, Share
 from caffe_facade.data.transform import Image, Images, Transform
-from caffe_facade.errors import DataError
+from caffe_facade.errors import DataError, located
 from caffe_facade.proto.caffe_pb2 import ImageDataParameter
 
 Item = TypeVar("Item")
@@ -113,9 +113,10 @@ class ImageListReader:
         numbers = range(first, first + portion.batch_size)[portion.rows]
         places = (divmod(number, count) for number in numbers)
         entries = [self._entries[self._order.of(epoch, count)[place]] for epoch, place in places]
-        return self._assembler.batch(
-            entries, self._load, lambda entry: f"{entry.name!r} in {self._source}", portion
-        )
+        return self._assembler.batch(entries, self._load, self._describe, portion)
+
+    def _describe(self, entry: Entry) -> str:
+        return f"{entry.name!r} in {self._source}:{entry.line}"
 
     def _load(self, entry: Entry) -> tuple[Image, int]:
         return read_image(self._root + entry.name, self._colors, self._new_size), entry.label
@@ -138,8 +139,9 @@ class _Assembler(Generic[Item]):
         def load_or_explain(item: Item) -> tuple[Image, int]:
             try:
                 return load(item)
-            except DataError as error:
-                raise DataError(f"{describe(item)}: {error}") from None
+            except Exception:  # Most records are sound, and need no description.
+                with located(describe(item)):
+                    raise
 
         images, labels = zip(*map_images(load_or_explain, items, self._image_size), strict=True)
         self._image_size = images[0].size

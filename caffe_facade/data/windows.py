@@ -36,12 +36,15 @@ class WindowReader:
             )
         if not 0 <= options.fg_fraction <= 1:
             raise DefinitionError(f"fg_fraction is {options.fg_fraction:g}, but must be 0 to 1.")
-        names, channels, windows, overlaps, *_ = read_window_file(options.source)
+        names, channels, windows, overlaps, self._lines = read_window_file(options.source)
         if channels not in (1, 3):
             raise DataError(f"{options.source} gives {channels} channels, but images have 1 or 3.")
         self._colors = images.Colors.COLOR if channels == 3 else images.Colors.GRAY
         self._paths = [options.root_folder + name for name in names]
-        self._cache = list(map(read_bytes, self._paths)) if options.cache_images else None
+        self._cache: list[bytes] = []
+        for image, path in enumerate(self._paths if options.cache_images else ()):
+            with located(self._describe(image)):
+                self._cache.append(read_bytes(path))
         self.shape = options.batch_size, channels, self._side, self._side
         self._mean = _centred_mean(transform, channels)
         self._stream, self._share = rng.Stream(), EVERYTHING
@@ -74,9 +77,8 @@ class WindowReader:
         batch = np.zeros(self.shape, np.float32)
 
         def cut_from(image: int) -> None:
-            path = self._paths[image]
-            content = self._cache[image] if self._cache else read_bytes(path)
-            with located(f"{path} in {self._options.source}"):
+            with located(self._describe(image)):
+                content = self._cache[image] if self._cache else read_bytes(self._paths[image])
                 pixels = images.decode(content, self._colors)
                 for row in np.flatnonzero(windows[:, 0] == image):
                     self._warp(pixels, windows[row, 2:].tolist(), flips[row], batch[row])
@@ -84,6 +86,9 @@ class WindowReader:
         map_images(cut_from, np.unique(windows[:, 0]).tolist())
         batch *= self._options.scale  # Caffe ignores the scale in transform_param here.
         return Batch(batch, windows[:, 1].astype(np.float32)), Position(position.batches + 1)
+
+    def _describe(self, image: int) -> str:
+        return f"{self._paths[image]} in {self._options.source}:{self._lines[image]}"
 
     def _quotas(self, size: int) -> tuple[int, int]:
         """How many of a batch come from the background, and how many from the objects."""

@@ -70,10 +70,10 @@ def test_rand_skip_starts_anywhere_below_it(pictures):
 
 def test_a_missing_or_broken_image_is_named(pictures):
     Path("my images/no 1.png").unlink()
-    with pytest.raises(FileError, match=r"my images/no 1\.png"):
+    with pytest.raises(FileError, match=r"in list:2: Cannot read my images/no 1\.png"):
         source("ImageData", f"{LIST} batch_size: 2").forward()
     write("<html>", "my images/no 0.png")
-    with pytest.raises(DataError, match=r"'no 0\.png' in list: .* not an image"):
+    with pytest.raises(DataError, match=r"'no 0\.png' in list:1: .* not an image"):
         source("ImageData", LIST)
 
 
@@ -128,6 +128,13 @@ def test_context_beyond_the_image_is_zero_on_the_side_that_mirroring_gives(pictu
 def test_unusable_windows_are_explained(pictures, rows, message):
     with pytest.raises(DataError, match=message):
         windows(rows).forward()
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_windows_missing_image_is_named_with_its_line(pictures, cached):
+    Path("my images/no 0.png").unlink()
+    with pytest.raises(FileError, match=r"in windows:1: Cannot read my images/no 0\.png"):
+        windows(["1 1 0 0 3 3", "0 0 0 0 3 3"], f"cache_images: {cached}").forward()
 
 
 def hdf5_files(*sizes):
