@@ -7,6 +7,7 @@ temporary folder of links to the files, which leaves the database itself unlocke
 import ctypes
 import os
 import shutil
+import struct
 import tempfile
 import threading
 import weakref
@@ -15,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from caffe_facade import glog
 from caffe_facade.data.damage import near_record
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import FileError
@@ -25,6 +27,9 @@ MARKER = "CURRENT"
 _BLOCK_BYTES = 2**16
 _LARGEST_LOG = 2**28  # That Caffe writes. A smaller buffer would cut it into many tables.
 _OPEN_FILES = 100
+_JOURNAL_BLOCK = 2**15  # Logs and manifests have one format.
+_PIECE = struct.Struct("<4x HB")  # After a checksum, its size and its kind.
+_PIECES_WITH_A_SEQUEL = 2, 3
 
 
 class _LevelDb(Database):
@@ -86,6 +91,7 @@ def open_database(path: str) -> Database:
         database = _open.get(key)
         if database is None:
             database = _open[key] = _LevelDb(path)
+            _warn_of_torn_journals(path)
         return database
 
 
@@ -107,6 +113,26 @@ def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
             yield commit
         finally:
             handle.close()
+
+
+def _warn_of_torn_journals(path: str) -> None:
+    """LevelDB takes an unfinished entry for a writer's crash, and drops it without a word."""
+    with file_errors("open the LevelDB", path):
+        for file in (*Path(path).glob("MANIFEST-*"), *Path(path).glob("[0-9]*.log")):
+            if _ends_within_entry(file):
+                glog.warning(f"{file} is cut short, so the LevelDB {path} may lack records.")
+
+
+def _ends_within_entry(journal: Path) -> bool:
+    """Entries are cut into pieces that never cross a block, so the last block tells."""
+    with journal.open("rb") as stream:
+        stream.seek(max(0, journal.stat().st_size - 1) // _JOURNAL_BLOCK * _JOURNAL_BLOCK)
+        block = stream.read(_JOURNAL_BLOCK)
+    at, kind = 0, None
+    while at + _PIECE.size <= len(block):
+        size, kind = _PIECE.unpack_from(block, at)
+        at += _PIECE.size + size
+    return at > len(block) or any(block[at:]) or kind in _PIECES_WITH_A_SEQUEL
 
 
 def _mirror(source: Path, folder: Path) -> None:

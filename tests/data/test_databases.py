@@ -215,3 +215,15 @@ def test_no_damage_to_an_lmdbs_structure_gives_a_foreign_error(random):
         except (DataError, FileError):
             refused += 1
     assert 30 < refused < 300
+
+
+@pytest.mark.parametrize("size", [2**15, 50000])
+def test_a_leveldb_whose_log_is_cut_short_is_warned_of(size, capfd):
+    with plyvel.DB("db", create_if_missing=True) as database:
+        for number in range(100):
+            database.put(b"%04d" % number, bytes(1000))
+    assert len(list(open_database("db", "leveldb").scan())) == 100
+    assert "cut short" not in capfd.readouterr().err
+    os.truncate(*Path("db").glob("*.log"), size)
+    assert len(list(open_database("db", "leveldb").scan())) < 50
+    assert "db may lack records" in capfd.readouterr().err
