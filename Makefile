@@ -9,7 +9,8 @@ TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
 # Some tests compare with PyTorch. It is large, so only CI installs it.
 TEST_ENV := .venv/dev-installed $(if $(CI),.venv/torch-installed)
 
-.PHONY: demo test test-env lint test-cpu test-gpusim gpu-env gpu-check gpu-wheelhouse proto
+.PHONY: demo test test-env lint test-cpu test-gpusim test-oldest test-newest gpu-env gpu-check \
+  gpu-wheelhouse proto
 
 demo: .venv/runtime-installed
 	$(BIN)/caffe-facade demo
@@ -33,6 +34,14 @@ test-gpusim: $(TEST_ENV)
 	  echo "SKIPPED: all GPU tests, as the simulated GPU cannot be built here (see above)."; \
 	  test -z "$$CI"; \
 	fi
+
+# The CPU tests, or those in TESTS, on the versions at either end of what setup.cfg admits.
+# One test is left out, as only the pinned protoc writes the very bytes that are shipped.
+test-oldest test-newest: test-%: build/versions/%/installed
+	@xargs < build/versions/$*/versions.txt
+	build/versions/$*/venv/bin/python -m pytest -m "not gpu and not simulator" \
+	  -o cache_dir=build/versions/$*/pytest $(TESTS) \
+	  --deselect tests/test_package.py::test_the_shipped_schema_is_the_one_in_proto
 
 gpu-env: .venv/gpu-installed
 
@@ -67,4 +76,8 @@ $(BIN)/python:
 	$(PIP) --editable ".[cudnn,nccl]" $(TOOLKIT)
 	$(BIN)/python tests/gpusim/install_pycuda.py
 	$(PIP) --editable ".[pycuda]" $(TOOLKIT)
+	touch $@
+
+build/versions/%/installed: setup.cfg tests/compatibility/install
+	PYTHON=$(PYTHON) tests/compatibility/install $*
 	touch $@
