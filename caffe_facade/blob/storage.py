@@ -65,6 +65,7 @@ class Storage:
         self._loans: set[object] = set()
         self._host_threads: set[int] = set()  # Those in a CPU pass over lent memory.
         self._check_writer: Callable[[], None] | None = None
+        self.keeps_checks = True  # Not one that a check refers to, or neither would be freed.
         self._lock = threading.RLock()  # Leases end in whichever thread drops them.
 
     @property
@@ -116,7 +117,8 @@ class Storage:
                 self._newest = _Newest.BOTH
                 self._saved = self._host_array().copy() if self._leases else None
             if Access.WRITE in access:
-                self._newest, self._check_writer = _Newest.DEVICE, check_writer
+                self._newest = _Newest.DEVICE
+                self._check_writer = check_writer if self.keeps_checks else None
             return memory.address
 
     def is_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
@@ -128,7 +130,8 @@ class Storage:
             return self._memory is None and self._newest is _Newest.HOST
         if self._device is not device or self._saved is not None or self._newest is _Newest.HOST:
             return False
-        return not writes or (self._newest is _Newest.DEVICE and self._check_writer == check_writer)
+        has_check = self._check_writer == check_writer or not self.keeps_checks
+        return not writes or (self._newest is _Newest.DEVICE and has_check)
 
     def stays_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
         """Whether it is ready until `READINESS` advances. Each storage causes that at most once."""

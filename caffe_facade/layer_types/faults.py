@@ -34,6 +34,7 @@ class FaultLog:
     def __init__(self, source: str) -> None:
         self._source = source
         self._status = Tensor((3,))
+        self._status.storage.keeps_checks = False
         self._sites: list[Explanation] = []
         self._unread = self._has_raised = False
 

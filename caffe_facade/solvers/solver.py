@@ -81,7 +81,10 @@ class Solver(StepwiseSolver):
         except BadLossError as fault:
             error = self._watch.explain(fault, self._iter)
             self._iter = error.iteration
-            raise error from None
+            try:
+                raise error from None
+            finally:
+                del error  # Or it and this frame would keep each other, and the solver.
 
     def _train_to_the_end(self) -> None:
         options, self._saved_at = self.param, None

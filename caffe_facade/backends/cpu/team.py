@@ -11,6 +11,7 @@ from caffe_facade.backends.cpu.kernels import runner
 from caffe_facade.backends.cpu.threads import MOST_THREADS
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_LeadArguments = ctypes.c_int64 * 3
 
 
 def _give_way_address() -> int:
@@ -39,7 +40,7 @@ class _Team:
         for member in range(1, members):
             if self._mailboxes[member * runner.SPACING] == runner.ASLEEP:
                 self._wake(member)
-        arguments = (ctypes.c_int64 * 3)(job, ctypes.addressof(self._mailboxes), self._give_way)
+        arguments = _LeadArguments(job, ctypes.addressof(self._mailboxes), self._give_way)
         self._lead(0, None, arguments)
 
     def _wake(self, member: int) -> None:
