@@ -10,18 +10,24 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.net.passes import Passes
 from caffe_facade.net.plan import Work
 
+_FIRST_ROOM = 256
+_MOST_KEPT = 2**24  # Slots are numbered in float32.
+
 
 def _put(old: Value, number: Value, slot: Value, loss: Value) -> Value:
     return where(equal(number, slot), loss, old)
 
 
 class LossWindow:
+    """A ring that grows as it fills, since a huge `average_loss` is a way to say "all"."""
+
     def __init__(self, size: int, passes: Passes) -> None:
-        self._size, self._passes = size, passes
-        self._losses, self._numbers, self._slot = Tensor((size,)), Tensor((size,)), Tensor()
-        self._numbers.host()[...] = np.arange(size)
-        self._batches = [1] * size  # How many batches each loss is the sum of.
-        self._latest = self._filled = 0
+        self._size, self._passes = min(size, _MOST_KEPT), passes
+        self._losses, self._numbers, self._slot = Tensor(), Tensor(), Tensor()
+        self._batches: list[int] = []  # How many batches each loss is the sum of.
+        self._latest: int
+        self._filled: int
+        self._hold([], [])
         self._is_resumed = False
 
     def restart(self) -> None:
@@ -35,10 +41,8 @@ class LossWindow:
         return [losses[slot] for slot in slots], [self._batches[slot] for slot in slots]
 
     def resume(self, losses: Sequence[float], batches: Sequence[int]) -> None:
-        count = self._filled = min(self._size, len(losses))
-        self._losses.host()[:count] = losses[len(losses) - count :]
-        self._batches[:count] = batches[len(batches) - count :]
-        self._latest, self._is_resumed = (count - 1) % self._size, True
+        self._hold(losses[-self._size :], batches[-self._size :])
+        self._is_resumed = True
 
     def add(self, batches: int) -> None:
         """Note the net's present loss, which is a sum over so many batches."""
@@ -47,7 +51,9 @@ class LossWindow:
     def prepare(self, batches: int) -> Work:
         """As `add`, for the caller to run once."""
         device = self._passes.placement.device
-        self._latest = (self._latest + 1) % self._size
+        if self._filled == len(self._batches) < self._size:
+            self._hold(*self.contents())
+        self._latest = (self._latest + 1) % len(self._batches)
         self._filled = min(self._size, self._filled + 1)
         self._batches[self._latest], self._is_resumed = batches, False
         if self._size > 1:
@@ -59,6 +65,15 @@ class LossWindow:
 
     def smoothed(self) -> float:
         return self._mean_of_last(self._filled)
+
+    def _hold(self, losses: Sequence[float], batches: Sequence[int]) -> None:
+        count = self._filled = len(losses)
+        room = min(self._size, max(_FIRST_ROOM, 2 * count))
+        for tensor, values in (self._losses, losses), (self._numbers, range(room)):
+            tensor.reshape((room,))
+            tensor.host()[: len(values)] = values
+        self._batches = [*batches, *[1] * (room - count)]
+        self._latest = (count - 1) % room
 
     def _mean_of_last(self, count: int) -> float:
         losses = self._losses.peek() / self._batches

@@ -40,6 +40,17 @@ def test_the_displayed_loss_is_the_mean_of_the_last_few(device, capfd):
     assert_close(np.float64(shown), [np.mean(losses[max(0, i - 2) : i + 1]) for i in range(6)])
 
 
+@pytest.mark.parametrize("window", [270, 2**31 - 1])
+def test_a_long_average_holds_as_many_losses_as_there_have_been(device, window, capfd):
+    options = "base_lr: 0 display: 299 average_loss: "
+    twin = lenet_solver(f"{options} 1", batch=1).net
+    losses = [float(twin.forward()["loss"]) for _ in range(300)]
+    caffe.set_random_seed(0)
+    lenet_solver(f"{options} {window}", batch=1).step(300)
+    shown = re.findall(r"iters\), loss = (.*)", capfd.readouterr().err)
+    assert_close(float(shown[-1]), np.mean(losses[-window:]))
+
+
 def test_the_reporting_calls_work_at_any_time(capfd):
     solver = lenet_solver("max_iter: 7 display: 3 snapshot: 5")
     assert (solver.max_iter, solver.display, solver.snapshot_interval) == (7, 3, 5)
