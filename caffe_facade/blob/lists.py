@@ -49,13 +49,17 @@ class ByName(OrderedDict[str, Item]):
     """An ordered dictionary that also answers Python 2's methods."""
 
     def iteritems(self) -> Iterator[tuple[str, Item]]:
+        """An iterator over `items()`."""
         return iter(self.items())
 
     def iterkeys(self) -> Iterator[str]:
+        """An iterator over the names."""
         return iter(self)
 
     def itervalues(self) -> Iterator[Item]:
+        """An iterator over `values()`."""
         return iter(self.values())
 
     def has_key(self, name: str) -> bool:
+        """The same as `name in self`."""
         return name in self

@@ -47,10 +47,12 @@ class Layer:
 
     @property
     def type(self) -> str:
+        """As the definition spells it, such as "Convolution"."""
         return self.spec.type
 
     @property
     def training(self) -> bool:
+        """Whether the layer's phase is TRAIN."""
         return self.spec.phase == TRAIN
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:

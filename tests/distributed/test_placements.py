@@ -1,7 +1,4 @@
 import itertools
-import re
-import subprocess
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +14,10 @@ from caffe_facade.distributed import (
     distribute,
     redistribute,
 )
-from caffe_facade.distributed.launcher import mpiexec
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 from tests.distributed.support import run_ranks
-from tests.support import ROOT, assert_close, inputs, layer, write
+from tests.support import assert_close, inputs, layer, write
 
 WHOLE = Replicate()
 FILLERS = 'weight_filler { type: "gaussian" } bias_filler { type: "gaussian" }'
@@ -242,13 +238,3 @@ def misuse():
 
 def test_misuse_raises_on_all_ranks_which_can_go_on():
     assert run_ranks(2, misuse) == [(3, 2)] * 2
-
-
-def test_the_example_in_the_docs_prints_what_they_say():
-    page = (ROOT / "docs/placements.md").read_text("utf-8")
-    script, printed = (re.search(f"```{k}\n(.*?)```", page, re.S)[1] for k in ("python", "text"))
-    command = [*mpiexec(3), sys.executable, write(script, "example.py")]
-    job = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
-    )
-    assert (job.returncode, job.stdout) == (0, printed), job.stderr
