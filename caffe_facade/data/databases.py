@@ -20,7 +20,7 @@ _BYTES_A_COMMIT = 2**26
 
 
 def open_database(path: str, backend: str) -> Database:
-    found = [name for name, store in _STORES.items() if Path(path, store.MARKER).exists()]
+    found = [name for name, store in _STORES.items() if os.path.exists(Path(path, store.MARKER))]
     if found and backend not in found:
         raise DataError(
             f"{path} is in the format {found[0].upper()}, not {backend.upper()}. Give "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_facade import glog, rng
+from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data import images
 from caffe_facade.data.batches import Batch
@@ -46,6 +47,7 @@ class WindowReader:
             with located(self._describe(image)):
                 self._cache.append(read_bytes(path))
         self.shape = options.batch_size, channels, self._side, self._side
+        require_blob_shape(self.shape)
         self._mean = _centred_mean(transform, channels)
         self._stream, self._share = rng.Stream(), EVERYTHING
         self.order_key, self.streams = self._stream.name, [self._stream]

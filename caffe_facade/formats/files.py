@@ -20,12 +20,13 @@ _SPOOLED_BYTES = 2**26
 @contextmanager
 def file_errors(action: str, path: AnyPath) -> Iterator[None]:
     """Turn the system's refusal into a `FileError`. `action` completes "Cannot ... PATH"."""
+    if "\0" in (name := os.fsdecode(path)):  # For which Python raises a ValueError.
+        raise FileError(f"Cannot {action} {name!r}: no path can have a zero byte.")
     try:
         yield
     except CaffeError:
         raise
     except OSError as error:
-        name = os.fsdecode(path)
         where = "" if os.path.isabs(name) else f" (the working folder is {os.getcwd()})"
         raise FileError(f"Cannot {action} {name}: {error.strerror or error}{where}.") from error
 

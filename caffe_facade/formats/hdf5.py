@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,13 +15,14 @@ from caffe_facade.backends.cpu.capacity import require_room
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.errors import CaffeError, DataError, FileError, WeightsError, located
+from caffe_facade.errors import CaffeError, FileError, WeightsError, located
 from caffe_facade.formats.contents import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
 
 Group = Any  # h5py has no types.
 # What h5py turns the library's complaints into.
 _LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+_BEST_COMPRESSION = 1032  # Of gzip.
 
 
 def is_hdf5(path: AnyPath) -> bool:
@@ -96,26 +98,43 @@ def is_group(member: object) -> bool:
 
 
 def dataset_names(group: Group) -> list[str]:
-    return [name for name, member in group.items() if not is_group(member)]
+    return [os.fsdecode(name) for name, member in group.items() if _is_dataset(member)]
+
+
+def shape_of(group: Group, name: str, error: type[CaffeError]) -> Shape:
+    """Of a dataset of numbers. A small file can declare any shape, so ask before reading."""
+    dataset = _dataset(group, name, error)
+    if dataset.dtype.kind not in "biuf" or dataset.shape is None:
+        raise error(f"the dataset {name!r} holds {dataset.dtype}, but numbers are needed.")
+    return tuple(dataset.shape)
 
 
 def read_numbers(group: Group, name: str, error: type[CaffeError]) -> NDArray[Any]:
-    dataset = group.get(name)
-    if dataset is None or is_group(dataset):
-        held = ", ".join(dataset_names(group)) or "none"
-        raise error(f"it has no dataset {name!r}. Its datasets are: {held}.")
-    if dataset.dtype.kind not in "biuf" or dataset.shape is None:
-        raise error(f"the dataset {name!r} holds {dataset.dtype}, but numbers are needed.")
-    if error is not DataError:  # A data set's rows need not fit one blob.
-        require_blob_shape(dataset.shape, error)
-    require_room(dataset.size * dataset.dtype.itemsize)  # A small file may declare any size.
-    return np.asarray(dataset[()])
+    require_room(prod(shape_of(group, name, error)) * group[name].dtype.itemsize)
+    return np.asarray(group[name][()])
 
 
-def require_shape(values: NDArray[Any], needed: Shape) -> HostArray:
-    if values.shape != needed:
-        raise WeightsError(f"it has shape {values.shape}, but this net needs {needed}.")
-    return values.astype(np.float32, copy=False)
+def read_blob(group: Group, name: str, needed: Shape) -> HostArray:
+    if (shape := shape_of(group, name, WeightsError)) != needed:
+        raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
+    with np.errstate(over="ignore"):
+        return read_numbers(group, name, WeightsError).astype(np.float32, copy=False)
+
+
+def read_stored(group: Group, name: str) -> NDArray[Any]:
+    """Numbers of a shape that the reader cannot know, but that the file must be able to hold."""
+    shape = shape_of(group, name, WeightsError)
+    require_blob_shape(shape, WeightsError)
+    if prod(shape) > _BEST_COMPRESSION * group.file.id.get_filesize():
+        raise WeightsError(f"the dataset {name!r} has shape {shape}, but the file is too small.")
+    return read_numbers(group, name, WeightsError)
+
+
+def read_string(group: Group, name: str) -> str:
+    dataset = _dataset(group, name, WeightsError)
+    if dataset.size != 1 or not isinstance(text := np.asarray(dataset[()]).item(), bytes | str):
+        raise WeightsError(f"the dataset {name!r} must be one string.")
+    return os.fsdecode(text)
 
 
 def write_string(group: Group, name: str, text: str) -> None:
@@ -126,6 +145,17 @@ def write_string(group: Group, name: str, text: str) -> None:
     kind = h5py.h5t.C_S1.copy()
     kind.set_size(len(content) + 1)
     group.create_dataset(name, (), h5py.Datatype(kind))[()] = np.bytes_(content)
+
+
+def _is_dataset(member: object) -> bool:
+    return hasattr(member, "shape")
+
+
+def _dataset(group: Group, name: str, error: type[CaffeError]) -> Any:
+    if not _is_dataset(dataset := group.get(name)):
+        held = ", ".join(dataset_names(group)) or "none"
+        raise error(f"it has no dataset {name!r}. Its datasets are: {held}.")
+    return dataset
 
 
 @contextmanager

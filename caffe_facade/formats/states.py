@@ -87,12 +87,9 @@ def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
     history = []
     for index, shape in enumerate(shapes or ()):
         with located(f"history blob {index}"):
-            values = hdf5.read_numbers(file["history"], str(index), WeightsError)
-            history.append(hdf5.require_shape(values, shape))
-    model_path = None
-    if "learned_net" in file:
-        model_path = os.fsdecode(np.asarray(file["learned_net"][()]).item())
-    extras = hdf5.read_numbers(file, "extras", WeightsError).tobytes() if "extras" in file else b""
+            history.append(hdf5.read_blob(file["history"], str(index), shape))
+    model_path = hdf5.read_string(file, "learned_net") if "learned_net" in file else None
+    extras = hdf5.read_stored(file, "extras").tobytes() if "extras" in file else b""
     return State(iteration, step, model_path, history, _parse_extras(extras))
 
 
@@ -116,7 +113,7 @@ def _parse_extras(content: bytes) -> SolverState.Extras:
 
 
 def _read_count(file: hdf5.Group, name: str) -> int:
-    values = hdf5.read_numbers(file, name, WeightsError)
+    values = hdf5.read_stored(file, name)
     if values.size != 1 or not 0 <= values.item() < 2**31:
         raise WeightsError(f"its {name} is {values}, but must be one count.")
     return int(values.item())

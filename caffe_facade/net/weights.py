@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
-from math import prod
 
 from caffe_facade import glog
 from caffe_facade.backends.geometry import Shape
@@ -123,13 +122,9 @@ def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:
 def _read_dataset(node: Node, index: int, group: hdf5.Group) -> HostArray:
     needed = node.layer.blobs[index].shape
     with _matching(f"blob {index} of layer {node.name!r}"):
-        # A small file can declare a dataset of any size, so one that is too large is never read.
-        if prod(shape := getattr(group[str(index)], "shape", None) or ()) > max(prod(needed), 1):
-            raise WeightsError(f"it has shape {shape}, but this net needs {needed}.")
-        values = hdf5.read_numbers(group, str(index), WeightsError)
-        if _is_same_vector(node, values.shape, needed):
-            values = values.reshape(needed)
-        return hdf5.require_shape(values, needed)
+        saved = hdf5.shape_of(group, str(index), WeightsError)
+        shape = saved if _is_same_vector(node, saved, needed) else needed
+        return hdf5.read_blob(group, str(index), shape).reshape(needed)
 
 
 def _is_same_vector(node: Node, saved: Shape, needed: Shape) -> bool:

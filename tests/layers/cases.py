@@ -66,14 +66,18 @@ class Case:
     def top_names(self):
         return ["x0" if self.in_place and not index else f"y{index}" for index in range(self.tops)]
 
-    def build(self, random):
-        """The net with random parameters, and values for its inputs."""
+    @property
+    def text(self):
         bottoms = self.named_bottoms
         text = inputs(**{name: bottom.shape for name, bottom in bottoms.items()}) if bottoms else ""
         text += layer(
             self.type, " ".join(bottoms), " ".join(self.top_names), self.options, "subject"
         )
-        net = make_net(f"force_backward: true {text}", self.phase)
+        return f"force_backward: true {text}"
+
+    def build(self, random):
+        """The net with random parameters, and values for its inputs."""
+        net, bottoms = make_net(self.text, self.phase), self.named_bottoms
         for blob in net.params.get("subject", []) if self.draw_params else []:
             blob.data[...] = self.draw_params(random, blob.shape)
         return net, {

@@ -124,5 +124,5 @@ def _read_hdf5(path: str) -> dict[str, _Blobs]:
             blobs = layers[name] = {}
             for index in filter(str.isdecimal, hdf5.dataset_names(group)):
                 blob = blobs[int(index)] = BlobProto()
-                write_blob(blob, hdf5.read_numbers(group, index, WeightsError))
+                write_blob(blob, hdf5.read_stored(group, index))
     return layers
