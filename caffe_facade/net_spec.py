@@ -187,7 +187,10 @@ def _scalar(field: FieldDescriptor, value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray) and value.size == 1:
         value = value.item()
     if field.cpp_type == field.CPPTYPE_STRING:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(value, os.PathLike):
+            return value
+        # A root is put before names as it is, and a Path has no final slash.
+        return os.path.join(value, "") if field.name == "root_folder" else os.fspath(value)
     if field.cpp_type in (field.CPPTYPE_FLOAT, field.CPPTYPE_DOUBLE):
         return float(value) if isinstance(value, Real) else value
     if field.enum_type and isinstance(value, str):

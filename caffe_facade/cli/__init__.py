@@ -6,11 +6,13 @@ import io
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
-from caffe_facade import __version__, forbid_python_layers
+from caffe_facade import __version__
 from caffe_facade.cli import gflags
 from caffe_facade.cli.flags import add_switch
 from caffe_facade.errors import CaffeError
+from caffe_facade.layer_types.python import python_layers_forbidden
 from caffe_facade.solvers.signals import INTERRUPTED_STATUS
 
 
@@ -36,12 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "run" not in flags:
         parser.print_help(sys.stderr)
         return 2
-    if flags.forbid_python_layers:
-        forbid_python_layers()
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond its encoding.
+    out = sys.stdout
+    if isinstance(out, io.TextIOWrapper) and (out.errors == "strict" or out.encoding == "ascii"):
+        out.reconfigure(errors="backslashreplace")  # A name may be beyond its encoding.
     try:
-        return flags.run(flags) or 0
+        with python_layers_forbidden() if flags.forbid_python_layers else nullcontext():
+            return flags.run(flags) or 0
     except CaffeError as error:
         print(f"caffe-facade: error: {error}", file=sys.stderr)
         return 1

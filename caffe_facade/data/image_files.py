@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from caffe_facade.formats.contents import describe
 
 Tag = ExifTags.Base
 _OPENCV_MOST_PIXELS = 2**30
+_PNG_START, _CHUNK_FRAMING = b"\x89PNG\r\n\x1a\n", 12
+_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"sRGB", b"IDAT", b"IEND")
 _WIDE_COLORS = re.compile(r"(RGB[AX]?;16)([BLN])")
 _OTHER_END = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -91,14 +94,30 @@ def is_wide(picture: Image.Image) -> bool:
 
 
 def netpbm_samples(content: bytes, picture: Image.Image) -> NDArray[Any] | None:
-    """A binary PGM's or PPM's samples, if Pillow would stretch them by the file's maximum."""
+    """A PGM's or PPM's samples, if Pillow would stretch them to its maximum and OpenCV not."""
     if picture.format != "PPM" or picture.mode not in ("L", "I", "RGB"):
         return None
     decoder, _, offset, arguments = _tiles(picture)[0]
-    if decoder != "ppm":
-        return None
     shape = picture.height, picture.width, len(picture.mode)
-    return np.ndarray(shape, ">u2" if arguments[-1] > 255 else np.uint8, content, offset)
+    if decoder == "ppm":
+        return np.ndarray(shape, ">u2" if arguments[-1] > 255 else np.uint8, content, offset)
+    if decoder == "ppm_plain" and arguments[-1] > 255:
+        numbers = re.sub(rb"#.*", b"", content[offset:]).split()[: prod(shape)]
+        return np.array([int(number) for number in numbers], np.uint16).reshape(shape)
+    return None
+
+
+def without_png_metadata(content: bytes) -> bytes | None:
+    """Only the chunks that decide the pixels. None unless it is a PNG that has others."""
+    if not content.startswith(_PNG_START):
+        return None
+    kept, at = [_PNG_START], len(_PNG_START)
+    while at < len(content):
+        end = at + int.from_bytes(content[at : at + 4]) + _CHUNK_FRAMING
+        if content[at + 4 : at + 8] in _PIXEL_CHUNKS:
+            kept.append(content[at:end])
+        at = end
+    return bare if len(bare := b"".join(kept)) < len(content) else None
 
 
 def _too_large(limit: int) -> DataError:

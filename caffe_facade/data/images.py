@@ -43,11 +43,13 @@ def read_image(path: str, colors: Colors, size: tuple[int, int] | None = None) -
 
 
 def decode(content: bytes, colors: Colors) -> Pixels:
-    from caffe_facade.data.image_files import BadImageError
+    from caffe_facade.data.image_files import BadImageError, without_png_metadata
 
     try:
         return _decode(content, colors)
     except BadImageError:
+        if bare := without_png_metadata(content):  # libpng skips what it cannot read of that.
+            return _decode(bare, colors)
         if not content.startswith(_JPEG_START) or content.endswith(_JPEG_END):
             raise
     # Public data sets hold such files, and Caffe trains on them.
@@ -153,6 +155,8 @@ def _tiff_planes(content: bytes, picture: Picture) -> Pixels:
     """OpenCV leaves these to libtiff, which rounds wide colours and multiplies them by alpha."""
     from caffe_facade.data.image_files import Tag, stored_colors, tiff_tag
 
+    if 32 in (tiff_tag(picture, Tag.BitsPerSample) or ()):
+        raise DataError("it is a TIFF of 32 bits, which Caffe cannot read. Save it with 8 or 16.")
     if picture.mode in ("RGB", "RGBA"):
         planes = _bgr(stored_colors(content, picture))
         if planes.itemsize == 2:

@@ -43,7 +43,7 @@ def read_image_list(path: AnyPath) -> list[Entry]:
         if not label or len(label[1]) > 20 or not -(2**31) <= int(label[1]) < 2**31:
             raise DataError(
                 f"{place}: the line ends in {rest[0]!r}, but needs a file's name, a space and an "
-                "integer label."
+                "integer label in plain digits."
             )
         if not rest or (label[2] or "").strip(".0"):
             doubtful.append(f"{place}: {line!r} gets the label {int(label[1])}")
@@ -53,12 +53,18 @@ def read_image_list(path: AnyPath) -> list[Entry]:
     return entries
 
 
+def first_image(path: AnyPath, lists_windows: bool) -> str:
+    """The first name in an image list or a window file, for a look at where its files are."""
+    lines = [line for _, line in read_lines(path)[:2]]
+    return lines[-1] if lists_windows else (lines[0].rsplit(maxsplit=1) or lines)[0]
+
+
 def read_file_list(path: AnyPath) -> list[str]:
     """A line is one name with spaces, unless it only makes sense as several."""
     names = []
     for _, line in read_lines(path):
         words = line.split()
-        several = len(words) > 1 and not os.path.exists(line) and os.path.exists(words[0])
+        several = len(words) > 1 and not os.path.exists(line) and os.path.isfile(words[0])
         names += words if several else [line]
     return names
 

@@ -15,6 +15,7 @@ from caffe_facade.data.damage import require_whole
 from caffe_facade.data.lmdb_pages import PagedLmdb, has_caffes_layout
 from caffe_facade.data.records import Database, Record, Records
 from caffe_facade.errors import FileError
+from caffe_facade.formats.contents import Kind, identify, mismatch
 from caffe_facade.formats.files import file_errors
 
 MARKER = "data.mdb"
@@ -55,6 +56,9 @@ def open_database(path: str) -> Database:
         file = os.stat(data_file)
         if not file.st_size or has_caffes_layout(data_file):
             return PagedLmdb(path, data_file)
+        with open(data_file, "rb") as stream:
+            if (found := identify(stream)) in (Kind.LFS_POINTER, Kind.WEB_PAGE):
+                raise FileError(mismatch(data_file, found, Kind.LMDB))
     with _opening:
         database = _open.get((file.st_dev, file.st_ino))
         if database is None:

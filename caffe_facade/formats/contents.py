@@ -11,7 +11,7 @@ from collections.abc import Collection
 from enum import Enum
 from typing import Any, BinaryIO
 
-from caffe_facade.errors import CaffeError
+from caffe_facade.errors import CaffeError, HostMemoryError
 from caffe_facade.formats.files import AnyPath, file_errors
 from caffe_facade.formats.outline import outline
 from caffe_facade.formats.wire import LENGTH_DELIMITED, VARINT, top_level
@@ -27,6 +27,7 @@ class Kind(Enum):
     STATE = "a solver state"
     BLOB = "a binaryproto blob"
     HDF5 = "an HDF5 file"
+    LMDB = "an LMDB's data"
     LIST = "a text file that lists files"
     LOG = "a training log"
 
@@ -65,6 +66,7 @@ _OPENINGS = {
     Kind.RICH_TEXT: r"\{\\rtf",
 }
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19]")
+_FIELD_START = re.compile(r"\w+\s*[:{<]")  # Which `input 1.png` in a list is not.
 _NET_FIELDS = set(NetParameter.DESCRIPTOR.fields_by_name)
 _SOLVER_FIELDS = set(SolverParameter.DESCRIPTOR.fields_by_name)
 
@@ -106,7 +108,12 @@ def read_as(path: AnyPath, needed: Kind, error: type[CaffeError], most: int | No
         if most and size > most:
             raise error(f"{name} is over {most / 2**20:,.0f} MiB, the limit for {needed.value}.")
         stream.seek(0)
-        return stream.read(size or most)  # A device, or a file in /proc, does not know its size.
+        try:
+            return stream.read(size or most)  # A device, or a file in /proc, has no known size.
+        except MemoryError:
+            raise HostMemoryError(
+                f"{name}: the host is out of memory: reading it needs {size / 2**20:.1f} MiB more."
+            ) from None
 
 
 def read_text_as(
@@ -182,7 +189,8 @@ def _as_text(content: bytes) -> str:
 
 
 def _text_kind(text: str) -> Kind:
-    names = {entry.name for entry in outline(text).children}
+    fields = outline(text).children
+    names = {field.name for field in fields if _FIELD_START.match(text, field.span.start)}
     is_net, is_solver = (
         names & (_NET_FIELDS - _SOLVER_FIELDS),
         names & (_SOLVER_FIELDS - _NET_FIELDS),

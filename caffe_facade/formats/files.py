@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from caffe_facade.partials import copy_permissions, partial_file, publish
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _MOST_LINKS = 40
 _SPOOLED_BYTES = 2**26
+_ESCAPED = re.compile(r"[\a\b\f\n\r\t\v]")
+_BACKSLASH_HINT = " The path has a control character, as `data\\train` gives in quotes: write /."
 
 
 @contextmanager
@@ -26,9 +29,16 @@ def file_errors(action: str, path: AnyPath) -> Iterator[None]:
         yield
     except CaffeError:
         raise
+    except UnicodeEncodeError as error:
+        if name not in error.object:
+            raise
+        raise FileError(f"Cannot {action} {name!a}: set PYTHONUTF8=1 for such a name.") from error
     except OSError as error:
         where = "" if os.path.isabs(name) else f" (the working folder is {os.getcwd()})"
-        raise FileError(f"Cannot {action} {name}: {error.strerror or error}{where}.") from error
+        hint = _BACKSLASH_HINT if _ESCAPED.search(name) else ""
+        raise FileError(
+            f"Cannot {action} {name}: {error.strerror or error}{where}.{hint}"
+        ) from error
 
 
 def read_bytes(path: AnyPath) -> bytes:

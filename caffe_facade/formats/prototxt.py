@@ -30,7 +30,7 @@ def read_text(path: AnyPath, needed: Kind = Kind.NET) -> str:
         raise DefinitionError(mismatch(name, Kind.BINARY, needed))
     _require_within_limits(name, text)
     if _NOT_UTF8.search(text):  # Comments are often in a legacy code page.
-        _warn_of_legacy_string(name, text)
+        _check_legacy_strings(name, text)
         text = with_replacements(text)
     return for_python_parser(text)
 
@@ -102,12 +102,24 @@ def _require_within_limits(name: str, text: str) -> None:
         )
 
 
-def _warn_of_legacy_string(name: str, text: str) -> None:
+def _check_legacy_strings(name: str, text: str) -> None:
+    """Two names that come out alike would join their blobs, and so change the net."""
+    first: dict[str, re.Match[str]] = {}
+
+    def line_of(token: re.Match[str]) -> int:
+        return text.count("\n", 0, token.start()) + 1
+
     for token in re.finditer(rf"#.*|({STRING})", text):
-        if token[1] and _NOT_UTF8.search(token[1]):
-            line = text.count("\n", 0, token.start()) + 1
+        if not (token[1] and _NOT_UTF8.search(token[1])):
+            continue
+        read = with_replacements(token[1])
+        if not first:
             glog.warning(
-                f"{name}:{line}: this string is not UTF-8, so it is read as "
-                f"{with_replacements(token[1])}. Save the file as UTF-8."
+                f"{name}:{line_of(token)}: this string is not UTF-8, so it is read as {read}. "
+                "Save the file as UTF-8."
             )
-            return
+        if (earlier := first.setdefault(read[1:-1], token))[1][1:-1] != token[1][1:-1]:
+            raise DefinitionError(
+                f"{name}:{line_of(token)}: this string is not UTF-8, and cannot be told from "
+                f"another in line {line_of(earlier)}. Save the file as UTF-8."
+            )

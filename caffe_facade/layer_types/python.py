@@ -1,7 +1,9 @@
 """Layers that users write in Python, on NumPy arrays."""
 
 import importlib
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 from caffe_facade.backends.cuda.options import is_on
@@ -14,6 +16,7 @@ from caffe_facade.layer_types.base import Blobs, HostLayer
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
 
 _VARIABLE = "CAFFE_FACADE_PYTHON_LAYERS"
+_OUTER_SWITCHES = f"{_VARIABLE}=0 or -forbid_python_layers"
 _is_forbidden = False
 
 
@@ -79,7 +82,7 @@ class Python(HostLayer):
         if not (options.module and options.layer) or options.module.startswith("."):
             raise DefinitionError("python_param needs a `module` to import, and a `layer` in it.")
         if _is_forbidden or not is_on(_VARIABLE):
-            switch = "forbid_python_layers" if _is_forbidden else f"{_VARIABLE}=0"
+            switch = "forbid_python_layers()" if _is_forbidden else _OUTER_SWITCHES
             raise DefinitionError(
                 f"it would import {options.module!r} and run its code, but Python layers are "
                 f"forbidden by {switch}."
@@ -154,6 +157,19 @@ def forbid_python_layers(forbidden: bool = True) -> None:
     """
     global _is_forbidden
     _is_forbidden = bool(forbidden)
+
+
+@contextmanager
+def python_layers_forbidden() -> Iterator[None]:
+    """Through the variable, so that the processes which the block starts obey too."""
+    earlier, os.environ[_VARIABLE] = os.environ.get(_VARIABLE), "0"
+    try:
+        yield
+    finally:
+        if earlier is None:
+            os.environ.pop(_VARIABLE, None)
+        else:
+            os.environ[_VARIABLE] = earlier
 
 
 def register_layer(type_name: str) -> Callable[[LayerClass], LayerClass]:

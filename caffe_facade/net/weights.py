@@ -1,10 +1,9 @@
 """Brings trained weights into a net, from a file or another net. Layers are matched by name."""
 
 import os
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from caffe_facade import glog
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
@@ -12,10 +11,11 @@ from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_data, read_data_as, read_shape
 from caffe_facade.formats.caffemodels import read_weights
+from caffe_facade.formats.contents import Kind
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.hdf5_weights import layer_groups
-from caffe_facade.formats.names import printable
 from caffe_facade.net.graph import Graph
+from caffe_facade.net.namesakes import namesakes
 from caffe_facade.net.node import Node
 from caffe_facade.net.unmatched import Match, report_unmatched
 from caffe_facade.proto.caffe_pb2 import BlobProto
@@ -84,11 +84,12 @@ def share_weights(graph: Graph, owner: Graph) -> None:
 def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
     layers = read_weights(path)
     match = Match(os.fsdecode(path), [saved.name for saved in layers if saved.blobs])
-    named = [_by_name(graph) for graph in graphs]
+    listed = [(saved.name, len(saved.blobs)) for saved in layers]
+    takers = [namesakes(graph, listed) for graph in graphs]
     with located(match.file):
-        for name, _, blobs in layers:
+        for (_, _, blobs), *nodes in zip(layers, *takers, strict=True):
             arrays: dict[tuple[int, Shape], HostArray] = {}  # One serves all the nets.
-            for node in filter(None, (_namesake(nodes, name, blobs) for nodes in named)):
+            for node in filter(None, nodes):
                 for index, blob in enumerate(matching_params(node, len(blobs))):
                     if (key := (index, blob.shape)) not in arrays:
                         arrays[key] = read_param(node, index, blobs[index])
@@ -99,14 +100,14 @@ def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
 
 
 def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:
-    with hdf5.open_hdf5(path) as file:
+    with hdf5.open_hdf5(path, holding=Kind.WEIGHTS) as file:
         layers = [(name, group, hdf5.dataset_names(group)) for name, group in layer_groups(file)]
         match = Match(os.fsdecode(path), [name for name, _, saved in layers if saved])
         for graph in graphs:
             owned = owned_blobs(graph)
-            nodes = _by_name(graph) | {node.name: node for node in graph.nodes if node.layer.blobs}
-            for name, group, saved in layers:
-                if not (node := _namesake(nodes, name, saved)):
+            nodes = namesakes(graph, [(name, len(saved)) for name, _, saved in layers])
+            for (name, group, saved), node in zip(layers, nodes, strict=True):
+                if not node:
                     continue
                 blobs = node.layer.blobs
                 if len(saved) > len(blobs):
@@ -150,22 +151,11 @@ def _wrong_count(name: str, saved: int, needed: int, hint: str = _RENAME_HINT) -
     return WeightsError(f"layer {name!r} has {saved} blobs, but this net needs {needed}. {hint}")
 
 
-def _by_name(graph: Graph) -> dict[str, Node]:
-    """As in Caffe, weights go to the first layer of a name."""
-    return {node.name: node for node in reversed(graph.nodes)}
-
-
-def _namesake(nodes: dict[str, Node], name: str, blobs: Sized) -> Node | None:
-    if name not in nodes and len(blobs):
-        glog.info(f"Ignoring source layer {printable(name)}")
-    return nodes.get(name)
-
-
 def _pairs(graph: Graph, owner: Graph) -> Iterator[tuple[str, Blob, Blob]]:
     """Each parameter that has a counterpart in `owner`, with a description of its place."""
-    nodes = _by_name(graph)
-    for other in owner.nodes:
+    nodes = namesakes(graph, [(other.name, len(other.layer.blobs)) for other in owner.nodes])
+    for other, node in zip(owner.nodes, nodes, strict=True):
         theirs = other.layer.blobs
-        if node := _namesake(nodes, other.name, theirs):
+        if node:
             for index, blob in enumerate(matching_params(node, len(theirs))):
                 yield f"blob {index} of layer {node.name!r}", blob, theirs[index]

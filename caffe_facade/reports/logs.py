@@ -21,6 +21,7 @@ _OUTPUT = r"(Train|Test) net output #(\d+): (.+?) = " + _NUMBER
 # A name may hold " = 1" itself. The looser form is for a line that was cut short or run together.
 _WHOLE_OUTPUT = re.compile(_OUTPUT + r"( \(\* \S+ = \S+ loss\))?\s*$")
 _LOOSE_OUTPUT = re.compile(_OUTPUT + r"( \(\* )?")
+_INDEXED = re.compile(r"\[\d+\]\Z")
 _UNNAMED_SCORE = re.compile(rf"Test score #(\d+): {_NUMBER}")  # As logs had them until 2014.
 
 
@@ -32,7 +33,8 @@ class Quantity(NamedTuple):
 
     def heading(self) -> str:
         place = f"{self.net}/" if self.net else ""
-        return place + self.name + (f"[{self.element}]" if self.element else "")
+        is_numbered = self.element or _INDEXED.search(self.name)  # Or it could pass for another's.
+        return place + self.name + (f"[{self.element}]" if is_numbered else "")
 
 
 LOSS = Quantity("", "loss", is_loss=True)

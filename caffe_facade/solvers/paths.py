@@ -1,8 +1,16 @@
 """The files that a solver names: from the working folder, as in Caffe, or else from its own."""
 
 import os
+from contextlib import suppress
 
-from caffe_facade.proto.caffe_pb2 import NetParameter, SolverParameter
+from caffe_facade.data.lists import first_image
+from caffe_facade.errors import CaffeError
+from caffe_facade.proto.caffe_pb2 import (
+    ImageDataParameter,
+    NetParameter,
+    SolverParameter,
+    WindowDataParameter,
+)
 
 # The options of layers, and their fields that name something to read.
 _INPUTS = {
@@ -35,6 +43,8 @@ def find_inputs(definition: NetParameter, solver_file: str) -> None:
                 path = getattr(options, field)
                 if (found := find(path, solver_file)) != path:
                     setattr(options, field, found)
+            if "root_folder" in _INPUTS[name]:
+                _find_root(options, solver_file)
 
 
 def snapshot_prefix(options: SolverParameter, solver_file: str) -> str:
@@ -48,6 +58,16 @@ def snapshot_prefix(options: SolverParameter, solver_file: str) -> str:
 def snapshot_prefixes(options: SolverParameter, solver_file: str) -> list[str]:
     """Where earlier snapshots may be. A run that started in the solver's folder wrote there."""
     return [snapshot_prefix(options, solver_file), _beside(solver_file, options.snapshot_prefix)]
+
+
+def _find_root(options: ImageDataParameter | WindowDataParameter, solver_file: str) -> None:
+    """By the first image, as a root such as ./ is in both folders."""
+    if not (os.path.dirname(solver_file) and os.path.isfile(options.source)):
+        return
+    with suppress(CaffeError):  # The layer will report a bad list.
+        name = first_image(options.source, isinstance(options, WindowDataParameter))
+        if find(path := os.fsdecode(options.root_folder) + name, solver_file) != path:
+            options.root_folder = _beside(solver_file, options.root_folder)
 
 
 def _beside(solver_file: str, path: str) -> str:

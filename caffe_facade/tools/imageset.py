@@ -38,6 +38,8 @@ class Conversion:
 
 def convert_imageset(root: str, list_file: Path, database: Path, options: Conversion) -> None:
     """An image that cannot be read is logged and left out, as in Caffe."""
+    if os.path.isdir(list_file):
+        raise FileError(f"{list_file} is a folder, not a list. The order is ROOT/ LIST DB.")
     entries = read_image_list(list_file)
     if options.shuffle:
         glog.info("Shuffling data")

@@ -116,3 +116,10 @@ def test_features_go_where_they_are_told_whatever_their_blob_is_called(monkeypat
     caffe.Net(file_of(["../../up"]), caffe.TEST).save("weights")
     assert main(["extract_features", "weights", "net", "../../up", "db", "1", "lmdb"]) == 0
     assert sorted(os.listdir()) == ["db", "net", "weights"] and os.listdir(tmp_path) == ["outer"]
+
+
+def test_a_name_that_looks_like_an_element_has_its_own_column():
+    outputs = [f"Train net output #{n}: {name} = {n}" for n, name in enumerate(["a", "a", "a[1]"])]
+    write("\n".join(["Iteration 0, loss = 9", *outputs]), "log")
+    assert main(["plot_log", "log", "-output", "table.csv"]) == 0
+    assert Path("table.csv").read_text().splitlines()[1] == "log,0,9.0,0.0,1.0,2.0"

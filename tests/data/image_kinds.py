@@ -83,5 +83,10 @@ KINDS = {
     "signed.tif": tiff(0x12FF, "i2", "minisblack"),
     "4_bit.pgm": b"P5 1 1 15\n\x07",
     "10_bit.pgm": b"P5 1 1 1023\n\x03\x20",
+    "plain.pgm": b"P2 1 1 15\n7\n",
+    "plain_10_bit.pgm": b"P2 1 1 1023\n# A comment\n800\n",
+    "plain_wide.ppm": b"P3 1 1 65535\n%d %d %d\n" % WIDE[:3],
+    "bad_checksum.png": png(0, 8, b"\x09", chunk(b"tEXt", b"a\0b")[:-1] + b"?"),
+    "long_text.png": png(0, 8, b"\x09", chunk(b"zTXt", b"a\0\0" + zlib.compress(b"a" * 2**21))),
     "wide.ppm": b"P6 1 1 65535\n" + wide(3),
 }

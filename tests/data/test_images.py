@@ -17,10 +17,10 @@ from caffe_facade import cli
 from caffe_facade.data.images import Colors, decode, resize
 from caffe_facade.errors import DataError
 from caffe_facade.proto.caffe_pb2 import Datum
-from tests.data.image_kinds import KINDS, STEPS, oriented, png, saved
+from tests.data.image_kinds import KINDS, STEPS, oriented, png, saved, tiff
 from tests.support import assert_close, data_layer, layer, make_net, run_python, write
 
-# As stored (None where Caffe aborts), in colour, and in grey.
+# As stored (None where Caffe aborts, or where that was not recorded), in colour, and in grey.
 OPENCV = {
     "rgb.png": ([22, 10, 250], [22, 10, 250], [83]),
     "srgb.png": ([22, 10, 250], [22, 10, 250], [144]),
@@ -51,6 +51,11 @@ OPENCV = {
     "signed.tif": (None, [18, 18, 18], [18]),
     "4_bit.pgm": ([7], [7, 7, 7], [7]),
     "10_bit.pgm": (None, [3, 3, 3], [3]),
+    "plain.pgm": (None, [119, 119, 119], [119]),
+    "plain_10_bit.pgm": (None, [3, 3, 3], [3]),
+    "plain_wide.ppm": (None, [22, 10, 250], [83]),
+    "bad_checksum.png": (None, [9, 9, 9], [9]),
+    "long_text.png": (None, [9, 9, 9], [9]),
     "wide.ppm": (None, [22, 10, 250], [83]),
 }
 # Times 255: in colour, in grey, and the files that gave them.
@@ -210,3 +215,9 @@ def test_resizing_is_bilinear_between_pixel_centres_without_smoothing(row, expec
     pixels = np.array([[row]], np.uint8)
     assert resize(pixels, 1, len(expected)).ravel().tolist() == expected
     assert resize(pixels.transpose(0, 2, 1), len(expected), 1).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("kind", ["i4", "f4"])
+def test_a_tiff_of_32_bits_is_refused_as_in_caffe(kind):
+    with pytest.raises(DataError, match="TIFF of 32 bits"):
+        decode(tiff(70_000, kind, "minisblack"), Colors.COLOR)

@@ -69,3 +69,13 @@ def test_names_find_their_files_in_an_ascii_locale():
     script = "from caffe_facade.data.lists import *; open(read_image_list('list')[0].name)"
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert run_python("-c", script, env=ascii_only).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["input 1.png", "type A/x.png", "weights 1.png"])
+def test_a_name_may_begin_as_a_prototxt_does(name):
+    assert read_image_list(write(f"{name} 3")) == [(name, 3, 1)]
+
+
+def test_a_missing_file_is_not_split_at_a_folder_that_exists():
+    Path("my").mkdir()
+    assert read_file_list(write("my data/d.h5")) == ["my data/d.h5"]

@@ -190,3 +190,21 @@ def test_a_prototxt_may_come_through_a_pipe():
     os.mkfifo("pipe")
     threading.Thread(target=write, args=(NET, "pipe"), daemon=True).start()
     assert caffe.Net("pipe", caffe.TEST).outputs == ["y"]
+
+
+def test_an_hdf5_state_is_not_taken_for_weights():
+    (solver := lenet_solver("snapshot_format: HDF5")).snapshot()
+    with pytest.raises(WeightsError, match="is a solver state, not a caffemodel"):
+        solver.net.copy_from("small_iter_0.solverstate.h5")
+
+
+def test_a_database_that_is_a_pointer_is_recognised():
+    Path("db").mkdir()
+    write("version https://git-lfs.github.com/spec/v1\n", "db/data.mdb")
+    with pytest.raises(FileError, match="git lfs pull"):
+        make_net(data_layer("db"))
+
+
+def test_a_backslash_that_became_a_tab_is_pointed_out():
+    with pytest.raises(FileError, match="control character"):
+        make_net(data_layer(r"data\train"))

@@ -82,3 +82,10 @@ def test_an_error_does_not_quote_a_long_line():
     with pytest.raises(DefinitionError) as caught:
         read_net(write("layer {} " * 500 + "input_dim: " + "x" * 5000))
     assert len(str(caught.value)) < 600
+
+
+def test_names_in_a_legacy_code_page_never_merge():
+    text = 'input: "{}"\ninput: "{}"'
+    Path("net").write_bytes(text.format("вход", "слой").encode("cp1251"))
+    with pytest.raises(DefinitionError, match=r"net:2: .* cannot be told from another in line 1"):
+        read_net("net")

@@ -6,7 +6,7 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.errors import DefinitionError, UsageError
-from tests.support import inputs, layer, make_net, write
+from tests.support import inputs, layer, make_net, run_python, write
 
 VARIABLE = "CAFFE_FACADE_PYTHON_LAYERS"
 NET = inputs(x=(1,)) + layer("Python", "x", "", 'python_param { module: "marks" layer: "Idle" }')
@@ -57,4 +57,12 @@ def test_a_type_that_the_program_registered_stays_allowed():
     mine = caffe.register_layer("Mine")(type("Mine", (caffe.Layer,), {}))
     caffe.forbid_python_layers()
     assert isinstance(make_net(NET.replace('"Python"', '"Mine"')).layers[-1], mine)
+    assert not Path("imported").exists()
+
+
+def test_the_flag_reaches_the_processes_that_a_script_starts():
+    command = [sys.executable, "-m", "caffe_facade", "summarize", write(NET)]
+    script = write(f"import subprocess\nsubprocess.run({command})", "script.py")
+    ran = run_python("-m", "caffe_facade", "run", "-forbid_python_layers", script)
+    assert "Python layers are forbidden" in ran.stderr
     assert not Path("imported").exists()

@@ -96,3 +96,9 @@ def test_depth_is_not_limited_by_recursion():
     for _ in range(3000):
         top = L.Eltwise(top, top)
     assert len(top.to_proto().layer) == 3001
+
+
+def test_a_root_folder_given_as_a_path_keeps_its_slash():
+    top = L.ImageData(source=Path("list"), root_folder=Path("images/"))
+    options = top.to_proto().layer[0].image_data_param
+    assert (options.source, options.root_folder) == ("list", "images/")

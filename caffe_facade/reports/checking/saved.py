@@ -1,5 +1,7 @@
 """Compares a weights file with the layers that a check meets."""
 
+from collections import defaultdict, deque
+
 from caffe_facade.errors import CaffeError, WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_shape, write_blob
@@ -21,13 +23,15 @@ class SavedWeights:
     def __init__(self, path: str | None, findings: Findings) -> None:
         self._path, self._findings = path, findings
         self._layers: dict[str, _Blobs] | None = None
+        self._namesakes: defaultdict[str, deque[_Blobs]] = defaultdict(deque)  # Not yet met.
+        self._also_bare: set[str] = set()  # The names of saved layers with no blobs.
         self._is_hdf5 = False
         self._met: set[str] = set()
         self._needs_any = False
         try:
             if path is not None:
                 self._is_hdf5 = hdf5.is_hdf5(path)
-                self._layers = _read_hdf5(path) if self._is_hdf5 else _read_caffemodel(path)
+                self._layers = _read_hdf5(path) if self._is_hdf5 else self._read_caffemodel(path)
         except CaffeError as error:
             findings.add_located("error", str(error))
 
@@ -104,17 +108,25 @@ class SavedWeights:
                 "so it would run with its initial values."
             )
             self._findings.add_at("warning", message, spec)
-        return self._layers.get(spec.name)
+        if needed and self._namesakes[spec.name]:
+            return self._namesakes[spec.name].popleft()
+        return None if not needed and spec.name in self._also_bare else self._layers.get(spec.name)
+
+    def _read_caffemodel(self, path: str) -> dict[str, _Blobs]:
+        """Of the layers with one name, the first with weights stands."""
+        layers: dict[str, _Blobs] = {}
+        for name, _, saved in read_weights(path):
+            blobs = dict(enumerate(saved))
+            layers[name] = layers.get(name) or blobs
+            if blobs:
+                self._namesakes[name].append(blobs)
+            else:
+                self._also_bare.add(name)
+        return layers
 
 
 def _names_params(spec: LayerParameter) -> bool:
     return any(entry.name for entry in spec.param)
-
-
-def _read_caffemodel(path: str) -> dict[str, _Blobs]:
-    # Of two layers with one name, the one with weights stands.
-    layers = sorted(read_weights(path), key=lambda layer: bool(layer.blobs))
-    return {layer.name: dict(enumerate(layer.blobs)) for layer in layers}
 
 
 def _read_hdf5(path: str) -> dict[str, _Blobs]:
