@@ -1,6 +1,7 @@
 """Log lines in glog's format on standard error, which is what Caffe's log parsers read."""
 
 import contextlib
+import errno
 import functools
 import os
 import platform
@@ -54,8 +55,19 @@ def _write(level: int, message: str) -> None:
     only_stderr = _setting("logtostderr").lower() in ("1", "true", "t", "yes", "y")
     folder = "" if only_stderr else _setting("log_dir")
     for stream in filter(None, (sys.stderr, _log_file(folder) if folder else None)):
+        _try_to_write(stream, text)
+
+
+def _try_to_write(stream: TextIO, text: str) -> None:
+    """A log must not end a run: Ctrl-C kills `tee` before the snapshot is announced."""
+    try:
         stream.write(text)
         stream.flush()
+    except OSError as failure:
+        # A full disk may recover. A dead pipe or terminal would fail the progress bar and the exit.
+        if failure.errno in (errno.EPIPE, errno.EIO):
+            with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @functools.cache

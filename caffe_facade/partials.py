@@ -80,12 +80,26 @@ def sync(path: Path) -> None:
     except PermissionError:  # What may be written need not be readable.
         return
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if not is_folder and error.errno not in (errno.EINVAL, errno.ENOTSUP):
+        _fsync(descriptor)
+    except OSError:
+        if not is_folder:
             raise
     finally:
         os.close(descriptor)
+
+
+def settle(stream: BinaryIO) -> None:
+    """Bring out now any failure to store what has been written."""
+    stream.flush()
+    _fsync(stream.fileno())
+
+
+def _fsync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def _new_name(target: Path) -> Path:

@@ -11,8 +11,8 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError
-from caffe_facade.formats.wire import LENGTH_DELIMITED
-from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.formats.wire import Pieces, as_field
+from caffe_facade.proto.caffe_pb2 import BlobProto, BlobShape
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
@@ -51,21 +51,24 @@ def blobs_fit(counts: Iterable[int], besides: int = 0) -> bool:
 
 
 def write_blob(out: BlobProto, data: HostArray, diff: HostArray | None = None) -> None:
-    out.shape.SetInParent()
-    out.shape.dim.extend(data.shape)
-    append_floats(out, BlobProto.DATA_FIELD_NUMBER, data)
+    out.MergeFromString(b"".join(blob_pieces(data, diff)))
+
+
+def blob_pieces(data: HostArray, diff: HostArray | None = None) -> Pieces:
+    """A BlobProto that points into the arrays, so that saving a net takes no more memory."""
+    pieces = _packed(BlobProto.DATA_FIELD_NUMBER, data)
     if diff is not None:
-        append_floats(out, BlobProto.DIFF_FIELD_NUMBER, diff)
+        pieces += _packed(BlobProto.DIFF_FIELD_NUMBER, diff)
+    return [*pieces, BlobProto(shape=BlobShape(dim=data.shape)).SerializeToString()]
 
 
 def append_floats(out: Message, field: int, values: HostArray) -> None:
-    # `extend` would make a Python float of each value. Their wire form is just their bytes.
-    payload = values.astype("<f4", copy=False).tobytes()
-    header, length = bytearray([field << 3 | LENGTH_DELIMITED]), len(payload)
-    while length >= 0x80:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    out.MergeFromString(bytes(header) + bytes([length]) + payload)
+    """`extend` would make a Python float of each value."""
+    out.MergeFromString(b"".join(_packed(field, values)))
+
+
+def _packed(field: int, values: HostArray) -> Pieces:
+    return as_field(field, [values.astype("<f4", copy=False).ravel().view(np.uint8).data])
 
 
 def read_raw(saved: BlobProto) -> NDArray[np.floating]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -11,10 +11,11 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import read_data, read_data_as, write_blob
+from caffe_facade.formats.blobs import blob_pieces, read_data, read_data_as
 from caffe_facade.formats.contents import Kind
-from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import read_binary_message
+from caffe_facade.formats.wire import as_field
 from caffe_facade.proto.caffe_pb2 import SolverState
 
 _NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."
@@ -30,9 +31,9 @@ class State(NamedTuple):
     extras: SolverState.Extras  # Empty in BVLC Caffe's files.
 
 
-def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
+def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> None:
     if as_hdf5:
-        with hdf5.new_hdf5(path) as file:
+        with hdf5.writing_hdf5(stream, "w", name) as file:
             file["iter"] = np.array([state.iteration], np.int32)
             file["current_step"] = np.array([state.schedule_step], np.int32)
             if state.model_path is not None:
@@ -42,15 +43,15 @@ def write_state(path: AnyPath, state: State, as_hdf5: bool) -> None:
                 history[str(index)] = values
             file["extras"] = np.frombuffer(state.extras.SerializeToString(), np.uint8)
         return
-    saved = SolverState(
+    head = SolverState(
         iter=state.iteration,
         learned_net=state.model_path,
         current_step=state.schedule_step,
         extras=state.extras,
     )
-    for values in state.history:
-        write_blob(saved.history.add(), values)
-    write_bytes(path, saved.SerializeToString())
+    stream.write(head.SerializeToString())
+    for values in state.history:  # Last, as their count shows a cut that falls between fields.
+        stream.writelines(as_field(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(values)))
 
 
 def read_state(path: AnyPath, shapes: Sequence[Shape] | None) -> State:

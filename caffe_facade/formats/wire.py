@@ -1,4 +1,4 @@
-"""Steps over the outermost fields of a binary protobuf message, without decoding them."""
+"""Steps over a binary protobuf message's fields, and frames them, without copying their values."""
 
 import os
 from typing import BinaryIO, NamedTuple
@@ -6,6 +6,8 @@ from typing import BinaryIO, NamedTuple
 VARINT, LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MOST_FIELDS = 50_000  # More than any net has layers, and soon stepped over.
+
+Pieces = list[bytes | memoryview]  # A message, once they are joined.
 
 
 class Fields(NamedTuple):
@@ -32,6 +34,17 @@ def top_level(stream: BinaryIO) -> Fields:
             break
         offset = stream.tell() + (0 if wire_type == VARINT else length)
     return Fields(tags, max(0, offset - size))
+
+
+def as_field(number: int, pieces: Pieces) -> Pieces:
+    """A nested message or a packed array."""
+    header = bytearray()
+    for value in number << 3 | LENGTH_DELIMITED, sum(map(len, pieces)):
+        while value >= 0x80:
+            header.append(value & 0x7F | 0x80)
+            value >>= 7
+        header.append(value)
+    return [bytes(header), *pieces]
 
 
 def _varint(stream: BinaryIO) -> int:

@@ -24,7 +24,7 @@ def find_bad_weights(nodes: Iterable[Node]) -> Culprit | None:
     bad = [node for node in nodes if any(map(_count_bad, _changing_blobs(node)))]
     if not bad:
         return None
-    cause = "its weights are not finite. Either they were loaded so, or an update made them so"
+    cause = "its weights are not finite. They were loaded so, or bad data or a step made them so"
     if len(bad) > 1:
         cause += (
             f". {len(bad)} layers have such weights, and a bad gradient would have begun at the "
@@ -34,16 +34,26 @@ def find_bad_weights(nodes: Iterable[Node]) -> Culprit | None:
 
 
 def run_checked(net: Net, add_to_loss: bool) -> Culprit | None:
-    """A forward pass, layer by layer, that ends at the first bad one."""
+    """A forward pass, layer by layer, that traces the first NaN or bad loss to where it began.
+
+    An infinity that leads to neither, such as a mask before a softmax, is not to blame.
+    """
+    origins: dict[Blob, Culprit] = {}
     for index, node in enumerate(net._graph.nodes):
         if not node.tops:  # It cannot go bad, and may write a file.
             continue
         inputs = _largest(node.bottoms)  # Now, as it may work in place.
+        inherited = next((origins[blob] for blob in node.bottoms if blob in origins), None)
         if node.bottoms or isinstance(node.layer, Source):  # A Python layer's data cannot rewind.
             net._passes.forward(index, index + 1, add_to_loss)
             add_to_loss = True
-        if cause := _examine(node, inputs):
-            return Culprit(node, cause)
+        cause = _examine(node, inputs)
+        for top, weight in zip(node.tops, node.loss_weights, strict=True):
+            origins.pop(top, None)
+            if cause and _count_bad(top):
+                origins[top] = inherited or Culprit(node, cause)
+                if weight or np.isnan(top.values.peek()).any():
+                    return origins[top]
         if any(node.loss_weights) and add_to_loss and not isfinite(net._passes.read_loss()):
             return Culprit(node, "its top is finite, but overflows once it is weighted and summed.")
     return None

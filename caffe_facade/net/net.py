@@ -22,7 +22,7 @@ from caffe_facade.net.movable import Movable
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.passes import Passes
 from caffe_facade.net.plan import Engines
-from caffe_facade.net.saving import save_weights, save_weights_hdf5
+from caffe_facade.net.saving import save_weights
 from caffe_facade.net.weights import load_weights, share_weights
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
@@ -46,7 +46,14 @@ class Net(Movable):
         strict: bool = False,
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike) and not _is_phase_name(phase):
+            if weights is not None:
+                raise UsageError("The weights are given twice. Give the phase in second place.")
             weights, phase, level = phase, level, None
+        if isinstance(level, str | bytes | os.PathLike):
+            raise UsageError(
+                f"The level is a number, not {level!r}. Are the arguments swapped? Write "
+                "Net(file, weights, phase), or Net(file, phase, weights=...)."
+            )
         if phase is None:
             raise UsageError("A net needs a phase: Net(file, TEST, weights=...), or TRAIN.")
         if phase not in (TRAIN, TEST):
@@ -221,7 +228,7 @@ class Net(Movable):
 
     def save_hdf5(self, path: AnyPath) -> None:
         """Write the weights as an HDF5 file."""
-        save_weights_hdf5(self._graph, path)
+        save_weights(self._graph, path, as_hdf5=True)
 
     def load_hdf5(self, path: AnyPath, *, strict: bool = False) -> None:
         """As `copy_from`, which also recognises an HDF5 file."""

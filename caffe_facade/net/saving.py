@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter
+from typing import BinaryIO
 
 from caffe_facade import glog
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import blobs_fit, write_blob
-from caffe_facade.formats.files import AnyPath, write_bytes
+from caffe_facade.formats.blobs import blob_pieces, blobs_fit
+from caffe_facade.formats.files import AnyPath, new_file
 from caffe_facade.formats.hdf5_weights import group_name
+from caffe_facade.formats.wire import Pieces, as_field
 from caffe_facade.net.graph import Graph
-from caffe_facade.proto.caffe_pb2 import NetParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
 
 
 def fits_protobuf(graph: Graph, with_diffs: bool = False) -> bool:
@@ -20,43 +22,53 @@ def fits_protobuf(graph: Graph, with_diffs: bool = False) -> bool:
     return blobs_fit(counts, besides=definition.ByteSize())
 
 
-def save_weights(graph: Graph, path: AnyPath, with_diffs: bool = False) -> None:
+def save_weights(graph: Graph, path: AnyPath, as_hdf5: bool = False) -> None:
     """Weights that are too large for protobuf go under the same name as HDF5."""
-    if not fits_protobuf(graph, with_diffs):
+    name = os.fsdecode(path)
+    if is_too_large := not (as_hdf5 or fits_protobuf(graph)):
         glog.warning(
-            f"The weights are over protobuf's limit of 2 GB, so {os.fsdecode(path)} is written "
+            f"The weights are over protobuf's limit of 2 GB, so {name} is written "
             "in the HDF5 format. It loads as any other weights file does."
         )
-        save_weights_hdf5(graph, path, with_diffs, link_shared=True)
-        return
+    with new_file(path) as stream:
+        if as_hdf5 or is_too_large:
+            write_hdf5_weights(graph, stream, name, link_shared=is_too_large)
+        else:
+            write_caffemodel(graph, stream)
+
+
+def write_caffemodel(graph: Graph, stream: BinaryIO, with_diffs: bool = False) -> None:
     graph.faults.check()
-    saved = NetParameter(name=graph.name)
+    stream.write(NetParameter(name=graph.name).SerializeToString())
     for node in graph.nodes:
-        layer = saved.layer.add()
-        layer.CopyFrom(node.spec)
+        layer: Pieces = [node.spec.SerializeToString()]
         for index, blob in enumerate(node.layer.blobs):
-            shape = node.saved_shapes.get(index, blob.shape)
+            data = blob.values.peek().reshape(node.saved_shapes.get(index, blob.shape))
             diff = blob.grads.peek() if with_diffs else None
-            write_blob(layer.blobs.add(), blob.values.peek().reshape(shape), diff)
-    write_bytes(path, saved.SerializeToString())
+            layer += as_field(LayerParameter.BLOBS_FIELD_NUMBER, blob_pieces(data, diff))
+        stream.writelines(as_field(NetParameter.LAYER_FIELD_NUMBER, layer))
 
 
-def save_weights_hdf5(
-    graph: Graph, path: AnyPath, with_diffs: bool = False, *, link_shared: bool = False
+def require_hdf5_names(graph: Graph) -> None:
+    for name, count in Counter(node.name for node in graph.nodes if node.layer.blobs).items():
+        if not name or count > 1:
+            raise WeightsError(
+                f"in HDF5, each layer with weights needs a name of its own, and {name!r} is not."
+            )
+
+
+def write_hdf5_weights(
+    graph: Graph, stream: BinaryIO, name: str, with_diffs: bool = False, link_shared: bool = False
 ) -> None:
     """A shared parameter's data is stored once, under the layer that owns it.
 
     With `link_shared` the other layers name it too, so that a net with only those still loads it.
     """
     graph.faults.check()
-    names = Counter(node.name for node in graph.nodes if node.layer.blobs)
-    with hdf5.new_hdf5(path) as file:
+    with hdf5.writing_hdf5(stream, "w", name) as file:
+        require_hdf5_names(graph)
         file.create_group("data")
         for node in graph.nodes:
-            if node.layer.blobs and (not node.name or names[node.name] > 1):
-                raise WeightsError(
-                    f"each layer with weights needs a name of its own, and {node.name!r} is not."
-                )
             file.require_group(f"data/{group_name(node.name)}")
             if with_diffs:
                 diffs = file.require_group(f"diff/{group_name(node.name)}")

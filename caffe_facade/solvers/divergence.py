@@ -24,6 +24,7 @@ from caffe_facade.solvers.schedules import Schedule
 
 _LARGEST = float(np.finfo(np.float32).max)
 _CHECKPOINT_INTERVAL = 64  # Each waits for the GPU, and a replay takes up to so many iterations.
+_WEIGHTS_INTERVAL = 1000  # Each look fetches all of them.
 
 
 class BadLossError(CaffeError):
@@ -62,7 +63,7 @@ class DivergenceWatch:
         self._interval = _CHECKPOINT_INTERVAL if can_replay else 1
         self._good_passes = Tensor((1,))  # Since the checkpoint.
         self._checkpoint: _Checkpoint | None = None
-        self._is_on = False
+        self._is_on = self._has_stopped = False
 
     @contextmanager
     def watching(self, iteration: int) -> Iterator[None]:
@@ -77,16 +78,18 @@ class DivergenceWatch:
             self._net._passes.watch_loss(None)
 
     def before_iteration(self, iteration: int) -> None:
-        last = self._checkpoint
+        last, self._has_stopped = self._checkpoint, False
+        if iteration and iteration % _WEIGHTS_INTERVAL == 0:
+            self.check_weights(iteration)
         if self._is_on and last and not 0 <= iteration - last.iteration < self._interval:
             self._take_checkpoint(iteration)
 
     def check_weights(self, iteration: int) -> None:
-        """A bad gradient spoils them an iteration before the loss can show it."""
-        if self._is_on:
+        """A bad gradient spoils them before the loss shows it, and max pooling can hide them."""
+        if self._is_on or self._has_stopped:
             self._net._graph.faults.check()
             if culprit := find_bad_weights(self._net._graph.nodes):
-                raise self._error("training has diverged", iteration, culprit)
+                raise self._error("training has diverged by", iteration, culprit)
 
     def explain(self, fault: BadLossError, reached: int) -> DivergenceError:
         """Leaves the net and the schedule as they were before the bad iteration."""
@@ -104,7 +107,7 @@ class DivergenceWatch:
         resume_net(net, before)
         self._restore_statistics(start)
         self._schedule.rewind(start.schedule_step, range(start.iteration, start.iteration + done))
-        return self._error(f"the loss is {fault.loss}", start.iteration + done, culprit)
+        return self._error(f"the loss is {fault.loss} at", start.iteration + done, culprit)
 
     def _take_checkpoint(self, iteration: int) -> None:
         self._net._graph.faults.check()
@@ -123,6 +126,7 @@ class DivergenceWatch:
         ops.map(_note, *noted, self._net._passes.loss.read().reshape(1), site, out=noted)
 
     def _error(self, finding: str, iteration: int, culprit: Culprit | None) -> DivergenceError:
+        self._has_stopped = True
         cause = (
             f"The first layer to go bad is {culprit.node.name!r} ({culprit.node.spec.type}): "
             f"{culprit.cause}"
@@ -130,7 +134,7 @@ class DivergenceWatch:
             else "A rerun stayed finite, so look to what it cannot repeat, such as Python layers."
         )
         error = DivergenceError(
-            f"{self._source}: {finding} at iteration {iteration}. {cause} To train on regardless, "
+            f"{self._source}: {finding} iteration {iteration}. {cause} To train on regardless, "
             "give train -allow_nan, or call solve(allow_nan=True)."
         )
         error.iteration, error.layer = iteration, culprit.node.name if culprit else None

@@ -5,6 +5,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from io import BufferedIOBase
+from typing import BinaryIO, cast
 
 from caffe_facade import glog
 from caffe_facade.errors import CaffeError, FileError, WeightsError
@@ -29,6 +31,8 @@ def find_state(name: str, options: SolverParameter, solver_file: str) -> str | N
     if name == LATEST and not states:
         return None
     if state := _first_whole(states):
+        if not _states(prefixes[0]):
+            glog.warning(f"The working folder has no snapshot, so this run goes on from {state}.")
         return state
     raise FileError(f"There is no whole snapshot {prefixes[0]}_iter_N.solverstate to resume from.")
 
@@ -42,15 +46,17 @@ def find_weights(state_path: str, state: State) -> str | None:
     return beside if os.path.isfile(beside) else state.model_path
 
 
-def digest_of(path: str) -> bytes:
-    with file_errors("read", path), open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+def digest_of(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").digest()
 
 
 def have_changed(weights: str, state: State) -> bool:
     """Whether these are known to be other weights than those written with the state."""
-    digest = state.extras.learned_net_sha256
-    return bool(digest) and digest != digest_of(weights)
+    if not (digest := state.extras.learned_net_sha256):
+        return False
+    with file_errors("read", weights), open(weights, "rb") as stream:
+        return digest != digest_of(stream)
 
 
 class SnapshotFinder:

@@ -7,11 +7,17 @@ from collections.abc import Sequence
 from caffe_facade import glog
 from caffe_facade.errors import FileError, located
 from caffe_facade.formats.blobs import blobs_fit
-from caffe_facade.formats.files import AnyPath, file_errors
+from caffe_facade.formats.files import AnyPath, file_errors, new_file
 from caffe_facade.formats.states import State, read_state, write_state
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.saving import fits_protobuf, save_weights, save_weights_hdf5
+from caffe_facade.net.saving import (
+    fits_protobuf,
+    require_hdf5_names,
+    write_caffemodel,
+    write_hdf5_weights,
+)
 from caffe_facade.net.weights import load_weights
+from caffe_facade.partials import settle
 from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
 from caffe_facade.solvers.marks import RankMark
 from caffe_facade.solvers.paths import snapshot_prefix
@@ -38,23 +44,32 @@ class Snapshots:
         folder = os.path.dirname(self._prefix) or os.curdir
         with file_errors("write snapshots to the folder", folder):
             tempfile.TemporaryFile(dir=folder).close()
-        self._needs_hdf5(0)
+        if self._needs_hdf5(0):
+            require_hdf5_names(self._graph)
 
     def save(self, iteration: int, marks: Sequence[RankMark]) -> None:
-        """The state comes second, so that there is never one without its weights."""
+        """Both files are whole before either is named, as they may replace an earlier pair.
+
+        The state is named second, so that there is never one without its weights.
+        """
         self.check_writable()
-        extras = SolverState.Extras(rank=marks)
+        extras, with_diffs = SolverState.Extras(rank=marks), self._options.snapshot_diff
         stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extras.ByteSize())
         kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         model_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
         glog.info(f"Snapshotting to {kind} file {model_path}")
-        save_model = save_weights_hdf5 if as_hdf5 else save_weights
-        save_model(self._graph, model_path, self._options.snapshot_diff)
-        extras.learned_net_sha256 = digest_of(model_path)
-        history = [tensor.peek() for tensor in self._history]
-        glog.info(f"Snapshotting solver state to {kind} file {state_path}")
-        state = State(iteration, self._schedule.step, model_path, history, extras)
-        write_state(state_path, state, as_hdf5)
+        with new_file(state_path) as state_file, new_file(model_path) as model_file:
+            if as_hdf5:
+                write_hdf5_weights(self._graph, model_file, model_path, with_diffs)
+            else:
+                write_caffemodel(self._graph, model_file, with_diffs)
+            extras.learned_net_sha256 = digest_of(model_file)
+            history = [tensor.peek() for tensor in self._history]
+            glog.info(f"Snapshotting solver state to {kind} file {state_path}")
+            state = State(iteration, self._schedule.step, model_path, history, extras)
+            with file_errors("write", state_path):
+                write_state(state_file, state_path, state, as_hdf5)
+                settle(state_file)
 
     def restore(self, name: AnyPath) -> tuple[int, Sequence[RankMark]]:
         """Returns the iteration and the marks. Nothing changes unless both files fit."""

@@ -81,6 +81,7 @@ class Solver(StepwiseSolver):
         except BadLossError as fault:
             error = self._watch.explain(fault, self._iter)
             self._iter = error.iteration
+            self._losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
             try:
                 raise error from None
             finally:
@@ -94,7 +95,7 @@ class Solver(StepwiseSolver):
             self._watch.check_weights(self._iter)  # Training ends with the same on every rank.
         is_wanted = self._take_request(Effect.SNAPSHOT) or options.snapshot_after_train
         if is_wanted and self._saved_at != self._iter:
-            self.snapshot()
+            self._snapshot_in_loop()
         if self._take_request(Effect.STOP):
             glog.info("Optimization stopped early.")
             return

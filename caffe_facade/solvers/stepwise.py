@@ -271,7 +271,8 @@ class StepwiseSolver(Movable):
         scores, loss = Scores(net._graph), 0.0
         for _ in self._team.test_batches(index, batches):
             self._team.keep_alive()
-            if self._take_request(Effect.SNAPSHOT):
+            # The last display has run another pass since the final snapshot, which must stand.
+            if self._take_request(Effect.SNAPSHOT) and self._saved_at != self._iter:
                 self._snapshot_in_loop()
             if Effect.STOP in self._team.requests:
                 glog.info("Test interrupted.")

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from caffe_facade import glog, runtime
-from caffe_facade.errors import UsageError, located
+from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import SolverParameter
-from caffe_facade.solvers.paths import snapshot_prefix
+from caffe_facade.solvers.finetuning import has_untrained_layers, load_starting_weights
+from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
 from caffe_facade.solvers.solver import Solver, solver_from
@@ -52,6 +53,7 @@ def read_options(solver_file: AnyPath, overrides: Overrides) -> SolverParameter:
 def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
     """With `latest`, one command both starts a run and resumes it."""
     state = find_state(snapshot, options, source) if snapshot else None
+    starting_weights = weight_files(options, source)
     if state:
         del options.weights[:]
     elif snapshot:
@@ -59,12 +61,19 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
         glog.warning(f"There is no snapshot {prefix}_iter_N.solverstate yet, so this run is new.")
     solver = solver_from(options, source)
     if state:
+        if has_untrained_layers(solver.net, solver.test_nets):
+            load_starting_weights([solver.net, *solver.test_nets], starting_weights)
         glog.info(f"Resuming from {state}")
         solver.restore(state)
     return solver
 
 
 def optimize(solver: Solver, signals: Mapping[str, Effect], allow_nan: bool = False) -> None:
+    if solver._team.leads and not solver.param.snapshot_after_train:
+        try:
+            solver._snapshots.check_writable()
+        except CaffeError as error:  # Only a signal would ask for one, so the run may go ahead.
+            glog.warning(f"A signal will not be able to save this run: {error}")
     with signal_effects(solver._team.request, signals):
         glog.info("Starting Optimization")
         with progress_bar("Training", solver.max_iter, solver.iter) as advance:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade.cli import main
 from caffe_facade.errors import FileError, ShapeError, UsageError, WeightsError
 from caffe_facade.proto.caffe_pb2 import NetParameter
 from tests.support import SMALL_LENET, inputs, layer, lenet_solver, make_net, weights_of, write
@@ -136,3 +137,25 @@ def test_an_assignment_that_does_not_fit_changes_no_parameter():
     with pytest.raises(UsageError, match="ndarray"):
         params[0] = np.zeros((1, 2))
     assert params[0].data.tolist() == [[1, 1]]
+
+
+def test_layers_that_share_a_name_pair_off_in_order(capsys):
+    def product(bottom, top, size):
+        options = f'num_output: {size} weight_filler {{ type: "gaussian" }}'
+        return layer("InnerProduct", bottom, top, f"inner_product_param {{ {options} }}", "same")
+
+    text = inputs(x=(1, 3)) + layer("ReLU", "x", "x", name="same") + product("x", "y", 3)
+    path = write(text + product("y", "z", 3) + product("z", "out", 2))
+    saved, loaded, sharing = (caffe.Net(path, caffe.TEST) for _ in range(3))
+    saved.save("weights")
+    loaded.copy_from("weights", strict=True)
+    sharing.share_with(saved)
+    np.testing.assert_equal([loaded.params_data, sharing.params_data], [saved.params_data] * 2)
+    assert main(["check", "-model", path, "-weights", "weights"]) == 0, capsys.readouterr().out
+
+
+def test_weights_in_the_wrong_place_among_the_arguments_are_refused():
+    with pytest.raises(UsageError, match="swapped"):
+        caffe.Net("net", caffe.TEST, "weights")
+    with pytest.raises(UsageError, match="given twice"):
+        caffe.Net("net", "weights", caffe.TEST, weights="others")

@@ -7,6 +7,7 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.errors import DivergenceError
+from caffe_facade.proto.caffe_pb2 import SolverState
 from tests.support import data_layer, layer, weights_of, write, write_lmdb
 
 RECORDS = 150
@@ -90,9 +91,39 @@ def test_a_bad_gradient_under_a_finite_loss_reaches_no_snapshot(options, device)
     layers = layer("InnerProduct", "data", "y", "inner_product_param { num_output: 2 }", "ip")
     layers += layer("Power", "y", "root", "power_param { power: 0.5 }")  # Infinitely steep at 0.
     layers += layer("Reduction", "root", "loss", "loss_weight: 1")
-    with pytest.raises(DivergenceError, match=r"iteration 1\. .*'ip'.* weights are not finite"):
-        caffe.get_solver(solver_file(layers, options)).solve()
+    solver = caffe.get_solver(solver_file(layers, options))
+    for call in solver.solve, solver.snapshot:
+        with pytest.raises(DivergenceError, match=r"iteration 1\. .*'ip'.* weights are not finite"):
+            call()
     assert snapshots() == []
+
+
+def test_weights_that_max_pooling_hides_are_found_long_before_the_end():
+    layers = layer("Convolution", "data", "c", f"convolution_param {{ {ONES} kernel_size: 1 }}")
+    layers += layer("Pooling", "c", "p", "pooling_param { pool: MAX global_pooling: true }")
+    layers += layer("ReLU", "p", "p") + layer("SoftmaxWithLoss", "p label", "loss")
+    solver = caffe.get_solver(solver_file(layers, "", 21, np.nan))
+    solver.param.max_iter = 100_000
+    with pytest.raises(DivergenceError, match=r"by iteration 1000\. .*'convolution'.* bad data"):
+        solver.solve()
+
+
+def test_an_infinity_that_does_no_harm_is_not_blamed(device):
+    layers = layer("Power", "data", "zero", "power_param { scale: 0 }")
+    layers += layer("Log", "zero", "mask", name="masking") + layer("Exp", "mask", "nothing")
+    layers += layer("Log", "data", "x", name="logarithm") + TAIL
+    with pytest.raises(DivergenceError) as caught:
+        caffe.get_solver(solver_file(layers, bad=7)).solve()
+    assert (caught.value.iteration, caught.value.layer) == (3, "logarithm")
+
+
+def test_a_snapshot_after_the_error_smooths_no_bad_loss(device):
+    path = solver_file(layer("Log", "data", "x") + TAIL, "average_loss: 9", bad=7)
+    with pytest.raises(DivergenceError):
+        (solver := caffe.get_solver(path)).solve()
+    solver.snapshot()
+    state = SolverState.FromString(Path("run_iter_3.solverstate").read_bytes())
+    assert np.isfinite(state.extras.rank[0].loss).all()
 
 
 def test_the_batch_of_a_python_layer_is_not_read_again(device):

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffe_facade as caffe
 from caffe_facade.errors import FileError
-from tests.support import lenet_solver, weights_of, write
+from tests.support import layer, lenet_solver, weights_of, write
 
 
 @pytest.fixture
@@ -43,8 +44,21 @@ def test_the_working_folder_comes_first(trained):
     assert Path("snapshots/a_iter_0.solverstate").exists()
 
 
-def test_latest_finds_what_a_run_in_the_solvers_folder_wrote(trained):
+@pytest.mark.parametrize("root", ["", "./"])
+@pytest.mark.parametrize(("folders", "shade"), [(["project"], 7), (["project", "."], 1)])
+def test_images_are_found_where_the_first_one_is(root, folders, shade):
+    for folder in folders:
+        Path(folder).mkdir(exist_ok=True)
+        Image.new("L", (1, 1), len(folder)).save(f"{folder}/a b.png")
+    write("a b.png 0", "project/list")
+    options = f'image_data_param {{ source: "list" root_folder: "{root}" batch_size: 1 }}'
+    text = f"net_param {{ {layer('ImageData', '', 'x label', options)} }}"
+    assert (caffe.get_solver(write(text, "project/solver")).net.forward()["x"] == shade).all()
+
+
+def test_latest_finds_what_a_run_in_the_solvers_folder_wrote(trained, capsys):
     (solver := solver_with('snapshot_prefix: "small"')).restore("latest")
+    assert "The working folder has no snapshot" in capsys.readouterr().err
     np.testing.assert_equal(solver.net.params_data, trained)
 
 
