@@ -116,9 +116,11 @@ def test_steps_take_no_more_memory_threads_or_descriptors(device):
     solver = lenet_solver("test_iter: 1 test_interval: 50 display: 10 average_loss: 5", batch=2)
     solver.step(60)
     gc.collect()
-    before, blocks = holdings(), sys.getallocatedblocks()
+    before = holdings()
+    gc.collect()  # Asking the simulator leaves cycles in ctypes.
+    blocks = sys.getallocatedblocks()
     solver.step(400)
-    assert holdings() == before
     assert gc.collect() == 0
     # Less than one object a step. The batches that were read ahead come and go.
     assert sys.getallocatedblocks() - blocks < 300
+    assert holdings() == before
