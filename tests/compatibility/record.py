@@ -1,4 +1,4 @@
-"""At a release: `python -m tests.compatibility.record` adds its names, flags and files."""
+"""At a release: `python -m tests.compatibility.record NAME` adds its names, flags and files."""
 
 import json
 import shutil
@@ -10,10 +10,10 @@ import caffe_facade as caffe
 from tests.compatibility import interface, stored
 
 
-def record():
-    folder = stored.RELEASES / caffe.__version__
+def record(name):
+    folder = stored.RELEASES / name
     if folder.exists():
-        sys.exit(f"{folder} is recorded already. Raise the version first.")
+        sys.exit(f"{folder} is recorded already. Give another name.")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         listed = interface.listing()
     earlier = json.loads(interface.LISTING.read_text()) if interface.LISTING.exists() else listed
@@ -28,4 +28,4 @@ def record():
 
 
 if __name__ == "__main__":
-    record()
+    record(sys.argv[1] if len(sys.argv) > 1 else caffe.__version__)
