@@ -10,7 +10,7 @@ from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import SolverParameter
-from caffe_facade.solvers.finetuning import has_untrained_layers, load_starting_weights
+from caffe_facade.solvers.finetuning import reload_untrained_layers
 from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
@@ -61,8 +61,7 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
         glog.warning(f"There is no snapshot {prefix}_iter_N.solverstate yet, so this run is new.")
     solver = solver_from(options, source)
     if state:
-        if has_untrained_layers(solver.net, solver.test_nets):
-            load_starting_weights([solver.net, *solver.test_nets], starting_weights)
+        reload_untrained_layers(solver.net, solver.test_nets, starting_weights)
         glog.info(f"Resuming from {state}")
         solver.restore(state)
     return solver

@@ -128,3 +128,6 @@ def test_weights_that_only_a_test_net_has_are_loaded_again_on_resuming(capfd):
         assert main(command) == 0
         assert "probe = 42" in (log := capfd.readouterr().err)
     assert "Resuming from small_iter_2" in log
+    Path("start.caffemodel").unlink()
+    assert main(command) == 0
+    assert "will start afresh" in capfd.readouterr().err
