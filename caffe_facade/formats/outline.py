@@ -11,7 +11,7 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
 _TOKEN = re.compile(rf"\#.*|{STRING}|[\w.+-]+|\n|\S")
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ('"', "'")
-_CLOSED_STRING = re.compile(r"""(["'])(?:(?!\1)[^\\]|\\.)*+\1""")
+_CLOSED_STRING = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')""")
 _DEEPEST = 50
 
 

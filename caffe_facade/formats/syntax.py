@@ -3,12 +3,13 @@
 import re
 
 # One with no closing quote runs to the end of its line. Nothing is scanned twice.
+# Before Python 3.11.5, a possessive group goes wrong if it looks ahead or fails after a repeat.
 STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)"""
 _TOKEN = re.compile(
     rf"""
     \#.*
     | (?P<string> {STRING} )
-    | - (?P<gap> (?:\s|\#.*\n)++ )
+    | - (?P<gap> (?:\s|\#.*)++ ) (?!\Z)
     | (?<![\w.+-]) (?:0[xX]0*|0+) (?P<digit>[0-7]) (?![\w.])
     """,
     re.VERBOSE,

@@ -1,5 +1,6 @@
 import io
 import os
+from contextlib import closing
 from pathlib import Path
 
 import lmdb
@@ -20,7 +21,7 @@ def run(command):
 
 def datums(path, backend="lmdb"):
     if backend == "leveldb":
-        with plyvel.DB(path) as database:
+        with closing(plyvel.DB(path)) as database:
             return {key.decode(): Datum.FromString(value) for key, value in database}
     with lmdb.open(path) as environment, environment.begin() as reading:
         return {key.decode(): Datum.FromString(value) for key, value in reading.cursor()}

@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import lmdb
@@ -21,7 +22,7 @@ def store(backend, records):
         with lmdb.open("db", map_size=2**26) as env, env.begin(write=True) as writing:
             writing.cursor().putmulti(records.items())
         return
-    with plyvel.DB("db", create_if_missing=True, write_buffer_size=2**16) as database:
+    with closing(plyvel.DB("db", create_if_missing=True, write_buffer_size=2**16)) as database:
         for record in records.items():
             database.put(*record)
 
@@ -95,7 +96,7 @@ def test_reading_a_leveldb_needs_no_lock_changes_nothing_and_leaves_nothing(monk
     records = {b"%04d" % number: bytes(1000) for number in range(500)}
     store("leveldb", records)
     assert sum(map(len, contents().values())) < 250_000  # Snappy is at work.
-    with plyvel.DB("db") as theirs:
+    with closing(plyvel.DB("db")) as theirs:
         theirs.compact_range()
         theirs.delete(b"0007")
         del records[b"0007"]
@@ -219,7 +220,7 @@ def test_no_damage_to_an_lmdbs_structure_gives_a_foreign_error(random):
 
 @pytest.mark.parametrize("size", [2**15, 50000])
 def test_a_leveldb_whose_log_is_cut_short_is_warned_of(size, capfd):
-    with plyvel.DB("db", create_if_missing=True) as database:
+    with closing(plyvel.DB("db", create_if_missing=True)) as database:
         for number in range(100):
             database.put(b"%04d" % number, bytes(1000))
     assert len(list(open_database("db", "leveldb").scan())) == 100
