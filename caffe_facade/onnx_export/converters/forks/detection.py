@@ -99,7 +99,9 @@ def _suppress_adaptively(d: Detection, scores: Value, boxes: Value) -> Value:
     def step(worst: Value, limit: Value, score: Value, box: Value, number: Value) -> list[Value]:
         """`worst` is each candidate's greatest overlap with the boxes kept so far."""
         own = number.op("Equal", numbers).op("Where", worst, 0.0).op("ReduceMax", axes=[1])
-        keeps = score.op("Greater", d.least_score).op("And", own.op("LessOrEqual", limit))
+        # Scan needs shapes, and ONNX Runtime 1.19 infers none for LessOrEqual.
+        is_apart = own.op("Less", limit).op("Or", own.op("Equal", limit))
+        keeps = score.op("Greater", d.least_score).op("And", is_apart)
         own_low, own_high = box.split(2, 2)
         shared = _area((high.op("Min", own_high) - low.op("Max", own_low)).op("Relu"))
         overlaps = shared / (_area(own_high - own_low) + areas - shared)
