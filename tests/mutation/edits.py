@@ -39,7 +39,7 @@ def edit_bytes(content, random):
     # HDF5 and LMDB files are mostly padding.
     used = np.flatnonzero(np.frombuffer(bytes(content), np.uint8)) if any(content) else [0]
     for _ in some(random):
-        at = max(0, int(random.choice(used)) + random.choice([-1, 0, 0, 0, 1, 3]))
+        at = max(0, int(used[random.randrange(len(used))]) + random.choice([-1, 0, 0, 0, 1, 3]))
         size = random.choice([1, 1, 2, 4, 8])
         old = content[at : at + size]
         match random.randrange(10):
