@@ -45,6 +45,11 @@ def read_data_as(saved: BlobProto, needed: Shape) -> HostArray:
     return read_data(saved).reshape(needed)
 
 
+def read_diff(saved: BlobProto) -> HostArray:
+    """Flat, and empty unless the blob was saved with its diff."""
+    return np.array(saved.double_diff or saved.diff, np.float32)
+
+
 def blobs_fit(counts: Iterable[int], besides: int = 0) -> bool:
     """Whether one message can hold blobs of so many floats, and `besides` other bytes."""
     return besides + sum(4 * count + _BLOB_FRAMING for count in counts) <= _LARGEST_MESSAGE

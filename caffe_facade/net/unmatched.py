@@ -19,6 +19,7 @@ class Match:
     file: str
     layers: list[str]  # Those that have weights in the file.
     copies: list[tuple[Blob, HostArray]] = field(default_factory=list)
+    diffs: list[tuple[Blob, HostArray]] = field(default_factory=list)
     fork_shapes: list[tuple[Node, dict[int, Shape]]] = field(default_factory=list)
 
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from caffe_facade import glog
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
-from caffe_facade.formats.blobs import read_data, read_data_as, read_shape
+from caffe_facade.formats.blobs import read_data, read_data_as, read_diff, read_shape
 from caffe_facade.formats.caffemodels import read_weights
 from caffe_facade.formats.contents import Kind
 from caffe_facade.formats.files import AnyPath
@@ -44,6 +45,7 @@ def load_weight_files(
     report_unmatched(graphs, matches, strict)
     # Opening a view can fail too, as it may allocate or fetch from a GPU.
     copies = [(blob.data, values) for match in matches for blob, values in match.copies]
+    copies += [(blob.diff, values) for match in matches for blob, values in match.diffs]
     for view, values in copies:
         view[...] = values
     for match in matches:
@@ -88,15 +90,33 @@ def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
     takers = [namesakes(graph, listed) for graph in graphs]
     with located(match.file):
         for (_, _, blobs), *nodes in zip(layers, *takers, strict=True):
-            arrays: dict[tuple[int, Shape], HostArray] = {}  # One serves all the nets.
+            # One reading of a blob's data and diff serves all the nets.
+            arrays: dict[tuple[int, Shape], tuple[HostArray, HostArray | None]] = {}
             for node in filter(None, nodes):
                 for index, blob in enumerate(matching_params(node, len(blobs))):
                     if (key := (index, blob.shape)) not in arrays:
-                        arrays[key] = read_param(node, index, blobs[index])
-                    match.copies.append((blob, arrays[key]))
+                        arrays[key] = _read_with_diff(match.file, node, index, blobs[index])
+                    data, diff = arrays[key]
+                    match.copies.append((blob, data))
+                    if diff is not None:
+                        match.diffs.append((blob, diff))
                 if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
                     match.fork_shapes.append((node, dict(enumerate(map(read_shape, blobs)))))
     return match
+
+
+def _read_with_diff(
+    file: str, node: Node, index: int, saved: BlobProto
+) -> tuple[HostArray, HostArray | None]:
+    data, diff = read_param(node, index, saved), read_diff(saved)
+    if diff.size == data.size:
+        return data, diff.reshape(data.shape)
+    if diff.size:  # Nothing needs a diff, so a bad one is no reason to refuse the weights.
+        glog.warning(
+            f"{file}: blob {index} of layer {node.name!r} has {data.size} values but a diff of "
+            f"{diff.size}, which is not loaded."
+        )
+    return data, None
 
 
 def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:

@@ -45,6 +45,36 @@ def test_old_blobs_have_four_axes_and_may_be_doubles():
     assert (weights.data[1, 0], bias.data.tolist()) == (11, [4, 5, 6])
 
 
+def test_saved_diffs_are_loaded_and_others_are_left(device):
+    saved = NetParameter()
+    blobs = saved.layer.add(name="ip2").blobs
+    blobs.add(shape={"dim": [3, 11]}, data=[0] * 33, diff=range(33))
+    blobs.add(num=1, channels=1, height=1, width=3, data=[0] * 3, double_diff=[4, 5, 6])
+    saved.layer.add(name="ip1").blobs.extend(
+        caffe.io.array_to_blobproto(blob.data) for blob in make_net(DEFINITION).params["ip1"]
+    )
+    Path("weights").write_bytes(saved.SerializeToString())
+    net = make_net(DEFINITION)
+    net.forward()
+    net.backward()
+    net.params["ip1"][1].diff[...] = 7
+    net.copy_from("weights")
+    weights, bias = net.params["ip2"]
+    assert (weights.diff[1, 0], bias.diff.tolist()) == (11, [4, 5, 6])
+    assert set(net.params["ip1"][1].diff) == {7}
+
+
+def test_a_diff_of_another_size_does_not_bar_the_weights(capfd):
+    saved = NetParameter()
+    blobs = saved.layer.add(name="ip2").blobs
+    blobs.add(shape={"dim": [3, 11]}, data=[0] * 33)
+    blobs.add(shape={"dim": [3]}, data=[4, 5, 6], diff=[1, 2])
+    Path("weights").write_bytes(saved.SerializeToString())
+    bias = make_net(DEFINITION, weights="weights").params["ip2"][1]
+    assert (bias.data.tolist(), bias.diff.tolist()) == ([4, 5, 6], [0, 0, 0])
+    assert "blob 1 of layer 'ip2' has 3 values but a diff of 2" in capfd.readouterr().err
+
+
 def test_a_failed_load_names_both_shapes_and_changes_nothing():
     make_net(DEFINITION.replace("num_output: 3", "num_output: 5")).save("other")
     net = make_net(DEFINITION)

@@ -134,6 +134,22 @@ def test_a_solver_can_go_back_to_its_own_snapshot(format_name, suffix, arrays, d
     np.testing.assert_equal(solver.net.params_data, weights)
 
 
+def test_saved_diffs_do_not_enter_the_next_step(arrays, device):
+    unused = layer("InnerProduct", "s", "z", f"inner_product_param {{ num_output: 2 {XAVIER} }}")
+    write(SOURCES["Data"] + BODY + unused, "net")
+    (unbroken := start("snapshot: 5 snapshot_diff: true weight_decay: 0.1", 1)).solve()
+    (resumed := start("weight_decay: 0.1", 2)).solve("run_iter_5.solverstate")
+    assert_same_training(resumed, unbroken)
+
+
+def test_resuming_a_finished_run_keeps_its_saved_diffs(arrays):
+    write(SOURCES["Data"] + BODY, "net")
+    start("snapshot_diff: true", 1).solve()
+    finished = Path("run_iter_12.caffemodel").read_bytes()
+    start("snapshot_diff: true", 2).solve("latest")
+    assert Path("run_iter_12.caffemodel").read_bytes() == finished
+
+
 def test_a_run_stopped_in_a_test_repeats_that_test(arrays, capfd):
     write(SOURCES["Data"] + BODY, "net")
     start("", 1).solve()
