@@ -28,6 +28,7 @@ class Blob:
         self.values, self.grads = Tensor(sizes), Tensor(sizes)
         self._placement = _UNMOVED  # A net gives its blobs its own.
         self._refusal = ""  # Why users may not have its memory, if they may not.
+        self._borrows = False  # Whether another blob was assigned to it, as a net's parameter.
 
     def __repr__(self) -> str:
         return f"Blob({self.shape})"

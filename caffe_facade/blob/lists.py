@@ -28,6 +28,7 @@ class BlobVec(list[Blob]):
         for blob, other in zip(ours, theirs, strict=True):
             _require_replacement(blob, other)
         for blob, other in zip(ours, theirs, strict=True):
+            blob._borrows |= blob.grads.storage is not other.grads.storage
             blob.values.share(other.values)
             blob.grads.share(other.grads)
 

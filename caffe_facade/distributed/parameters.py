@@ -6,7 +6,7 @@ from typing import NamedTuple
 from caffe_facade.distributed.buffers import CHUNK
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.parameters import Parameter
+from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 
 _OWN_OPTIONS = (
@@ -26,7 +26,7 @@ class Description(NamedTuple):
 
 
 def describe(graph: Graph) -> list[Description]:
-    parameters = graph.parameters.learnable
+    parameters = distinct(graph.parameters.learnable).values()
     return [Description(p.owner, p.uses[0][1], p.blob.shape, p.options.lr_mult) for p in parameters]
 
 
@@ -89,7 +89,8 @@ def plan_buckets(graph: Graph) -> Buckets:
     def last_layer(parameter: Parameter) -> int:
         return min(positions[node] for node, _ in parameter.uses)
 
-    order = sorted(filter(affects_update, graph.parameters.learnable), key=last_layer, reverse=True)
+    parameters = distinct(graph.parameters.learnable).values()
+    order = sorted(filter(affects_update, parameters), key=last_layer, reverse=True)
     ready, waiting = {}, 0
     for count, parameter in enumerate(order[:-1], 1):
         waiting += parameter.blob.count

@@ -13,7 +13,7 @@ from caffe_facade.distributed.communicator import Communicator
 from caffe_facade.distributed.shards import Shards
 from caffe_facade.distributed.strategy import Strategy
 from caffe_facade.distributed.waiting import pulse
-from caffe_facade.net.parameters import Parameter
+from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.net.sharing import can_share_out, order_keys, share_out
 from caffe_facade.solvers import Solver
 from caffe_facade.solvers.signals import Effect
@@ -150,11 +150,11 @@ class Worker(Team):
         comm._broadcast([*{t.storage: t for t in weights}.values(), *self._updater.history])
         solver.iter, solver._schedule.step = comm.bcast_obj((solver.iter, solver._schedule.step))
 
-        learnable = solver._graph.parameters.learnable
-        numbers = [number for number, p in enumerate(learnable) if self._combines(p)]
+        learnable = distinct(solver._graph.parameters.learnable)
+        numbers = [number for number, p in learnable.items() if self._combines(p)]
         self._trained = [learnable[number] for number in numbers]
         self._weights = [parameter.blob.values for parameter in self._trained]
-        self._statistics = [p.blob.values for p in learnable if parameters.is_statistic(p)]
+        self._statistics = [p.blob.values for p in learnable.values() if parameters.is_statistic(p)]
         self._histories = list(zip(*map(self._updater.history_of, numbers), strict=True))
         self._prepare()
         comm.barrier()  # The servers have what rank 0 sent, before anyone asks them for it.

@@ -1,8 +1,10 @@
 """The blobs that a solver updates, each shared one counted once."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from caffe_facade.blob import Blob
+from caffe_facade.blob.storage import Storage
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.net.node import Node
 from caffe_facade.proto.caffe_pb2 import ParamSpec
@@ -38,6 +40,19 @@ class ParameterTable:
             self.learnable.append(Parameter(blob, options, node.name, [(node, index)]))
             if options.name:
                 self._by_name[options.name] = self.learnable[-1]
+
+
+def distinct(parameters: Sequence[Parameter]) -> dict[int, Parameter]:
+    """By index. Of those tied by assignment, the one that was given stands for all, as in Caffe."""
+    tied: dict[Storage, list[int]] = {}
+    for index, parameter in enumerate(parameters):
+        tied.setdefault(parameter.blob.grads.storage, []).append(index)
+    found = dict(enumerate(parameters))
+    for indices in (group for group in tied.values() if len(group) > 1):
+        given, *others = sorted(indices, key=lambda index: parameters[index].blob._borrows)
+        uses = [use for index in others for use in found.pop(index).uses]
+        found[given] = replace(found[given], uses=found[given].uses + uses)
+    return found
 
 
 def _share(first: Parameter, blob: Blob, options: ParamSpec) -> None:

@@ -11,7 +11,7 @@ from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.faults import FaultLog
-from caffe_facade.net.parameters import Parameter
+from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.net.plan import Engines, Plans, Work
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.rules import RULES, Rule
@@ -130,19 +130,24 @@ class Updater:
     def _constants(self) -> tuple[float, ...]:
         return tuple(getattr(self._options, name) for name in self._rule.constants)
 
-    def _record_squares(self, ops: Ops) -> None:
-        for index, parameter in enumerate(self._parameters):
+    def _all_grads(self) -> list[Tensor]:
+        """Rebinding any of them may change which parameters are distinct."""
+        return [parameter.blob.grads for parameter in self._parameters]
+
+    def _record_squares(self, ops: Ops) -> list[Tensor]:
+        for index, parameter in enumerate(distinct(self._parameters).values()):
             grad = parameter.blob.grads.read()
             total = self.squares.modify() if index else self.squares.overwrite()
             ops.reduce(product, grad, grad, out=total, accumulate=index > 0)
+        return self._all_grads()
 
-    def _record_step(self, step: _Step, ops: Ops) -> None:
+    def _record_step(self, step: _Step, ops: Ops) -> list[Tensor]:
         self.check_shapes()
         if step.clips and not self._over_shards:
             self._record_squares(ops)
         options, rows = self._options, []
         shared = self._faults.code, self._rate.read(), self.squares.read()
-        for index, parameter in enumerate(self._parameters):
+        for index, parameter in distinct(self._parameters).items():
             blob, own = parameter.blob, parameter.options
             history = [tensor.modify().reshape(*blob.shape) for tensor in self.history_of(index)]
             weight, grad = (
@@ -155,7 +160,10 @@ class Updater:
             inputs += self._constants()
             rows.append(Row(inputs, [grad, *history, weight] if step.applies else [grad, *history]))
         ops.map_each(step, rows)
+        return self._all_grads()
 
-    def _record_subtraction(self, ops: Ops) -> None:
-        pairs = [(p.blob.values.modify(), p.blob.grads.read()) for p in self._parameters]
+    def _record_subtraction(self, ops: Ops) -> list[Tensor]:
+        blobs = [parameter.blob for parameter in distinct(self._parameters).values()]
+        pairs = [(blob.values.modify(), blob.grads.read()) for blob in blobs]
         ops.map_each(_subtract, [Row([w, step, self._faults.code], [w]) for w, step in pairs])
+        return self._all_grads()

@@ -72,6 +72,7 @@ NETS = {
         + dense("d", "e", 36, 'param { name: "tied" }') + dense("e", "scores", 10),
     ),
 }  # fmt: skip
+NETS["unshared"] = 6, NETS["shared"][1].replace('param { name: "tied" }', "")
 
 
 def write_data(net):

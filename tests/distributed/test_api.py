@@ -94,11 +94,11 @@ def script(solver):
     return solver.iter, weights_of(solver.net)
 
 
-def script_under_each(runs):
+def under_each(runs, work):
     results = []
     for run in runs:
         solver = joined(run)[0]
-        results.append(solver and script(solver))
+        results.append(solver and work(solver))
         if solver:
             distributed.finish(solver)
     return results
@@ -107,11 +107,27 @@ def script_under_each(runs):
 def test_scripts_can_freeze_edit_restore_and_step_by_hand():
     write_data("small")
     runs = [Run(batch=40), Run("average", batch=40), Run("server", {"servers": 2}, batch=40)]
-    results = run_ranks(4, script_under_each, runs)
+    results = run_ranks(4, under_each, runs, script)
     expected = script(make_solver("small", 40))
     for iteration, weights in results[0] + results[1]:
         assert iteration == expected[0] == 12
         assert_all_close(weights, expected[1])
+
+
+def tie_and_train(solver):
+    solver.step(1)
+    solver.net.params["a"][0] = solver.net.params["e"][0]
+    solver.step(3)
+    return weights_of(solver.net)
+
+
+def test_ranks_can_tie_parameters_by_assignment():
+    write_data("unshared")
+    options = "clip_gradients: 0.5"
+    runs = [Run(name, net="unshared", solver=options, batch=12) for name in ("allreduce", "server")]
+    expected = tie_and_train(make_solver("unshared", 12, options))
+    for weights in run_ranks(3, under_each, runs, tie_and_train)[0]:
+        assert_all_close(weights, expected)
 
 
 def join_badly():

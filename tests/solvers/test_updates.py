@@ -10,6 +10,7 @@ from tests.support import (
     assert_all_close,
     assert_close,
     inputs,
+    layer,
     lenet_solver,
     weights_of,
     write,
@@ -198,3 +199,37 @@ def test_a_layer_is_frozen_and_thawed_between_steps(device):
     for arguments in ("pool1", 1), ("conv1", 1, 2, 3), ("conv1", float("nan")):
         with pytest.raises(caffe.errors.UsageError, match=arguments[0]):
             solver.set_lr_mult(*arguments)
+
+
+def chain_solver(first, second):
+    """Two square layers, each with the given `param` entry."""
+    size = "inner_product_param { num_output: 2 bias_term: false weight_filler { value: 0.5 } }"
+    net = inputs(x=(1, 2), goal=(1, 2)) + layer("InnerProduct", "x", "a", first + size, "a")
+    net += layer("InnerProduct", "a", "b", second + size, "b")
+    net += layer("EuclideanLoss", "b goal", "loss")
+    options = 'base_lr: 0.1 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.1 clip_gradients: 2'
+    solver = caffe.SGDSolver(write(f"{options} net_param {{ {net} }}"))
+    solver.net.blobs["x"].data[...], solver.net.blobs["goal"].data[...] = (1, 2), (3, -1)
+    return solver
+
+
+@pytest.mark.parametrize(("taker", "giver", "lr_mult"), [("b", "a", 1), ("a", "b", 3)])
+def test_parameters_tied_by_assignment_train_as_if_tied_by_name(device, taker, giver, lr_mult):
+    assigned = chain_solver("", "param { lr_mult: 3 }")
+    assigned.net.params[taker][0] = assigned.net.params[giver][0]
+    named = chain_solver(*[f'param {{ name: "w" lr_mult: {lr_mult} }}'] * 2)
+    for solver in assigned, named:
+        solver.step(2)
+        solver.forward_backward()
+        solver.compute_update_value()
+        solver.update()
+    assert_all_close(assigned.net.params_data, named.net.params_data)
+
+
+def test_a_parameter_that_is_untied_is_trained_again(device):
+    solver, own = chain_solver("", ""), caffe.Blob([2, 2])
+    solver.net.params["b"][0] = solver.net.params["a"][0]
+    solver.step(1)
+    solver.net.params["b"][0] = own
+    solver.step(1)
+    assert own.data.all() and own.data.tolist() == (-own.diff).tolist()
