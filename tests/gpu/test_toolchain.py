@@ -1,18 +1,16 @@
 """Our kernels and bindings against NVIDIA's real compiler, headers and library."""
 
 import ctypes
-import subprocess
 from importlib import resources
 from pathlib import Path
 
 import pytest
 
-from caffe_facade.backends.cuda import compiler, cublas, cudnn, driver, nccl, program
+from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program
 from caffe_facade.errors import DeviceError
 from caffe_facade.solvers.rules import RULES
-from tests import gpusim
+from tests.gpu.headers import check_against
 from tests.gpu.support import output_of
-from tests.gpusim.locations import find_cudnn, find_toolkit
 from tests.layers.test_gradients import CASES
 from tests.support import inputs, layer, lenet_solver, make_net
 
@@ -79,29 +77,6 @@ def test_a_driver_too_old_for_the_packages_names_the_extra():
         driver.check_driver_version(12040, 13000)
 
 
-SAME_KINDS = """
-#include <type_traits>
-template <class T> using Kind = std::conditional_t<
-    std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int, T>>;
-template <class R, class... A> auto kinds(R (*)(A...)) -> Kind<R> (*)(Kind<A>...);
-"""
-KINDS = {ctypes.c_void_p: "void*", ctypes.c_char_p: "void*", ctypes.c_int: "int"}
-KINDS |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t", nccl._UniqueId: "ncclUniqueId"}
-
-
-def check_against(header, signatures, constants):
-    claims = [f"{name} == {value}" for name, value in constants.items()]
-    for name, (result, *arguments) in signatures.items():
-        pointer = f"{KINDS[result]} (*)({', '.join(map(KINDS.get, arguments))})"
-        claims.append(f"std::is_same_v<decltype(kinds({name})), {pointer}>")
-    Path("claims.cpp").write_text(SAME_KINDS + "".join(f"static_assert({c});\n" for c in claims))
-    toolkit = find_toolkit(str(header))
-    command = ["g++", "-std=c++17", "-fsyntax-only", "-include", toolkit / header]
-    command += [f"-I{toolkit}/include", f"-I{toolkit}/include/cccl"]
-    result = subprocess.run([*command, "claims.cpp"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-
-
 @pytest.mark.simulator  # For the headers and the g++ that come with it.
 def test_the_cublas_signatures_and_constants_are_those_of_nvidias_header():
     signatures = {name: (ctypes.c_int, *types) for name, types in cublas.SIGNATURES.items()}
@@ -117,47 +92,6 @@ def test_the_nccl_signatures_and_constants_are_those_of_nvidias_header():
     constants = {"ncclSum": nccl._SUM, "ncclFloat16": nccl._FLOAT16, "ncclFloat32": nccl._FLOAT32}
     constants |= {"ncclSuccess": 0, "sizeof(ncclUniqueId)": ctypes.sizeof(nccl._UniqueId)}
     check_against("../nccl/include/nccl.h", nccl.SIGNATURES, constants)
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_the_cudnn_signatures_and_constants_are_those_of_nvidias_header():
-    names = ["CROSS_CORRELATION", "DETERMINISTIC", "DEFAULT_MATH", "FMA_MATH"]
-    constants = {f"CUDNN_{name}": getattr(cudnn, f"_{name}") for name in names}
-    constants |= {"CUDNN_DATA_FLOAT": cudnn._FLOAT, "CUDNN_TENSOR_NCHW": cudnn._NCHW}
-    for kind in "Fwd", "BwdData", "BwdFilter":
-        advice = f"cudnnConvolution{kind}AlgoPerf_t"
-        constants[f"sizeof({advice})"] = ctypes.sizeof(cudnn._Advice)
-        for field, _ in cudnn._Advice._fields_:
-            constants[f"offsetof({advice}, {field})"] = getattr(cudnn._Advice, field).offset
-    atomic = [n for routine in cudnn._ROUTINES.values() for n in routine.atomic_algorithms]
-    names = [
-        f"CUDNN_CONVOLUTION_BWD_{n}" for n in ("DATA_ALGO_0", "FILTER_ALGO_0", "FILTER_ALGO_3")
-    ]
-    constants |= dict(zip(names, atomic, strict=True))
-    check_against(find_cudnn() / "include/cudnn.h", cudnn.SIGNATURES, constants)
-
-
-@pytest.mark.cudnn
-def test_the_real_cudnn_has_every_function_and_explains_a_refusal():
-    script = """
-        from caffe_facade.backends.cuda import cudnn
-        from caffe_facade.backends.cuda.passes import Pass, Task
-        from caffe_facade.backends.geometry import Convolution
-        print(cudnn.version()[0], "libgpusim" in open("/proc/self/maps").read())
-        for stride in (1, 0):
-            try:
-                shape = Convolution(2, 4, 6, 2, (9,), (3,), (stride,), (1,), (1,))
-                cudnn.Problem(Task(shape, Pass.FORWARD), False)
-            except caffe.CaffeError as error:
-                print(stride, error)
-    """
-    real = {"LD_PRELOAD": "", "LD_LIBRARY_PATH": ""} if gpusim.active() else {}
-    loaded, refusal = output_of(script, **real).splitlines()
-    assert loaded == "9 False"
-    assert refusal.startswith(
-        "0 cudnnSetConvolutionNdDescriptor failed with CUDNN_STATUS_BAD_PARAM"
-    )
 
 
 @pytest.mark.nccl

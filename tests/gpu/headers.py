@@ -1,0 +1,30 @@
+"""Has g++ compare our ctypes signatures and constants with NVIDIA's headers."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+from caffe_facade.backends.cuda import nccl
+from tests.gpusim.locations import find_toolkit
+
+SAME_KINDS = """
+#include <type_traits>
+template <class T> using Kind = std::conditional_t<
+    std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int, T>>;
+template <class R, class... A> auto kinds(R (*)(A...)) -> Kind<R> (*)(Kind<A>...);
+"""
+KINDS = {ctypes.c_void_p: "void*", ctypes.c_char_p: "void*", ctypes.c_int: "int"}
+KINDS |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t", nccl._UniqueId: "ncclUniqueId"}
+
+
+def check_against(header, signatures, constants):
+    claims = [f"{name} == {value}" for name, value in constants.items()]
+    for name, (result, *arguments) in signatures.items():
+        pointer = f"{KINDS[result]} (*)({', '.join(map(KINDS.get, arguments))})"
+        claims.append(f"std::is_same_v<decltype(kinds({name})), {pointer}>")
+    Path("claims.cpp").write_text(SAME_KINDS + "".join(f"static_assert({c});\n" for c in claims))
+    toolkit = find_toolkit(str(header))
+    command = ["g++", "-std=c++17", "-fsyntax-only", "-include", toolkit / header]
+    command += [f"-I{toolkit}/include", f"-I{toolkit}/include/cccl"]
+    result = subprocess.run([*command, "claims.cpp"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
