@@ -10,16 +10,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from locations import BuildError, find_cudnn, find_toolkit, user_cache
+from locations import BuildError, cuda_major, find_cudnn, find_toolkit, user_cache
 
 HERE = Path(__file__).absolute().parent
 TOOLKIT_FILES = (
-    "bin/nvcc",
     "include/crt/host_defines.h",
     "include/cublas_api.h",
     "include/cuda.h",
-    "lib/libcublas.so.13",
-    "lib/libnvrtc.so.13",
+    "lib/libcublas.so.{major}",
+    "lib/libnvrtc.so.{major}",
     "../nccl/include/nccl.h",
     "../nccl/lib/libnccl.so.2",
 )
@@ -33,6 +32,19 @@ REAL_CUDNN = re.compile(
 )
 
 
+def toolkit_files() -> list[str]:
+    return [name.format(major=cuda_major()) for name in TOOLKIT_FILES]
+
+
+def find_nvcc(toolkit: Path) -> Path:
+    """CUDA 12 has no wheel with nvcc, so that of an installed toolkit may stand in."""
+    folders = [str(toolkit / "bin"), *os.get_exec_path()]
+    others = [folder for folder in folders if not Path(folder).is_relative_to(user_cache())]
+    if not (nvcc := shutil.which("nvcc", path=os.pathsep.join(others))):
+        raise BuildError("there is no nvcc in NVIDIA's wheels or on PATH")
+    return Path(nvcc)
+
+
 def fingerprint(toolkit: Path, cudnn: Path | None, compiler: Path) -> str:
     """Covers all that the build depends on, including the CPU, for which it is tuned."""
     digest = hashlib.sha256()
@@ -42,7 +54,8 @@ def fingerprint(toolkit: Path, cudnn: Path | None, compiler: Path) -> str:
     sources += [cudnn / "include/cudnn_version.h"] if cudnn else []
     for source in sorted(sources):
         digest.update(source.read_bytes())
-    tools = [compiler, Path(sys.executable), *(toolkit / name for name in TOOLKIT_FILES)]
+    tools = [compiler, Path(sys.executable), find_nvcc(toolkit)]
+    tools += [toolkit / name for name in toolkit_files()]
     tools += [cudnn / "lib/libcudnn.so.9"] if cudnn else []
     digest.update(repr([(tool.resolve(), tool.stat().st_size) for tool in tools]).encode())
     with open("/proc/cpuinfo") as cpu:
@@ -75,7 +88,7 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
         (folder / part).mkdir(parents=True)
     shutil.copytree(HERE / "kernels", folder / "kernels")
     write_launcher(
-        folder / "bin/nvcc", [*script_command(folder, "nvcc.py"), str(toolkit / "bin/nvcc")]
+        folder / "bin/nvcc", [*script_command(folder, "nvcc.py"), str(find_nvcc(toolkit))]
     )
     write_launcher(folder / "build_module", script_command(folder, "build_module.py"))
 
@@ -83,7 +96,8 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
     results = r"CUresult|cublasStatus_t|cudnnStatus_t|nvrtcResult|ncclResult_t|const char\*"
     definition = re.compile(rf"^(?:{results}) (\w+)\(", re.MULTILINE)
     written = {name for source in sources for name in definition.findall(source.read_text())}
-    nvrtc = toolkit / "lib/libnvrtc.so.13"
+    major = cuda_major()
+    nvrtc = toolkit / f"lib/libnvrtc.so.{major}"
     (folder / "generated/driver_tables.inc").write_text(exports.driver_tables(toolkit, written))
     (folder / "generated/paths.inc").write_text(
         exports.path_constants(
@@ -92,7 +106,7 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
             kModuleFolder=folder / "modules",
             kRealCudnn=(cudnn or Path()) / "lib/libcudnn.so.9",
             kRealNvrtc=nvrtc,
-            kRealNvrtcBuiltins=max(toolkit.glob("lib/libnvrtc-builtins.so.13.*")),
+            kRealNvrtcBuiltins=max(toolkit.glob(f"lib/libnvrtc-builtins.so.{major}.*")),
         )
     )
 
@@ -113,14 +127,14 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
 
     # Each library with a real name holds the other exports, and finds those through its link.
     driver = exports.driver_symbols(toolkit) - written
-    cublas = exports.exported_by(toolkit / "lib/libcublas.so.13", "cublas") - written
+    cublas = exports.exported_by(toolkit / f"lib/libcublas.so.{major}", "cublas") - written
     nccl = exports.exported_by(toolkit / "../nccl/lib/libnccl.so.2", "nccl") - written
     fronts = {
         "libcuda.so.1": exports.failing_stubs(driver, CUDA_ERROR_NOT_SUPPORTED),
-        "libcublas.so.13": exports.failing_stubs(cublas, CUBLAS_STATUS_NOT_SUPPORTED),
-        "libcublasLt.so.13": "",
+        f"libcublas.so.{major}": exports.failing_stubs(cublas, CUBLAS_STATUS_NOT_SUPPORTED),
+        f"libcublasLt.so.{major}": "",
         "libnccl.so.2": exports.failing_stubs(nccl, NCCL_INVALID_USAGE),
-        "libnvrtc.so.13": exports.forwarders(
+        f"libnvrtc.so.{major}": exports.forwarders(
             "nvrtc", exports.exported_by(nvrtc, "nvrtc") - written
         ),
     }
@@ -131,6 +145,7 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
         fronts["libcudnn.so.9"] = exports.forwarders("cudnn", real) + stubs
     for name, source in fronts.items():
         link(name, source, "-x", "c", "-", "-L", folder / "lib", "-Wl,--no-as-needed", "-lgpusim")
+    (folder / "preload").write_text(" ".join(fronts))
 
 
 def built_folder() -> Path:
@@ -139,7 +154,7 @@ def built_folder() -> Path:
     compiler = shutil.which("g++")
     if not compiler:
         raise BuildError("g++ is not on PATH")
-    toolkit, cudnn = find_toolkit(*TOOLKIT_FILES), find_cudnn()
+    toolkit, cudnn = find_toolkit(*toolkit_files()), find_cudnn()
     folder = user_cache() / "gpusim" / fingerprint(toolkit, cudnn, Path(compiler))
     ready = folder / "ready"
     if not ready.exists():

@@ -46,8 +46,10 @@ nvrtc = Bindings("nvrtc", "nvrtc")
 @contextmanager
 def own_context(device: int = 0) -> Iterator[Any]:
     """A context whose faults and leaks end with it, and leave the primary one alone."""
+    from cuda.bindings.driver import CUDA_VERSION
+
     cu.Init(0)
-    context = cu.CtxCreate(None, 0, device)
+    context = cu.CtxCreate(None, 0, device) if CUDA_VERSION >= 13000 else cu.CtxCreate(0, device)
     try:
         yield context
     finally:

@@ -1,4 +1,4 @@
-"""Install PyCUDA, building it against NVIDIA's wheels. Needs g++, but no driver or toolkit."""
+"""Install PyCUDA, built against this Python's CUDA 12 or 13 wheels. Needs g++, but no toolkit."""
 
 import argparse
 import fcntl
@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from locations import BuildError, find_toolkit, user_cache
+from locations import BuildError, cuda_major, find_toolkit, user_cache
 
 VERSION = "2026.1"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
@@ -80,9 +80,9 @@ def build_wheel(destination: Path) -> None:
 
 
 def cached_wheel() -> Path:
-    # A wheel's own name does not tell which C library it was linked against.
+    # A wheel's own name does not tell which CUDA and C library it was linked against.
     host = "-".join([sysconfig.get_config_var("SOABI"), *platform.libc_ver()])
-    folder = user_cache() / f"pycuda-{VERSION}-{host}"
+    folder = user_cache() / f"pycuda-{VERSION}-cuda{cuda_major()}-{host}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

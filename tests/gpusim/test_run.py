@@ -54,7 +54,7 @@ def test_check_is_silent_or_gives_one_line(tmp_path):
     result = run_afresh("--check", GPUSIM_PYTHON=str(tmp_path / "bin/python"), PYTHONPATH="")
     (line,) = result.stderr.splitlines()
     assert result.returncode != 0
-    assert "no CUDA 13 wheels" in line
+    assert "no CUDA wheels" in line
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,12 @@ CUresult cuCtxCreate_v4(CUcontext* handle, CUctxCreateParams*, unsigned, CUdevic
   });
 }
 
+// What cuCtxCreate means in CUDA 12. The header of CUDA 13 does not declare it.
+extern "C" CUresult cuCtxCreate_v2(CUcontext*, unsigned, CUdevice);
+CUresult cuCtxCreate_v2(CUcontext* handle, unsigned flags, CUdevice device) {
+  return cuCtxCreate_v4(handle, nullptr, flags, device);
+}
+
 CUresult cuCtxDestroy_v2(CUcontext handle) {
   return driver_call([&] {
     require(!is_primary(handle), CUDA_ERROR_INVALID_CONTEXT);

@@ -77,6 +77,13 @@ CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start_handle, CUeven
   });
 }
 
+// What CUDA 12's clients call. The header of CUDA 13 gives this name to the newer function.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
 CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags) {
   return driver_call([&] {
     const auto stream = find_stream(stream_handle);
