@@ -1,7 +1,7 @@
 """Memory described to and by other libraries: DLPack, and the CUDA array interface."""
 
 import ctypes
-from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from caffe_facade.errors import UsageError
 
 CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLPack's device types.
 _FLOAT32 = 2, 32, 1  # Its code for floats, the bits, the lanes.
+_VERSION = 1, 0  # Later minor versions keep the layout, and so can be read too.
 _VERSIONED_HEADER_BYTES = 32  # The version, owner, deleter and flags that precede the tensor.
 
 
@@ -90,14 +91,35 @@ def memory_on_gpu(source: Any) -> Memory | None:
 
 def _from_dlpack(source: Any, gpu: int) -> Memory:
     # The capsule stays unconsumed, so that dropping it releases the producer's array.
-    capsule = source.__dlpack__(stream=int(open_device(gpu).context.stream))
+    capsule = _capsule_of(source, gpu)
     tensor = _tensor_in(capsule)
     if (tensor.code, tensor.bits, tensor.lanes) != _FLOAT32:
         raise _wrong_type(getattr(source, "dtype", "another type"))
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    strides = tuple(map(_signed_stride, tensor.strides[: tensor.ndim])) if tensor.strides else None
     address = (tensor.data or 0) + tensor.byte_offset
+    if address % FLOAT_BYTES:
+        raise UsageError("An array on a GPU must be aligned to whole floats.")
     return Memory(Array(address, shape, Access.READ, steps=strides), gpu, capsule)
+
+
+def _capsule_of(source: Any, gpu: int) -> Any:
+    """Ask for a versioned capsule, the only kind that can hold a read-only array. We only read."""
+    context = open_device(gpu).context
+    stream = int(context.stream)
+    with context.entered():  # PyTorch exports only from the GPU that is current.
+        try:
+            return source.__dlpack__(stream=stream, max_version=_VERSION)
+        except TypeError:  # A producer from before DLPack 1.0.
+            return source.__dlpack__(stream=stream)
+
+
+def _signed_stride(stride: int) -> int:
+    """CuPy 14.2 divides a stride in bytes as if unsigned, and so exports -1 as 2^62 - 1.
+
+    Multiplying back in 64 bits restores the sign, and leaves a correct stride as it is.
+    """
+    return c_int64(stride * FLOAT_BYTES).value // FLOAT_BYTES
 
 
 def _from_interface(source: Any) -> Memory:
@@ -121,8 +143,13 @@ def _from_interface(source: Any) -> Memory:
 
 def _tensor_in(capsule: Any) -> _DLTensor:
     name = _capsule_name(capsule)
-    header = _VERSIONED_HEADER_BYTES if name == b"dltensor_versioned" else 0
-    return _DLTensor.from_address(_capsule_pointer(capsule, name) + header)
+    start = _capsule_pointer(capsule, name)
+    if name != b"dltensor_versioned":
+        return _DLTensor.from_address(start)
+    major = c_uint32.from_address(start).value
+    if major != _VERSION[0]:  # Only the version and the deleter are sure to be where we expect.
+        raise UsageError(f"That array uses DLPack {major}, and only {_VERSION[0]} can be read.")
+    return _DLTensor.from_address(start + _VERSIONED_HEADER_BYTES)
 
 
 def _wrong_type(dtype: object) -> UsageError:
