@@ -93,13 +93,13 @@ def test_a_reshape_is_followed(net, random):
         assert_close(net.forward()["y"], expected(net, x))
 
 
+@pytest.mark.simulator  # The real cuBLAS need not use TF32 for so small a product.
 def test_a_change_of_precision_reaches_a_graph(net, random):
     x, rounded = random.standard_normal((64, 64), np.float32), []
     for precision in ("tf32", "float32"):
         caffe.set_precision(precision)
         rounded += [np.abs(net.forward(x=x)["y"] - expected(net, x)).max() > 2e-5 for _ in range(3)]
-    has_tf32 = runtime.chosen_gpu().context.attribute("COMPUTE_CAPABILITY_MAJOR") >= 8
-    assert rounded == [has_tf32] * 3 + [False] * 3
+    assert rounded == [True] * 3 + [False] * 3
 
 
 def test_a_setting_that_means_nothing_is_refused(monkeypatch):

@@ -127,17 +127,24 @@ def test_the_handle_follows_a_change_of_gpu_made_in_another_thread(gpu_mode, bac
 
 
 def test_precision_is_true_float32_unless_tf32_is_asked_for(gpu_mode, random):
-    net, errors = product_net(256), []
-    x, weights = random.standard_normal((2, 256, 256), np.float32)
+    # The real cuBLAS takes TF32 as a permission, and uses it only where it expects a gain.
+    size = 256 if gpusim.active() else 2048
+    net = product_net(size)
+    x, weights = random.standard_normal((2, size, size), np.float32)
     net.params["ip"][0].data[...] = weights
     exact = x.astype(float) @ weights.T
-    for precision in ("float32", "tf32", "float32"):
+
+    def errors_in(precision):
+        """Of a plain pass, of one that is captured as a graph, and of a replay."""
         caffe.set_precision(precision)
-        errors.append(np.abs(net.forward(x=x)["y"] - exact).max() / np.abs(exact).max())
-    assert max(errors[0], errors[2]) < 1e-5
-    assert errors[1] < 5e-3
+        errors = [np.abs(net.forward(x=x)["y"] - exact).max() for _ in range(3)]
+        return np.array(errors) / np.abs(exact).max()
+
+    before, rounded, after = map(errors_in, ["float32", "tf32", "float32"])
+    assert max(*before, *after) < 1e-5
+    assert max(rounded) < 5e-3
     has_tf32 = runtime.chosen_gpu().context.attribute("COMPUTE_CAPABILITY_MAJOR") >= 8
-    assert (errors[1] > 1e-5) == has_tf32
+    assert list(rounded > 1e-5) == [has_tf32] * 3
 
 
 def test_an_unknown_precision_is_refused():
