@@ -9,6 +9,7 @@ import pytest
 from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program
 from caffe_facade.errors import DeviceError
 from caffe_facade.solvers.rules import RULES
+from tests.gpu import nvrtc12
 from tests.gpu.headers import check_against
 from tests.gpu.support import output_of
 from tests.layers.test_gradients import CASES
@@ -61,14 +62,27 @@ def test_every_generated_kernel_compiles(generated_sources, architecture):
     assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
 
 
+@pytest.mark.simulator  # This fetches packages, which a GPU host may be unable to do.
+def test_cuda_12_compiles_every_kernel_for_pascal_and_volta(generated_sources):
+    sources = [*file_sources(), *generated_sources]
+    version, cubins = nvrtc12.compile_all(sources, [60, 70])
+    assert version == (12, 9)
+    for architecture in (60, 70):
+        # In a cubin of CUDA 12, the lowest byte of the ELF header's flags is the architecture.
+        found = [(cubin[:4], cubin[48]) for cubin in cubins[architecture]]
+        assert found == [(b"\x7fELF", architecture)] * len(sources)
+
+
 def test_a_kernel_that_does_not_compile_gives_the_compilers_log():
     with pytest.raises(DeviceError, match=r'(?s)sm_90.*"FLT_MAX" is undefined'):
         compiler.compile_source("__global__ void k(float* x) { *x = FLT_MAX; }", 90)
 
 
 def test_a_card_too_old_for_nvrtc_is_named():
-    with pytest.raises(DeviceError, match=r"sm_61.*sm_75.*\[cuda12\]"):
-        compiler.compile_source("", 61)
+    refusals = {12: (37, r"sm_37.*sm_50.*oldest.*sm_60"), 13: (61, r"sm_61.*sm_75.*\[cuda12\]")}
+    architecture, message = refusals[compiler.version()[0]]
+    with pytest.raises(DeviceError, match=message):
+        compiler.compile_source("", architecture)
 
 
 def test_a_driver_too_old_for_the_packages_names_the_extra():
@@ -117,5 +131,5 @@ def test_scikit_cuda_imports_against_the_real_cublas():
         print(skcuda.cublas._cublas_version // 1000, scikits.cuda.cublas._libcublas._name)
     """
     major, library = output_of(script, LD_PRELOAD="").split(maxsplit=1)
-    assert major == "13"
+    assert int(major) == driver.api().CUDA_VERSION // 1000
     assert Path(library).stat().st_size > 10**7  # The stand-in is tiny.
