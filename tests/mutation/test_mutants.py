@@ -31,15 +31,39 @@ def test_no_option_makes_a_gpu_kernel_stray():
     check("options", 150, "gpu")
 
 
-def test_a_foreign_error_and_a_crash_are_both_reported(monkeypatch):
-    Path("sitecustomize.py").write_text(
-        f"""
-import os, caffe_facade
-outcomes = iter([lambda: 1 / 0, lambda: os.kill(os.getpid(), {int(signal.SIGKILL)})])
-caffe_facade.Net = lambda *arguments: next(outcomes)()
+@pytest.fixture
+def run_planted(monkeypatch):
+    """Runs a trial for each statement, which takes the place of building the net."""
+
+    def run(*statements, device="cpu"):
+        Path("sitecustomize.py").write_text(
+            f"""
+import os, numpy, caffe_facade as caffe
+statements = iter({statements!r})
+caffe.Net = lambda *arguments: exec(next(statements))
 """
-    )
-    monkeypatch.setenv("PYTHONPATH", os.getcwd())
-    _, (error, crash) = trials.run("means", range(2))
+        )
+        monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+        return trials.run("means", range(len(statements)), device)
+
+    return run
+
+
+def test_a_foreign_error_and_a_crash_are_both_reported(run_planted):
+    _, (error, crash) = run_planted("1 / 0", f"os.kill(os.getpid(), {int(signal.SIGKILL)})")
     assert "means 0 1" in error and "ZeroDivisionError" in error
     assert "means 1 2" in crash and "Exit status -9" in crash
+
+
+def test_a_stray_access_is_not_taken_for_a_want_of_memory(run_planted):
+    words = "CUDA_ERROR_ILLEGAL_ADDRESS: an illegal memory access was encountered"  # The driver's.
+    _, (report,) = run_planted(f"raise caffe.errors.DeviceError({words!r})")
+    assert words in report
+
+
+@pytest.mark.simulator
+def test_a_trial_on_a_gpu_cannot_take_gigabytes_there_or_on_the_host(run_planted):
+    on_gpu, on_host = "caffe.runtime.chosen_gpu().allocate(2**29)", "numpy.empty(5 * 2**30, 'u1')"
+    stages, (report,) = run_planted(on_gpu, on_host, device="gpu")
+    assert stages["refused"] == 1
+    assert "means 1 2" in report and "MemoryError" in report

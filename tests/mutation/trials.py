@@ -6,7 +6,7 @@ A trial is one mutant of one target. The target's name and the trial's number de
 import faulthandler
 import json
 import os
-import resource
+import re
 import signal
 import subprocess
 import sys
@@ -18,11 +18,13 @@ from pathlib import Path
 from random import Random
 
 import caffe_facade as caffe
+from tests.mutation.caps import cap_memory
 from tests.support import ROOT
 
-SPARE_MEMORY = 2**30
 CPU_SECONDS, SECONDS = 30, 300  # For one trial, with its compiling. The second ends a deadlock.
 MOST_SHOWN = 4000
+# "memory" alone would also match the driver's "an illegal memory access was encountered".
+SHORTAGE = re.compile("out of (pinned )?memory")
 
 
 class Trial:
@@ -54,8 +56,7 @@ def run_here(target, numbers, journal, device):
     attempt = target()
     if device == "gpu":
         caffe.set_mode_gpu()
-    else:  # CUDA reserves far more addresses than it uses.
-        _cap_memory()
+    cap_memory(device)
     for number in numbers:
         faulthandler.dump_traceback_later(SECONDS, exit=True)
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
@@ -65,21 +66,13 @@ def run_here(target, numbers, journal, device):
             attempt(trial)
         except caffe.CaffeError as error:
             trial.note("stage", "refused")
-            # These are for want of memory. Any other from a device is a kernel's stray access.
-            if isinstance(error, caffe.errors.DeviceError) and "memory" not in str(error):
+            # An error from a device, unless for want of memory, is a kernel's stray access.
+            if isinstance(error, caffe.errors.DeviceError) and not SHORTAGE.search(str(error)):
                 raise
         except Exception as error:
             faults.append(error)
         while faults:
             trial.note("fault", "".join(traceback.format_exception(faults.pop(), limit=-8)))
-
-
-def _cap_memory():
-    if sys.platform == "linux":
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        _, most = resource.getrlimit(resource.RLIMIT_AS)
-        cap = used + SPARE_MEMORY
-        resource.setrlimit(resource.RLIMIT_AS, (cap if most < 0 else min(cap, most), most))
 
 
 def run(target, numbers, device="cpu"):
