@@ -259,7 +259,9 @@ def test_forked_child_cannot_use_cuda_and_leaves_its_parent_unharmed(module):
     ids=str,
 )
 def test_launch_beyond_a_limit_is_refused_and_not_sticky(module, name, shape):
-    with pytest.raises(CudaError, match="INVALID_VALUE"):
+    # CUDA does not say which status a block beyond __launch_bounds__ gives.
+    status = "INVALID_VALUE|OUT_OF_RESOURCES" if name == "bounded" else "INVALID_VALUE"
+    with pytest.raises(CudaError, match=status):
         launch(module, name, **shape)
     launch(module, name, block=(128,), shared=48 * 1024)
 

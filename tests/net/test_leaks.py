@@ -26,12 +26,18 @@ def without_collector():
     gc.enable()
 
 
+def descriptors():
+    """Those on NVIDIA's devices are left out: the driver opens and keeps them as it sees fit."""
+    files = (os.path.realpath(f"/dev/fd/{number}") for number in os.listdir("/dev/fd"))
+    return sum(not file.startswith("/dev/nvidia") for file in files)
+
+
 def holdings():
     held = {
         "storages": sum(type(thing) is Storage for thing in gc.get_objects()),
         # The CPU's team is the process's own, and stays.
         "threads": sum(thread.name != "caffe_facade-cpu" for thread in threading.enumerate()),
-        "descriptors": len(os.listdir("/dev/fd")),
+        "descriptors": descriptors(),
     }
     if gpusim.active():
         counters = gpusim.counters()
