@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
+import caffe_facade as caffe
 from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program
 from caffe_facade.errors import DeviceError
 from caffe_facade.solvers.rules import RULES
 from tests.gpu import nvrtc12
 from tests.gpu.headers import check_against
 from tests.gpu.support import output_of
-from tests.layers.test_gradients import CASES
+from tests.layers.test_gradients import CASES, FORWARD_CASES, ON_THE_HOST
+from tests.net.test_fusion import CHAINS, filled_net
 from tests.support import inputs, layer, lenet_solver, make_net
 
 pytestmark = pytest.mark.gpu
@@ -32,7 +34,7 @@ def file_sources():
 
 @pytest.fixture
 def generated_sources(gpu_mode, monkeypatch, random):
-    """Of every layer type and the solver. The launches are only noted, as none need run."""
+    """Of every layer type, fused layers and the solver. Launches are noted, and never run."""
     sources = set()
     monkeypatch.setenv("CAFFE_FACADE_CUDNN", "0")
     monkeypatch.setattr(program.ProgramBuilder, "launch", lambda _, text, *rest: sources.add(text))
@@ -40,6 +42,15 @@ def generated_sources(gpu_mode, monkeypatch, random):
         net, values = case.build(random)
         net.forward(**values)
         net.backward()
+    for case in FORWARD_CASES:
+        if case.type not in ON_THE_HOST:
+            net, values = case.build(random)
+            net.forward(**values)
+    for chain in CHAINS.values():
+        net = filled_net(chain, (3, 2, 4, 4), 1)
+        net.forward()
+        net.backward()
+        filled_net(chain, (3, 2, 4, 4), 1, caffe.TEST).forward()
     accuracy = layer("Accuracy", "x label", "accuracy per_class", "accuracy_param { top_k: 2 }")
     make_net(inputs(x=[2, 3, 6, 6], label=[2, 6, 6]) + accuracy).forward()
     for options in SOLVERS:
