@@ -10,7 +10,12 @@ from pathlib import Path
 from caffe_facade.distributed.launcher import mpiexec
 from tests.support import ROOT
 
-ENVIRONMENT = {"PYTHONPATH": str(ROOT), "CAFFE_FACADE_THREADS": "1", "GPUSIM_DEVICES": "4"}
+ENVIRONMENT = {
+    # On an offline GPU host, some of the dependencies are found only through the inherited path.
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+    "CAFFE_FACADE_THREADS": "1",
+    "GPUSIM_DEVICES": "4",
+}
 
 
 def try_ranks(count, function, *arguments):
