@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from nets import BATCHES, data_layer, read_net, training_net, write_lmdb
+from databases import data_layer, write_lmdb
+from nets import BATCHES, read_net, training_net
 from PIL import Image
 from turns import TURN_SECONDS, Contender, seconds_a_step
 

@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from nets import MODELS, write_lmdb
+from databases import write_lmdb
+from nets import MODELS
 
 import caffe_facade as caffe
 from caffe_facade import distributed

@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from nets import data_layer, read_net
+from databases import data_layer
+from nets import read_net
 
 IMPORT = "import caffe_facade"
 STEP = f"import sys; {IMPORT}; caffe_facade.get_solver(sys.argv[1]).step(1)"
