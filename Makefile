@@ -4,8 +4,14 @@ BIN := .venv/bin
 PIP := PYTHONWARNINGS="ignore:Editable installation" \
   $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
-# The CUDA release that the simulator is built against. nvcc is for PyCUDA's SourceModule.
-TOOLKIT := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
+# The simulator is built against CUDA 13. CUDA=12 is for a host whose driver or card is older.
+CUDA := 13
+# nvcc is for PyCUDA's SourceModule.
+TOOLKIT_13 := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,crt,cccl]==13.0.*"
+TOOLKIT_12 := "cuda-toolkit[cublas,nvrtc,cudart,nvcc,cccl]==12.9.*"
+TOOLKIT = $(or $(TOOLKIT_$(CUDA)),$(error CUDA is "$(CUDA)", but can only be 12 or 13))
+# What the names of the extras end in: nothing for CUDA 13.
+SUFFIX := $(filter-out 13,$(CUDA))
 # Some tests compare with PyTorch. It is large, so only CI installs it.
 TEST_ENV := .venv/dev-installed $(if $(CI),.venv/torch-installed)
 
@@ -43,15 +49,18 @@ test-oldest test-newest: test-%: build/versions/%/installed
 	  -o cache_dir=build/versions/$*/pytest $(TESTS) \
 	  --deselect tests/test_package.py::test_the_shipped_schema_is_the_one_in_proto
 
-gpu-env: .venv/gpu-installed
+gpu-env: .venv/gpu$(SUFFIX)-installed
 
 # A GPU host may be offline, so nothing is set up: this takes PYTHON, or a .venv that is ready.
-READY_VENV = $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/gpu-installed),$(BIN)/python)
+READY_VENV = $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/gpu*-installed),$(BIN)/python)
 gpu-check:
-	$(or $(READY_VENV),$(PYTHON)) -m tests.gpu.check $(if $(REHEARSAL),--rehearsal)
+	$(or $(READY_VENV),$(PYTHON)) -m tests.gpu.check $(strip \
+	  $(if $(OUT),--out "$(OUT)") $(if $(STAGE),--stage "$(STAGE)") \
+	  $(if $(CONFORMANCE),--conformance "$(CONFORMANCE)") \
+	  $(if $(filter-out 0,$(REHEARSAL)),--rehearsal) $(CHECK_FLAGS))
 
 gpu-wheelhouse:
-	$(PYTHON) -m tests.gpu.check.wheelhouse $(if $(LARGE_WHEELS),--large) $(TOOLKIT)
+	$(PYTHON) -m tests.gpu.check.wheelhouse --cuda $(CUDA) $(if $(LARGE_WHEELS),--large) $(TOOLKIT)
 
 proto: .venv/dev-installed
 	$(BIN)/python proto/generate.py
@@ -72,10 +81,12 @@ $(BIN)/python:
 	$(PIP) torch==2.13.0 $(TOOLKIT)
 	touch $@
 
-.venv/gpu-installed: setup.cfg | .venv/runtime-installed
-	$(PIP) --editable ".[cudnn,nccl]" $(TOOLKIT)
+.venv/gpu$(SUFFIX)-installed: setup.cfg | .venv/runtime-installed
+	$(if $(filter-out $@,$(wildcard .venv/gpu*-installed)),\
+	  $(error .venv has another CUDA release, and cannot hold both. Remove it first))
+	$(PIP) --editable ".[cudnn$(SUFFIX),nccl$(SUFFIX)]" $(TOOLKIT)
 	$(BIN)/python tests/gpusim/install_pycuda.py
-	$(PIP) --editable ".[pycuda]" $(TOOLKIT)
+	$(PIP) --editable ".[pycuda$(SUFFIX)]" $(TOOLKIT)
 	touch $@
 
 build/versions/%/installed: setup.cfg tests/compatibility/install

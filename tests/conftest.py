@@ -1,4 +1,3 @@
-import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -13,6 +12,7 @@ from caffe_facade.backends.cuda import cudnn, nccl
 from caffe_facade.layer_types import registry
 from tests import gpusim
 from tests.distributed.support import can_make_hosts
+from tests.gpu.check.peers import torch_is_for_cuda
 
 
 def pytest_configure():
@@ -33,8 +33,7 @@ def pytest_collection_modifyitems(config, items):
             missing.add(name)
     if gpusim.active():
         missing.add("hardware")
-        # A CUDA build of PyTorch needs the real cuBLAS, which the simulator stands in for.
-        if "torch" not in missing and "+cpu" not in importlib.metadata.version("torch"):
+        if torch_is_for_cuda():
             missing.add("torch")
     if any(item.get_closest_marker("namespaces") for item in items) and not can_make_hosts():
         missing.add("namespaces")

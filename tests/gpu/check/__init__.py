@@ -1,1 +1,5 @@
-"""`make gpu-check`: the GPU tests on a host that may be offline. Needs only Python and pip."""
+"""`make gpu-check`: tests, timings and sanitizers on a GPU host that may be offline.
+
+The modules here and in `stages` need only the standard library, as they run before anything is
+installed. All that touches the GPU is in `programs`, and runs in child processes.
+"""

@@ -1,21 +1,70 @@
-"""Run the GPU tests on real hardware, and write gpu-report.md."""
+"""Check the GPU path on real hardware, in four stages, and write gpu-report.md."""
 
 import argparse
 import os
+import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests import gpusim
-from tests.gpu.check.packages import ROOT, CheckError, install_missing
-from tests.gpu.check.report import Report
+from tests.gpu.check.environment import environment_for
+from tests.gpu.check.installation import install_missing
+from tests.gpu.check.packages import ROOT, WHEELHOUSE
+from tests.gpu.check.report import PASSED, STAGES, Report, Section
+from tests.gpu.check.stage import Stage, program
+from tests.gpu.check.stages import sanitizer, smoke, speed, tests
 
-MPI_SECONDS = 30
-GRACE_SECONDS = 20  # For an interrupted pytest to write its results.
+RUNNERS = dict(zip(STAGES, (smoke.run, tests.run, speed.run, sanitizer.run), strict=True))
+STAGE_SECONDS = 510  # With the time to stop what is running, that is within nine minutes.
+TEST_SECONDS = 240  # From cold caches, a test of several ranks compiles for minutes.
+HOST_SECONDS = 240  # To install and to open the GPU. That counts towards the first stage.
+
+
+def names_among(kind: str, known: tuple[str, ...]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.replace(",", " ").split() or known
+        if unknown := [name for name in names if name not in known]:
+            message = f"there is no {kind} {unknown[0]!r}. The {kind}s are {', '.join(known)}."
+            raise argparse.ArgumentTypeError(message)
+        return [name for name in known if name in names]
+
+    return parse
+
+
+def absolute(path: str) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tests.gpu.check", description=__doc__)
+    add = parser.add_argument
+    add("paths", nargs="*", help="only these tests, in the stages tests and sanitizer")
+    add("--stage", type=names_among("stage", STAGES), help=f"some of {','.join(STAGES)}")
+    add("--out", type=absolute, default=ROOT / "build/gpu-check", help="the report's folder")
+    add("--report", type=absolute, help="the report's own path, in place of --out")
+    add("--rehearsal", action="store_true", help="run at a tiny size on the simulator")
+    add("--conformance", type=absolute, help="a folder with check.py and its cases")
+    add("--nets", type=names_among("net", speed.NETS), default="", help="the nets to time")
+    add("--sanitizer", help="the path of compute-sanitizer")
+    add("--wheelhouse", type=absolute, default=WHEELHOUSE, help="where missing packages come from")
+    add("--seconds", type=float, default=STAGE_SECONDS, help="when to stop each stage")
+    add("--test-seconds", type=float, default=TEST_SECONDS, help="when to stop each test")
+    options = parser.parse_args()
+    options.stage = options.stage or (["tests"] if options.paths else list(STAGES))
+    options.report = options.report or options.out / "gpu-report.md"
+    if options.conformance and not (options.conformance / "check.py").exists():
+        parser.error(f"{options.conformance} has no check.py, so it is not the conformance folder.")
+    if options.sanitizer:
+        if not (found := shutil.which(options.sanitizer)):
+            parser.error(f"{options.sanitizer} is not a program.")
+        options.sanitizer = os.path.abspath(found)
+    return options
 
 
 def on_simulator() -> bool:
@@ -23,95 +72,77 @@ def on_simulator() -> bool:
     return gpusim.active() or (maps.exists() and "libgpusim" in maps.read_text())
 
 
-def environment_for(site: Path) -> dict[str, str]:
-    def joined(*entries: object) -> str:
-        return os.pathsep.join(str(entry) for entry in entries if entry)
-
-    # PyCUDA needs an nvcc. One from NVIDIA's wheels serves if the host has no other.
-    wheel_tools = [Path(entry, "nvidia", "cu13", "bin") for entry in (site, *sys.path)]
-    launchers = (program.parent for program in site.glob("mpi/**/bin/mpiexec"))
-    environment = os.environ | {
-        "PYTHONPATH": joined(ROOT, site, os.environ.get("PYTHONPATH")),
-        "PATH": joined(*launchers, os.environ.get("PATH"), *filter(Path.is_dir, wheel_tools)),
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "CI": "1",  # Makes a skip a failure.
-    }
-    # Neither cuda-pathfinder nor mpi4py looks for libraries on PYTHONPATH.
-    if libraries := list(site.glob("nvidia/*/lib")):
-        environment["LD_LIBRARY_PATH"] = joined(os.environ.get("LD_LIBRARY_PATH"), *libraries)
-    if mpi := next(site.glob("mpi/**/libmpi.so.*"), None):
-        environment["MPI4PY_LIBMPI"] = str(mpi)
-    return environment
-
-
-def run_until(deadline: float, command: list[str], environment: dict[str, str]) -> int | None:
-    """The exit status, or None if the command had to be stopped."""
-    process = subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True)
+@contextmanager
+def guarded(stage: Stage) -> Iterator[None]:
+    """Whatever goes wrong, the report says so, and no child process is left."""
     try:
-        return process.wait(deadline - time.monotonic())
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE_SECONDS)
-        return None
+        yield
+    except Exception:
+        stage.section.fail("the check itself", traceback.format_exc())
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        for job in stage.jobs:
+            job.kill()
+    stage.section.close()
+    print(f"\n{stage.section.brief()}\n", flush=True)
 
 
-def can_start_ranks(deadline: float, environment: dict[str, str]) -> bool:
-    deadline = min(deadline, time.monotonic() + MPI_SECONDS)
-    return run_until(deadline, [sys.executable, "-m", "tests.gpu.check.ranks"], environment) == 0
+def prepare(stage: Stage) -> None:
+    """Fill in the environment and the facts about the host, which all stages share."""
+    installation = install_missing(stage.options.wheelhouse, stage.deadline)
+    added = ", ".join(installation.added) or "nothing"
+    stage.section.note("From the wheelhouse", added + " (installed earlier)" * installation.reused)
+    for problem in installation.problems:
+        stage.section.fail("installing from the wheelhouse", problem)
+    stage.environment.update(environment_for(installation.site))
+    job = stage.wait(stage.start("opening the GPU", program("host")))
+    for record in job.records:
+        if "fact" in record:
+            stage.section.note(record["fact"], record["value"])
+    stage.require(job)
+    stage.host.update(job.results)
 
 
-def check(report: Report, paths: list[str], deadline: float, scratch: Path) -> None:
-    added = install_missing(scratch / "site")
-    environment = environment_for(scratch / "site")
-    describe = [sys.executable, "-m", "tests.gpu.check.host"]
-    host = subprocess.run(describe, env=environment, capture_output=True, text=True, timeout=90)
-    if host.returncode:
-        raise CheckError(host.stderr.strip() or f"Opening the GPU ended with {host.returncode}.")
-    report.facts += [host.stdout.strip(), f"- From the wheelhouse: {', '.join(added) or 'nothing'}"]
-    results = scratch / "results.xml"
-    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not simulator", *paths]
-    pytest += ["-p", "no:cacheprovider", "-p", "xdist.plugin", "-n", "auto", "--maxprocesses=4"]
-    pytest += [f"--junitxml={results}", f"--basetemp={scratch / 'tests'}"]
-    if can_start_ranks(deadline, environment):
-        report.facts.append("- MPI: starts ranks")
-    else:
-        report.facts.append("- MPI: cannot start two ranks, so tests/distributed is left out")
-        pytest.append("--ignore=tests/distributed")
-    status = run_until(deadline, pytest, environment)
-    if results.exists():
-        report.add_results(results)
-    if status is None:
-        raise CheckError("The time limit stopped the tests.")
-    if status and not report.failures:
-        raise CheckError(f"pytest ended with status {status}.")
+def check(options: argparse.Namespace, report: Report, scratch: Path) -> bool:
+    """Returns whether all that this command ran has passed."""
+    began, sections = time.monotonic(), []
+    environment, host = {}, {}
+
+    def new_stage(name: str, seconds: float) -> Stage:
+        print(f"{name}: running", flush=True)
+        sections.append(section := Section(report, name, simulated=options.rehearsal))
+        return Stage(options, section, environment, host, scratch / name, began + seconds)
+
+    with guarded(stage := new_stage("host", HOST_SECONDS)):
+        prepare(stage)
+    for name in options.stage:
+        with guarded(stage := new_stage(name, options.seconds)):
+            if "free_mib" in host:
+                stage.scratch.mkdir()
+                RUNNERS[name](stage)
+            else:
+                stage.section.fail(name, "The GPU could not be opened: see the host's section.")
+        began = time.monotonic()
+    return all(section.result == PASSED for section in sections)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tests.gpu.check", description=__doc__)
-    parser.add_argument("paths", nargs="*", help="only these test files")
-    parser.add_argument("--rehearsal", action="store_true", help="allow the simulator")
-    parser.add_argument("--seconds", type=float, default=440, help="when to stop the tests")
-    parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
-    options = parser.parse_args()
-    report, start = Report(simulated=on_simulator()), time.monotonic()
-    if report.simulated and not options.rehearsal:
+    options = parse_options()
+    if options.rehearsal and not gpusim.active():
+        run = ROOT / "tests/gpusim/run"
+        os.execv(run, [run, sys.executable, "-m", __package__, *sys.argv[1:]])
+    if on_simulator() and not options.rehearsal:
         sys.exit("This is the simulated GPU. To rehearse on it, run `make gpu-check REHEARSAL=1`.")
-    report.facts.append(f"- Date: {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}")
-    if options.paths:
-        report.facts.append(f"- Only: {' '.join(options.paths)}")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        try:
-            check(report, options.paths, start + options.seconds, Path(scratch))
-        except (CheckError, subprocess.TimeoutExpired) as error:
-            report.problems.append(f"```\n{error}\n```")
-    text = report.text(time.monotonic() - start)
-    options.report.write_text(text)
-    print(f"\n{text}\nWritten to {options.report}")
-    sys.exit(0 if report.succeeded else 1)
+    try:
+        options.report.parent.mkdir(parents=True, exist_ok=True)
+        report = Report(options.report)
+    except OSError as error:
+        sys.exit(f"The report cannot be written: {error}")
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(f"Stopped. See {report.path} for what finished."))
+    with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as scratch:
+        passed = check(options, report, Path(scratch))
+    print(f"{report.summary()}\n\nWritten to {report.path}")
+    sys.exit(0 if passed else 1)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The four stages. Each module has a `run(stage)`."""
