@@ -11,13 +11,14 @@ from caffe_facade.backends.arrays import Access, Array
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import FLOAT_BYTES
+from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import UsageError
 
 CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLPack's device types.
 _FLOAT32 = 2, 32, 1  # Its code for floats, the bits, the lanes.
 _VERSION = 1, 0  # Later minor versions keep the layout, and so can be read too.
 _VERSIONED_HEADER_BYTES = 32  # The version, owner, deleter and flags that precede the tensor.
+_FLAGS_OFFSET, _IS_COPIED = 24, 2
 
 
 class _DLTensor(ctypes.Structure):
@@ -70,13 +71,24 @@ def export(memory: Memory, max_version: tuple[int, int] | None) -> Any:
     """A DLPack capsule that keeps the memory alive."""
     # NumPy builds the capsule, and so supplies a deleter in C, which is safe to call at any time.
     # It never reads the elements, so it need not know that they may be on a GPU.
-    versioned = max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    array = np.asarray(memory)
-    capsule = array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()
+    capsule = _numpy_capsule(np.asarray(memory), max_version)
     if memory.gpu is not None:
         tensor = _tensor_in(capsule)
         tensor.device_type, tensor.device_id = CUDA, memory.gpu
     return capsule
+
+
+def export_copy(values: HostArray, max_version: tuple[int, int] | None) -> Any:
+    """A capsule of a host copy, which says, where it can, that the consumer alone has it."""
+    capsule = _numpy_capsule(values, max_version)
+    if (name := _capsule_name(capsule)) == b"dltensor_versioned":
+        c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET).value |= _IS_COPIED
+    return capsule
+
+
+def _numpy_capsule(array: HostArray, max_version: tuple[int, int] | None) -> Any:
+    versioned = max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+    return array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()
 
 
 def memory_on_gpu(source: Any) -> Memory | None:

@@ -111,7 +111,7 @@ class ArrayView:
         if elsewhere or copy:
             if copy is False or tuple(dl_device or self.__dlpack_device__()) != (dlpack.CPU, 0):
                 raise BufferError(f"A view on {self.device} is shared there, or copied to the CPU.")
-            return self.to_numpy().__dlpack__()
+            return dlpack.export_copy(self.to_numpy(), max_version)
         publish_host_writes()
         if self._memory.gpu is not None and stream not in _ORDERED_STREAMS:
             open_device(self._memory.gpu).synchronize()

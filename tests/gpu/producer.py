@@ -13,9 +13,13 @@ from ctypes import (
     c_void_p,
 )
 
-CUDA, FLOAT, READ_ONLY = 2, 2, 1
+CUDA, FLOAT = 2, 2
+READ_ONLY, IS_COPIED = 1, 2
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
@@ -51,6 +55,10 @@ class DLManagedTensorVersioned(Structure):
         ("flags", c_uint64),
         ("dl_tensor", DLTensor),
     )
+
+
+def managed_tensor_in(capsule):
+    return DLManagedTensorVersioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
 
 
 class LegacyProducer:

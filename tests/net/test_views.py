@@ -5,6 +5,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import ShapeError, UsageError
+from tests.gpu.producer import IS_COPIED, managed_tensor_in
 from tests.support import inputs, layer, make_net
 
 KEYS = [
@@ -58,6 +59,17 @@ def test_numpy_shares_the_memory(net, share):
     array = share(net.blobs["x"].diff_view[:, ::-2])
     net.blobs["x"].diff[...] = VALUES
     np.testing.assert_array_equal(array, VALUES[:, ::-2])
+
+
+def test_a_copy_through_dlpack_is_writable_where_numpy_can_tell(device, net):
+    view, versioned = net.blobs["x"].data_view, np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+    capsule = view.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=True)
+    assert ("dltensor_versioned" in repr(capsule)) == versioned
+    if versioned:
+        assert managed_tensor_in(capsule).flags == IS_COPIED
+        copy = np.from_dlpack(view, device="cpu", copy=True)
+        copy += 1
+        np.testing.assert_array_equal([copy - 1, net.blobs["x"].data], [VALUES, VALUES])
 
 
 @pytest.mark.torch
