@@ -35,14 +35,18 @@ def cached(path: Path, build: Callable[[], bytes]) -> bytes:
             return code
     _announce_compiling(path.parent)
     code = build()
-    try:
-        _store(path, code + hashlib.sha256(code).digest())
-    except OSError as error:
-        _warn_unwritable(path.parent, error.strerror)
+    store(path, code + hashlib.sha256(code).digest())
     return code
 
 
-def _store(path: Path, content: bytes) -> None:
+def store(path: Path, content: bytes) -> None:
+    try:
+        _write_atomically(path, content)
+    except OSError as error:
+        _warn_unwritable(path.parent, error.strerror)
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
     """Another process sees all of the file or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")

@@ -134,6 +134,11 @@ def total(first: Value, *others: Value) -> Value:
     return sum(others, first)
 
 
+def formula_name(formula: Formula) -> str:
+    """For profiles."""
+    return str(getattr(formula, "__name__", type(formula).__name__)).lstrip("_")
+
+
 # Spelled alike in Python and C. A dialect adds the other operations, "constant" and "assign".
 _COMMON_SPELLING = {
     "copy": "{}",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from caffe_facade.backends.formula import Formula, Term, Value
+from caffe_facade.backends.formula import Formula, Term, Value, formula_name
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import FLOAT_BYTES, Array, Operand, Ops, Resolver, Stage
 
@@ -40,6 +40,10 @@ class _Composed:
     first_count: int
     feeds: tuple[int | None, ...]  # For each argument of `second`, which result of `first` it is.
     kept: tuple[int, ...]  # The results of `first` that come before those of `second`.
+
+    @property
+    def __name__(self) -> str:
+        return f"{formula_name(self.first)}+{formula_name(self.second)}"
 
     def __call__(self, *values: Value) -> tuple[Term, ...]:
         early = _as_tuple(self.first(*values[: self.first_count]))

@@ -237,7 +237,9 @@ class Engine(Protocol):
 
 
 class DeviceMemory(Protocol):
-    """Floats on a GPU, zero at first. Every transfer is ordered with the device's programs."""
+    """Floats on a GPU. Every transfer is ordered with the device's programs."""
+
+    starts_as_zeros: bool
 
     @property
     def address(self) -> int: ...

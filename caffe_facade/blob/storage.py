@@ -302,6 +302,8 @@ class Storage:
                 self._open_host()
                 self._loans.clear()
                 self._newest, self._saved = _Newest.HOST, None
+            if not memory.starts_as_zeros:
+                self._newest = _Newest.HOST  # Its zeros are uploaded, if they come to be read.
             self._device, self._memory = device, memory
             self._note_move()
         return self._memory

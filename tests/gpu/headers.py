@@ -8,13 +8,15 @@ from caffe_facade.backends.cuda import nccl
 from tests.gpusim.locations import find_toolkit
 
 SAME_KINDS = """
+#include <cstdint>
 #include <type_traits>
 template <class T> using Kind = std::conditional_t<
-    std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int, T>>;
+    std::is_pointer_v<T>, void*, std::conditional_t<std::is_enum_v<T>, int,
+    std::conditional_t<std::is_same_v<T, long long>, int64_t, T>>>;
 template <class R, class... A> auto kinds(R (*)(A...)) -> Kind<R> (*)(Kind<A>...);
 """
-KINDS = {ctypes.c_void_p: "void*", ctypes.c_char_p: "void*", ctypes.c_int: "int"}
-KINDS |= {ctypes.c_longlong: "long long", ctypes.c_size_t: "size_t", nccl._UniqueId: "ncclUniqueId"}
+KINDS = {None: "void", ctypes.c_void_p: "void*", ctypes.c_char_p: "void*", ctypes.c_int: "int"}
+KINDS |= {ctypes.c_int64: "int64_t", ctypes.c_size_t: "size_t", nccl._UniqueId: "ncclUniqueId"}
 
 
 def check_against(header, signatures, constants):

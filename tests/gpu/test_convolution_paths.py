@@ -1,4 +1,4 @@
-"""Each way that a GPU convolves, against the definition, and how cuDNN is chosen or dropped."""
+"""Each way that a GPU convolves, against the definition."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import caffe_facade as caffe
-from caffe_facade.backends.cuda import convolution, cudnn, cudnn_choice, driver
+from caffe_facade.backends.cuda import convolution
 from caffe_facade.backends.geometry import Convolution
 from caffe_facade.backends.protocol import Finish
 from tests import gpusim, reference
@@ -33,20 +33,14 @@ SHAPES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def nothing_chosen_yet(monkeypatch):
-    monkeypatch.setattr(cudnn_choice, "_choices", {})
-    monkeypatch.setattr(cudnn_choice, "_unusable", set())
-
-
 @pytest.fixture(params=["built-in", pytest.param("cudnn", marks=pytest.mark.cudnn)])
 def path(request, monkeypatch, capfd):
     monkeypatch.setenv(SWITCH, str(int(request.param == "cudnn")))
     yield request.param
-    assert warnings_in(capfd, "cuDNN") == []
+    assert warnings_in(capfd, "built-in kernels") == []
 
 
-def check(shape, random, gain=True, bias=True, slope=0.25, accumulate=False):
+def check(shape, random, gain=True, bias=True, slope=0.25, accumulate=False, tolerance=2e-5):
     """All three passes. Returns their results."""
     x, dx = random.standard_normal((2, shape.images, shape.in_channels, *shape.in_size))
     dy, y = random.standard_normal((2, shape.images, shape.out_channels, *shape.out_size))
@@ -68,7 +62,7 @@ def check(shape, random, gain=True, bias=True, slope=0.25, accumulate=False):
     y = y * (gains if gain else 1) + (biases if bias else 0)
     y = y if slope is None else np.where(y < 0, slope * y, y)
     for out, expected in zip(outs, (y, dx, gradient + accumulate * dw), strict=True):
-        assert_close(out.host(), expected)
+        assert_close(out.host(), expected, tolerance)
     return [out.host().copy() for out in outs]
 
 
@@ -76,6 +70,12 @@ def check(shape, random, gain=True, bias=True, slope=0.25, accumulate=False):
 @pytest.mark.parametrize("name", SHAPES)
 def test_every_kind_of_shape(path, name, accumulate, random):
     check(SHAPES[name], random, accumulate=accumulate)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_kind_of_shape_in_tf32(path, name, random):
+    caffe.set_precision("tf32")
+    check(SHAPES[name], random, accumulate=True, tolerance=3e-3)
 
 
 @pytest.mark.parametrize("shape", [PLAIN, POINTWISE, DEPTHWISE], ids=["plain", "1x1", "depthwise"])
@@ -138,89 +138,3 @@ def test_what_the_built_in_passes_launch(name, kernels, products, monkeypatch, r
     monkeypatch.setenv(SWITCH, "0")
     cost = cost_of(check, SHAPES[name], random)
     assert (cost.launches, cost.blas_calls, cost.cudnn_calls) == (kernels, products, 0)
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-@pytest.mark.parametrize("name", SHAPES)
-def test_cudnn_is_tried_once_and_then_needs_one_kernel_to_finish(name, random):
-    first, second = (cost_of(check, SHAPES[name], random) for _ in range(2))
-    assert first.cudnn_calls == 6
-    assert (second.cudnn_calls, second.launches, second.blas_calls) == (3, 1, 0)
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-@pytest.mark.parametrize(
-    ("fault", "reason"),
-    [
-        ("cudnn-wrong", "it differs"),
-        ("cudnn-nan", "it differs"),
-        ("cudnn-tf32", "it differs"),
-        ("cudnn-fails", "CUDNN_STATUS_EXECUTION_FAILED"),
-    ],
-)
-def test_a_faulty_cudnn_is_dropped_with_a_warning_for_each_pass(
-    fault, reason, monkeypatch, capfd, random
-):
-    monkeypatch.setenv("GPUSIM_FAULT", fault)
-    for shape in PLAIN, DEPTHWISE:
-        check(shape, random)
-    warnings = warnings_in(capfd, "cuDNN is dropped")
-    assert [reason in warning for warning in warnings] == [True] * 3
-    assert cost_of(check, PLAIN, random).cudnn_calls == 0
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_a_net_of_zeros_does_not_hide_a_wrong_result(monkeypatch, capfd):
-    monkeypatch.setenv("GPUSIM_FAULT", "cudnn-wrong")
-    options = "convolution_param { num_output: 2 kernel_size: 2 }"
-    make_net(inputs(x=[1, 1, 4, 4]) + layer("Convolution", options=options)).forward()
-    assert len(warnings_in(capfd, "cuDNN is dropped for the forward pass")) == 1
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_an_algorithm_that_is_too_rough_gives_way_to_the_next(monkeypatch, capfd, random):
-    monkeypatch.setenv("GPUSIM_FAULT", "cudnn-favourite")
-    check(PLAIN, random)
-    assert cost_of(check, PLAIN, random).cudnn_calls == 3
-    assert warnings_in(capfd, "cuDNN") == []
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_shapes_that_need_too_much_workspace_are_built_in(monkeypatch, capfd, random):
-    monkeypatch.setattr(cudnn_choice, "WORKSPACE_BYTES", 16)
-    assert cost_of(check, PLAIN, random).cudnn_calls == 0
-    assert warnings_in(capfd, "cuDNN") == []
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_a_large_batch_is_tried_on_fewer_images(monkeypatch, random):
-    sizes, allocate = [], cudnn_choice.CudaMemory
-    monkeypatch.setattr(cudnn_choice, "CudaMemory", lambda c, n: sizes.append(n) or allocate(c, n))
-    monkeypatch.setattr(cudnn_choice, "TRIAL_FLOATS", 3000)
-    assert cost_of(check, replace(PLAIN, images=50), random).cudnn_calls == 6
-    assert 0 < max(sizes) < 3000
-
-
-def test_a_missing_cudnn_is_one_warning_that_names_the_extra(monkeypatch, capfd, random):
-    load = driver.load_library
-    monkeypatch.setattr(cudnn, "_library", lambda: load("no_such_cudnn", cudnn.INSTALL_HINT))
-    for shape in PLAIN, DEPTHWISE:
-        check(shape, random)
-    (warning,) = warnings_in(capfd, "cuDNN")
-    assert "[cudnn]" in warning
-
-
-@pytest.mark.cudnn
-@pytest.mark.simulator
-def test_a_cudnn_that_cannot_start_is_one_warning(monkeypatch, capfd, random):
-    monkeypatch.setenv("GPUSIM_FAULT", "cudnn-create")
-    for shape in PLAIN, DEPTHWISE:
-        check(shape, random)
-    (warning,) = warnings_in(capfd, "cuDNN")
-    assert "CUDNN_STATUS_NOT_INITIALIZED" in warning

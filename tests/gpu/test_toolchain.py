@@ -37,7 +37,9 @@ def generated_sources(gpu_mode, monkeypatch, random):
     """Of every layer type, fused layers and the solver. Launches are noted, and never run."""
     sources = set()
     monkeypatch.setenv("CAFFE_FACADE_CUDNN", "0")
-    monkeypatch.setattr(program.ProgramBuilder, "launch", lambda _, text, *rest: sources.add(text))
+    monkeypatch.setattr(
+        program.ProgramBuilder, "launch", lambda _, text, *a, **k: sources.add(text)
+    )
     for case in CASES:  # Those of the gradient harness, which has every type with a gradient.
         net, values = case.build(random)
         net.forward(**values)

@@ -24,12 +24,8 @@ TOOLKIT_FILES = (
 )
 CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED = 801, 15
 NCCL_INVALID_USAGE, CUDNN_STATUS_NOT_SUPPORTED = 5, 3000
-# What the real cuDNN does without a GPU.
-REAL_CUDNN = re.compile(
-    r"cudnn(Create|Destroy|Set|Get)(Tensor|Filter|Convolution)(Nd|[24]d)?Descriptor"
-    r"|cudnn[GS]etConvolution(MathType|GroupCount)|cudnnGetConvolution\w+OutputDim"
-    r"|cudnnGet(Version|Property|ErrorString|LastErrorString)"
-)
+# What is left to the real cuDNN alone. cudnn/ passes the graph API's calls on to it.
+REAL_CUDNN = re.compile(r"cudnnGet(Version|Property|ErrorString|LastErrorString)")
 
 
 def toolkit_files() -> list[str]:
@@ -101,6 +97,7 @@ def build(folder: Path, toolkit: Path, cudnn: Path | None) -> None:
     (folder / "generated/driver_tables.inc").write_text(exports.driver_tables(toolkit, written))
     (folder / "generated/paths.inc").write_text(
         exports.path_constants(
+            kCardDescription=shutil.copy(HERE / "cudnn/h100.json", folder),
             kDeviceProgram=folder / "gpusim-device",
             kModuleBuilder=folder / "build_module",
             kModuleFolder=folder / "modules",

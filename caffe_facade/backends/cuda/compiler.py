@@ -5,11 +5,13 @@ from a newer NVRTC would be refused.
 """
 
 import functools
+import os
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
-from caffe_facade.backends.cache import cache_folder, cached, digest
-from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cache import cache_folder, cached, digest, store
+from caffe_facade.backends.cuda import driver, options
 from caffe_facade.errors import DeviceError
 
 
@@ -36,8 +38,15 @@ def version() -> tuple[int, int]:
 
 def cubin(source: str, architecture: int) -> bytes:
     folder = cache_folder("cuda", "nvrtc-{}.{}".format(*version()))
-    path = folder / f"{digest(source)}.sm_{architecture}"
-    return cached(path, lambda: compile_source(source, architecture))
+    name = digest(source)
+    if not options.debugging():
+        return cached(
+            folder / f"{name}.sm_{architecture}", lambda: compile_source(source, architecture)
+        )
+    listing = folder / f"{name}.cu"  # What the line numbers refer to.
+    store(listing, source.encode())
+    path = folder / f"{name}.lineinfo.sm_{architecture}"
+    return cached(path, lambda: compile_source(source, architecture, listing))
 
 
 def require_architecture(architecture: int) -> None:
@@ -55,13 +64,16 @@ def require_architecture(architecture: int) -> None:
     )
 
 
-def compile_source(source: str, architecture: int) -> bytes:
+def compile_source(source: str, architecture: int, listing: Path | None = None) -> bytes:
+    """With a `listing`, which is a file of the source, the cubin has its line numbers."""
     require_architecture(architecture)
-    (program,) = _nvrtc("nvrtcCreateProgram", source.encode(), b"caffe_facade.cu", 0, [], [])
+    name = os.fsencode(listing or "caffe_facade.cu")
+    (program,) = _nvrtc("nvrtcCreateProgram", source.encode(), name, 0, [], [])
     try:
         # NVRTC's own cache would start the driver, and we have one already.
-        options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--no-cache"]
-        (status,) = _api().nvrtcCompileProgram(program, len(options), options)
+        flags = [f"--gpu-architecture=sm_{architecture}".encode(), b"--no-cache"]
+        flags += [b"--generate-line-info"] if listing else []
+        (status,) = _api().nvrtcCompileProgram(program, len(flags), flags)
         if status:
             log = _output(program, "nvrtcGetProgramLog").rstrip(b"\0").decode()
             raise DeviceError(f"NVRTC failed with {status.name} for sm_{architecture}:\n{log}")

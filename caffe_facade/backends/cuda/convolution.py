@@ -28,7 +28,7 @@ def record(
     """For a task with no empty operand."""
     shape = task.shape
     method: type[_Unfolded | _Depthwise] = _Unfolded
-    if shape.groups > 1 and shape.group_inputs == 1:
+    if task.is_depthwise:
         method = _Depthwise
     elif task.kind is not Pass.WEIGHT_GRAD and _is_pointwise(shape):
         _record_pointwise(program, task, addresses, epilogue)

@@ -54,7 +54,9 @@ def _library() -> ctypes.CDLL:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), name)(*arguments):
-        raise DeviceError(f"{name} failed with CUBLAS_STATUS_{_STATUS_NAMES.get(status, status)}")
+        reason = _STATUS_NAMES.get(status, status)
+        error = driver.OutOfMemory if reason == "ALLOC_FAILED" else DeviceError
+        raise error(f"{name} failed with CUBLAS_STATUS_{reason}")
 
 
 def version() -> tuple[int, int]:

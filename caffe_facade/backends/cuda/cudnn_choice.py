@@ -1,153 +1,129 @@
-"""Gives a convolution to cuDNN, by an algorithm that has agreed with the built-in path."""
+"""Chooses the cuDNN engine for a pass, and splits the batch if no engine has room for all of it."""
 
-import functools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from caffe_facade.backends.cuda import convolution, cublas, cudnn, options
-from caffe_facade.backends.cuda.compiler import kernel_source
-from caffe_facade.backends.cuda.context import Context
-from caffe_facade.backends.cuda.memory import CudaMemory
-from caffe_facade.backends.cuda.passes import Epilogue, Operands, Task
-from caffe_facade.backends.cuda.program import Libraries, ProgramBuilder, Resources
+from caffe_facade.backends.cuda.cudnn import HeurMode, NumericalNote
+from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, Engine, Rankings
+from caffe_facade.backends.cuda.driver import OutOfMemory
+from caffe_facade.backends.cuda.passes import Operands, Pass, Task
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.errors import DeviceError
 
-WORKSPACE_BYTES = 2**28
-TRIAL_FLOATS = 2**25  # A batch whose inputs and outputs come to more is tried on fewer images.
-# Shares of the largest result. The first is below TF32's error, so it also checks the precision.
-_FLOAT32_TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
-_ALIGNMENT = 16  # As in the trial. cuDNN may refuse less, or choose another kernel.
-_COMPARING_THREADS = 4096
-
-# For the whole process, as a solver's nets and later ones repeat the same shapes.
-_choices: dict[tuple[Context, Task, bool], int | None] = {}
-_unusable: set[Context] = set()
+# Such engines give other bits on each run, or compute in 16 bits.
+_UNWANTED_NOTES = {
+    NumericalNote.NONDETERMINISTIC,
+    NumericalNote.DOWN_CONVERT_INPUTS,
+    NumericalNote.REDUCED_PRECISION_REDUCTION,
+}
 
 
-def record(task: Task, addresses: Operands, epilogue: Epilogue, program: ProgramBuilder) -> None:
-    """By cuDNN if it can be trusted with this task at the present precision, else built in."""
-    with program.libraries.context.entered():
-        given = _suits_cudnn(task, addresses) and _try_cudnn(program, task, addresses)
-    if given:
-        convolution.finish_outputs(program, task.shape, addresses.y, epilogue)
-    else:
-        convolution.record(program, task, addresses, epilogue)
+class Call(NamedTuple):
+    """An engine's work on some of a batch's images."""
+
+    engine: Engine
+    offsets: Operands  # In bytes, to the first of those images.
 
 
-def _suits_cudnn(task: Task, addresses: Operands) -> bool:
-    aligned = not any(address % _ALIGNMENT for address in addresses)
-    return options.is_on(options.CUDNN) and aligned and 1 <= len(task.shape.kernel) <= 3
+class Choice(NamedTuple):
+    calls: list[Call]
+    why_off_tensor_cores: str = ""  # Only if they were wanted.
 
-
-def _try_cudnn(program: ProgramBuilder, task: Task, addresses: Operands) -> bool:
-    libraries, tf32 = program.libraries, cublas.allows_tf32()
-    if not _has_cudnn(libraries):
-        return False
-    key = libraries.context, task, tf32
-    try:
-        if key not in _choices:
-            _choices[key] = _choose(libraries, task, tf32)
-        if (algorithm := _choices[key]) is None:
-            return False
-        _record_cudnn(program, cudnn.Problem(task, tf32), algorithm, addresses)
-    except DeviceError as error:
-        _choices[key] = None
-        options.warn_once(
-            task.kind.name,
-            f"cuDNN is dropped for the {task.kind.value} of {task.shape}: {error} The built-in "
-            "kernels do that, and the same for any other shape that fails, with no more warnings.",
+    def __str__(self) -> str:
+        engines = [call.engine for call in self.calls]
+        numbers = "/".join(dict.fromkeys(str(engine.number) for engine in engines))
+        cores = "on" if all(engine.uses_tensor_cores for engine in engines) else "off"
+        workspace = max(engine.workspace_bytes for engine in engines) / 2**20
+        return (
+            f"engine {numbers}, {cores} the tensor cores, {workspace:.0f} MiB of workspace"
+            + f", {engines[0].task.shape.images} images at a time" * (len(engines) > 1)
         )
-        return False
-    return True
 
 
-def _has_cudnn(libraries: Libraries) -> bool:
-    if libraries.context in _unusable:
-        return False
-    try:
-        return bool(libraries.dnn)
-    except DeviceError as error:
-        _unusable.add(libraries.context)
-        options.warn_once(
-            options.CUDNN,
-            f"Convolutions use the built-in kernels, and not cuDNN: {error} "
-            f"{options.CUDNN}=0 chooses that, without this warning.",
-        )
-        return False
+class Chooser:
+    """Nothing is timed, so equal limits on one card give equal choices, and equal bits."""
+
+    def __init__(
+        self, rankings: Rankings, tf32: bool, workspace_limit: int, check: Callable[[Engine], None]
+    ) -> None:
+        """`check` raises `DeviceError` about an engine that is not to be trusted."""
+        self._rankings, self._tf32 = rankings, tf32
+        self._workspace_limit, self._check = workspace_limit, check
+
+    def choose(self, task: Task) -> Choice:
+        """Raises `DeviceError` if no engine will do, or `OutOfMemory` if none has room."""
+        if not self._tf32:
+            return Choice(self._calls(task, lambda engine: not engine.uses_tensor_cores))
+        reason = ""
+        # A depthwise convolution has too little arithmetic to gain from tensor cores.
+        if not task.is_depthwise:
+            try:
+                return Choice(self._calls(task, _is_advised_tensor_core_engine))
+            except DeviceError as error:
+                reason = str(error)
+        return Choice(self._calls(task, lambda engine: True), reason)
+
+    def _calls(self, task: Task, suits: Callable[[Engine], bool]) -> list[Call]:
+        *larger, smallest = _batch_sizes(task)
+        for images in larger:
+            try:
+                return [Call(self._best(part, suits), at) for part, at in _split(task, images)]
+            except OutOfMemory:
+                continue
+        return [Call(self._best(part, suits), at) for part, at in _split(task, smallest)]
+
+    def _best(self, task: Task, suits: Callable[[Engine], bool]) -> Engine:
+        ranking, reasons, needs = self._rankings(task), [], []
+        distrusted: set[int] = set()  # An engine that failed is not tried with other settings.
+        for engine in ranking:
+            if engine.notes & _UNWANTED_NOTES or not suits(engine) or engine.number in distrusted:
+                continue
+            try:
+                if engine.workspace_bytes > self._workspace_limit:
+                    needs.append(engine.workspace_bytes)
+                    continue
+                distrusted.add(engine.number)  # Unless the check passes.
+                self._check(engine)
+                return engine
+            except OutOfMemory:
+                raise
+            except DeviceError as error:
+                reasons.append(f"Engine {engine.number} is unfit: {error}")
+        if needs:
+            shortage = (
+                f"For a batch of {task.shape.images}, an engine needs {min(needs) / 2**20:.1f} MiB "
+                f"of workspace, and there is room for {self._workspace_limit / 2**20:.1f}."
+            )
+            raise OutOfMemory(" ".join([*reasons[:1], shortage]))
+        raise DeviceError([*reasons, *ranking.refusals, "cuDNN offers no such engine."][0])
 
 
-def _choose(libraries: Libraries, task: Task, tf32: bool) -> int | None:
-    """The best algorithm that passes, or None if none fits. Raises if all that fit fail."""
-    dnn, problem = libraries.dnn, cudnn.Problem(task, tf32)
-    sizes = {n: dnn.workspace_bytes(problem, n) for n in dnn.algorithms(problem)}
-    fitting = [n for n, size in sizes.items() if size is not None and size <= WORKSPACE_BYTES]
-    if not fitting:
-        return None
-    trial = _Trial(libraries, task, tf32)
-    for algorithm in fitting:
-        if not (complaint := trial.complaint_about(algorithm)):
-            return algorithm
-    raise DeviceError(complaint)
+def _is_advised_tensor_core_engine(engine: Engine) -> bool:
+    """cuDNN's last resorts are not advice, and those with tensor cores take seconds to compile."""
+    return engine.uses_tensor_cores and engine.rank[0] is not HeurMode.FALLBACK
 
 
-def _record_cudnn(
-    program: ProgramBuilder, problem: cudnn.Problem, algorithm: int, addresses: Operands
-) -> None:
-    dnn = program.libraries.dnn
-    size = dnn.workspace_bytes(problem, algorithm)
-    if size is None or size > WORKSPACE_BYTES:
-        raise DeviceError(f"its algorithm {algorithm} does not suit this batch size.")
-    workspace = program.workspace(ceil_div(size, FLOAT_BYTES)), size
-    program.add(functools.partial(dnn.convolve, problem, algorithm, workspace, addresses))
+def _split(task: Task, images: int) -> Iterator[tuple[Task, Operands]]:
+    x_bytes, y_bytes = _bytes_per_image(task)
+    for first in range(0, task.shape.images, images):
+        shape = replace(task.shape, images=min(images, task.shape.images - first))
+        # Every part has its share in the weight gradient, so only the first may overwrite it.
+        accumulate = task.accumulate or (task.kind is Pass.WEIGHT_GRAD and first > 0)
+        yield Task(shape, task.kind, accumulate), Operands(first * x_bytes, 0, first * y_bytes)
 
 
-class _Trial:
-    """Random operands and the built-in result for them. A net's own might well be zeros."""
-
-    def __init__(self, libraries: Libraries, task: Task, tf32: bool) -> None:
-        images = task.shape.images
-        images = min(images, max(1, TRIAL_FLOATS * images // (task.counts.x + task.counts.y)))
-        task = task._replace(shape=replace(task.shape, images=images))
-        self._problem = cudnn.Problem(task, tf32)
-        self._tolerance = _TF32_TOLERANCE if tf32 else _FLOAT32_TOLERANCE
-        self._resources, context = Resources(libraries), libraries.context
-        self._operands = [CudaMemory(context, count) for count in task.counts]
-        self._addresses = Operands(*(memory.address for memory in self._operands))
-        self._seed = Operands._fields.index(task.result)
-        self._actual = self._operands[self._seed]
-        self._expected = CudaMemory(context, self._actual.count)
-        self._extremes = CudaMemory(context, 2 * min(_COMPARING_THREADS, self._actual.count))
-        program = ProgramBuilder(self._resources)
-        for seed, memory in enumerate(self._operands):
-            _scramble(program, self._expected if memory is self._actual else memory, seed)
-        reference = self._addresses._replace(**{task.result: self._expected.address})
-        convolution.record(program, task, reference)
-        program.finish()()
-
-    def complaint_about(self, algorithm: int) -> str:
-        """Empty if it gives the built-in result."""
-        program, threads = ProgramBuilder(self._resources), self._extremes.count // 2
-        extremes = np.empty((2, threads), np.float32)
-        try:
-            _scramble(program, self._actual, self._seed)  # To be added to, or else ignored.
-            _record_cudnn(program, self._problem, algorithm, self._addresses)
-            arrays = self._actual.address, self._expected.address, self._extremes.address
-            arguments = *arrays, self._actual.count, threads
-            program.launch(kernel_source("trial"), "find_extremes", threads, *arguments)
-            program.finish()()
-            self._extremes.download(extremes)
-        except DeviceError as error:
-            return str(error)
-        difference, largest = extremes.max(axis=1)
-        # Operands are of order 1, so a lone result may be near 0 only by cancellation.
-        if difference <= self._tolerance * max(largest, 0.1):
-            return ""
-        return f"it differs from the built-in result by {difference:.3g}, in {largest:.3g} at most."
+def _batch_sizes(task: Task) -> Iterator[int]:
+    """The whole batch and then about half of the last, always so that every part is aligned."""
+    sizes = _bytes_per_image(task)
+    unit = next(n for n in (1, 2, 4) if not any(n * size % ALIGNMENT for size in sizes))
+    images = task.shape.images
+    yield images
+    while images > unit:
+        yield (images := ceil_div(images, 2 * unit) * unit)
 
 
-def _scramble(program: ProgramBuilder, memory: CudaMemory, seed: int) -> None:
-    arguments = memory.address, memory.count, seed
-    program.launch(kernel_source("trial"), "scramble", memory.count, *arguments)
+def _bytes_per_image(task: Task) -> tuple[int, int]:
+    x, _, y = (count * FLOAT_BYTES // task.shape.images for count in task.counts)
+    return x, y

@@ -17,6 +17,10 @@ _FORKED = (
 _started_in: int | None = None
 
 
+class OutOfMemory(DeviceError):
+    """Unlike other failures of a GPU, this one may not recur."""
+
+
 @functools.cache
 def api() -> Any:
     """The initialised `cuda.bindings.driver`."""
@@ -83,7 +87,8 @@ def call(name: str, *arguments: Any) -> Any:
 
 def failure(action: str, status: Any) -> DeviceError:
     _, text = api().cuGetErrorString(status)
-    return DeviceError(f"{action} failed with {status.name}: {(text or b'').decode()}")
+    error = OutOfMemory if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+    return error(f"{action} failed with {status.name}: {(text or b'').decode()}")
 
 
 def device_count() -> int:

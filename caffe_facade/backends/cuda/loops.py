@@ -8,7 +8,7 @@ import numpy as np
 
 from caffe_facade.backends.cuda.compiler import with_prelude
 from caffe_facade.backends.cuda.program import BLOCK_THREADS, WARP_THREADS, ProgramBuilder
-from caffe_facade.backends.formula import identity
+from caffe_facade.backends.formula import formula_name, identity
 from caffe_facade.backends.loops import Loop, Pattern, plan_loop, unravel
 from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array
 
@@ -33,7 +33,8 @@ _LEAST_TERMS = 32  # For each thread, when a sum is split to keep more threads b
 def launch_map(program: ProgramBuilder, loop: Loop) -> None:
     assert not loop.pattern.summed
     count = loop.count(loop.pattern.kept)
-    program.launch(_map_source(loop.pattern), "map", count, *loop.arguments, count)
+    source, label = _map_source(loop.pattern), formula_name(loop.pattern.formula)
+    program.launch(source, "map", count, *loop.arguments, count, label=label)
 
 
 def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop]) -> None:
@@ -48,7 +49,8 @@ def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop]) -> None:
             pieces[loop.pattern].append([min(_PIECE, count - start), *addresses, *scalars])
     for pattern, rows in pieces.items():
         table, threads = program.table(np.array(rows, np.int64)), len(rows) * BLOCK_THREADS
-        program.launch(_map_each_source(pattern), "map_each", threads, table, len(rows))
+        source, label = _map_each_source(pattern), formula_name(pattern.formula)
+        program.launch(source, "map_each", threads, table, len(rows), label=label)
 
 
 def launch_reduce(program: ProgramBuilder, loop: Loop, accumulate: bool) -> None:
@@ -83,7 +85,8 @@ def _launch_sums(
     outputs, terms = loop.count(pattern.kept), loop.count(pattern.summed)
     threads = outputs * splits * _lanes(pattern)
     arguments = (*loop.arguments, outputs, terms, splits, parts, accumulate)
-    program.launch(_reduce_source(pattern), "reduce", threads, *arguments)
+    source, label = _reduce_source(pattern), formula_name(pattern.formula)
+    program.launch(source, "reduce", threads, *arguments, label=label)
 
 
 def _lanes(pattern: Pattern) -> int:

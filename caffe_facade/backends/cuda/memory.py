@@ -3,15 +3,17 @@
 import ctypes
 import functools
 import gc
+import weakref
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
-from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda import driver, options
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.driver import call
 from caffe_facade.backends.cuda.streams import Event, SideStream
+from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import DeviceError
 
@@ -25,7 +27,9 @@ class CudaMemory:
         with context.entered():
             self.address = _allocate(context, max(1, count) * FLOAT_BYTES)
         context.release_with(self, functools.partial(call, "cuMemFree", self.address))
-        self.fill(0.0)
+        self.starts_as_zeros = not options.debugging()
+        if self.starts_as_zeros:
+            self.fill(0.0)
 
     def upload(self, values: HostArray) -> None:
         self._copy_and_wait("cuMemcpyHtoDAsync", self.address, values.ctypes.data, values.nbytes)
@@ -50,6 +54,40 @@ class CudaMemory:
             with self._context.entered():
                 call(copy, target, source, size, self._context.stream)
                 call("cuStreamSynchronize", self._context.stream)
+
+
+class ElasticWorkspace:
+    """Memory that a net can do with less of, so it is given up when the GPU runs out.
+
+    Whoever is using `memory` holds a reference to it, since any thread may drop it from here.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.memory: CudaMemory | None = None
+        _elastic_workspaces.add(self)
+
+    def affordable_bytes(self) -> int:
+        """Half of what it could get. A power of two, so that small changes alter no choice."""
+        memory = self.memory
+        held = memory.count * FLOAT_BYTES if memory else 0
+        with self._context.entered():
+            free, _ = call("cuMemGetInfo")
+        return max(held, 1 << int(free + held).bit_length() >> 2)
+
+    def at_least(self, size: int) -> CudaMemory:
+        memory, count = self.memory, ceil_div(size, FLOAT_BYTES)
+        if memory is None or memory.count < count:
+            memory = self.memory = None  # Frees the old block before the new one is taken.
+            memory = self.memory = CudaMemory(self._context, count)
+        return memory
+
+    def give_up_on(self, context: Context) -> None:
+        if context is self._context:
+            self.memory = None
+
+
+_elastic_workspaces: weakref.WeakSet[ElasticWorkspace] = weakref.WeakSet()
 
 
 class PinnedArray:
@@ -137,8 +175,12 @@ def _allocate(context: Context, size: int) -> int:
         gc.collect()  # Python does not feel device memory, so dropped nets may still hold some.
         status, address = driver.api().cuMemAlloc(size)
     if status == out_of_memory:
+        for workspace in list(_elastic_workspaces):
+            workspace.give_up_on(context)
+        status, address = driver.api().cuMemAlloc(size)
+    if status == out_of_memory:
         free, total = (amount / 2**20 for amount in call("cuMemGetInfo"))
-        raise DeviceError(
+        raise driver.OutOfMemory(
             f"GPU {context.index} is out of memory: {size / 2**20:.1f} MiB more are needed, and "
             f"{free:.1f} of its {total:.0f} MiB are free. Try a smaller batch with iter_size."
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
 
-from caffe_facade.backends.cuda import convolution, cudnn_choice, loops
+from caffe_facade.backends.cuda import convolution, cudnn_convolution, loops
 from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix
@@ -107,9 +107,7 @@ class CudaOps(ForkOps):
         self, task: Task, addresses: Operands, out: Array, epilogue: Epilogue = NO_EPILOGUE
     ) -> None:
         if all(task.counts):
-            self._program.for_each_precision(
-                partial(cudnn_choice.record, task, addresses, epilogue)
-            )
+            self._program.defer(partial(cudnn_convolution.record, task, addresses, epilogue))
         elif out.size and not task.accumulate:
             self.map(zero, out=out)
             convolution.finish_outputs(self._program, task.shape, addresses.y, epilogue)

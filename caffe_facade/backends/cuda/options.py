@@ -1,22 +1,37 @@
-"""Accelerations that the environment can turn off, and that give way when they fail."""
+"""The back end's settings in the environment, and its warnings when an acceleration gives way."""
 
 import os
+from collections.abc import Hashable
 
 from caffe_facade import glog
 from caffe_facade.errors import UsageError
 
 GRAPHS, CUDNN = "CAFFE_FACADE_CUDA_GRAPHS", "CAFFE_FACADE_CUDNN"
-_warned_of: set[str] = set()
+CUDNN_WORKSPACE, DEBUG = "CAFFE_FACADE_CUDNN_WORKSPACE", "CAFFE_FACADE_CUDA_DEBUG"
+_warned_of: set[Hashable] = set()
 
 
-def is_on(variable: str) -> bool:
+def is_on(variable: str, default: bool = True) -> bool:
     setting = os.environ.get(variable, "")
     if setting not in ("", "0", "1"):
         raise UsageError(f"{variable} is {setting!r}, but can only be 0, 1 or unset.")
-    return setting != "0"
+    return setting == "1" if setting else default
 
 
-def warn_once(topic: str, message: str) -> None:
+def debugging() -> bool:
+    """Whether to suit compute-sanitizer, with line numbers and with allocations left unzeroed."""
+    return is_on(DEBUG, default=False)
+
+
+def cudnn_workspace_bytes() -> int | None:
+    """The user's limit, if there is one."""
+    setting = os.environ.get(CUDNN_WORKSPACE, "")
+    if setting and not setting.isdecimal():
+        raise UsageError(f"{CUDNN_WORKSPACE} is {setting!r}, but must be a whole number of MiB.")
+    return int(setting) * 2**20 if setting else None
+
+
+def warn_once(topic: Hashable, message: str) -> None:
     if topic not in _warned_of:
         _warned_of.add(topic)
         glog.warning(message)

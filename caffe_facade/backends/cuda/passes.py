@@ -4,7 +4,7 @@ import enum
 from math import prod
 from typing import NamedTuple
 
-from caffe_facade.backends.geometry import Convolution
+from caffe_facade.backends.geometry import Convolution, Shape
 
 
 class Pass(enum.Enum):
@@ -25,6 +25,21 @@ class Task(NamedTuple):
     shape: Convolution
     kind: Pass
     accumulate: bool = False  # Only for the weight gradient.
+
+    def __str__(self) -> str:
+        shape = self.shape
+        settings = {"stride": (shape.stride, 1), "pad": (shape.pad, 0)}
+        settings |= {"dilation": (shape.dilation, 1), "group": ((shape.groups,), 1)}
+        unusual = [f"{name} {_by(ns)}" for name, (ns, usual) in settings.items() if {*ns} - {usual}]
+        return (
+            f"{self.kind.value} of {shape.out_channels} {_by(shape.kernel)} filters"
+            + f" ({', '.join(unusual)})" * bool(unusual)
+            + f" on {_by((shape.images, shape.in_channels, *shape.in_size))}"
+        )
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.shape.groups > 1 and self.shape.group_inputs == 1
 
     @property
     def counts(self) -> Operands:
@@ -51,3 +66,7 @@ class Epilogue(NamedTuple):
 
 
 NO_EPILOGUE = Epilogue()
+
+
+def _by(sizes: Shape) -> str:
+    return "x".join(map(str, sizes))

@@ -2,19 +2,21 @@
 
 import ctypes
 import functools
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.cuda import compiler, cublas, driver, options
+from caffe_facade.backends.cuda import compiler, cublas, cudnn, driver, options, profiler
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix, PrivateCublas
-from caffe_facade.backends.cuda.cudnn import Cudnn
+from caffe_facade.backends.cuda.cudnn_engines import Engine, Rankings, rankings_for
 from caffe_facade.backends.cuda.driver import call
 from caffe_facade.backends.cuda.graphs import Graph, Step
-from caffe_facade.backends.cuda.memory import CudaMemory
+from caffe_facade.backends.cuda.memory import CudaMemory, ElasticWorkspace
+from caffe_facade.backends.cuda.passes import Operands
 from caffe_facade.backends.loops import ceil_div
 from caffe_facade.backends.protocol import Program
 from caffe_facade.errors import DeviceError
@@ -38,9 +40,13 @@ class Libraries:
         return PrivateCublas(self.context)
 
     @functools.cached_property
-    def dnn(self) -> Cudnn:
+    def dnn(self) -> cudnn.Handle:
         with self.context.entered():
-            return Cudnn(self.context)
+            return cudnn.Handle(self.context)
+
+    @functools.cached_property
+    def dnn_rankings(self) -> Rankings:
+        return rankings_for(self.dnn)
 
 
 class Resources:
@@ -49,6 +55,7 @@ class Resources:
     def __init__(self, libraries: Libraries) -> None:
         self.libraries, self.context = libraries, libraries.context
         self._workspace = CudaMemory(self.context, 0)
+        self.dnn_workspace = ElasticWorkspace(self.context)
 
     def workspace(self, count: int) -> CudaMemory:
         if count > self._workspace.count:
@@ -57,42 +64,42 @@ class Resources:
         return self._workspace
 
 
-class _ForEachPrecision:
-    """A part of a program that is recorded when a precision first needs it."""
-
-    def __init__(self, resources: Resources, record: Callable[["ProgramBuilder"], None]) -> None:
-        self._resources, self._record = resources, record
-        self._recorded: dict[bool, ProgramBuilder] = {}
-
-    def steps(self) -> list[Step]:
-        if (tf32 := cublas.allows_tf32()) not in self._recorded:
-            self._record(builder := ProgramBuilder(self._resources))
-            self._recorded[tf32] = builder
-        return self._recorded[tf32].steps()
+class _Entry(NamedTuple):
+    name: str  # For profiles.
+    bind: Callable[[int], Step]  # Given the address of cuDNN's workspace.
+    dnn_workspace_bytes: int | None = None  # None if it is not cuDNN's.
 
 
 class ProgramBuilder:
     def __init__(self, resources: Resources) -> None:
-        self._resources, self._context = resources, resources.context
-        self.libraries = resources.libraries
-        self._parts: list[Step | _ForEachPrecision] = []
+        self.resources, self._context = resources, resources.context
+        self._parts: list[_Entry | Callable[[ProgramBuilder], None]] = []
         self._kept_alive: list[CudaMemory] = []
 
-    def add(self, step: Step) -> None:
-        self._parts.append(step)
+    def add(self, step: Step, name: str = "") -> None:
+        self._parts.append(_Entry(name, lambda _: step))
 
-    def for_each_precision(self, record: Callable[["ProgramBuilder"], None]) -> None:
-        self._parts.append(_ForEachPrecision(self._resources, record))
+    def add_cudnn(self, engine: Engine, addresses: Operands) -> None:
+        bind = functools.partial(engine.bind, self.resources.libraries.dnn, addresses)
+        self._parts.append(_Entry(f"cuDNN {engine.task}", bind, engine.workspace_bytes))
 
-    def launch(self, source: str, name: str, threads: int, *arguments: Argument) -> None:
+    def defer(self, record: Callable[["ProgramBuilder"], None]) -> None:
+        """For work that depends on the precision and on free memory, and may be recorded again."""
+        self._parts.append(record)
+
+    def launch(
+        self, source: str, name: str, threads: int, *arguments: Argument, label: str = ""
+    ) -> None:
         """Run a kernel of `source` with up to `threads` threads, in whole blocks."""
         if threads:
-            self.add(Kernel(self._context, source, name).bind(threads, *arguments))
+            step = Kernel(self._context, source, name).bind(threads, *arguments)
+            self.add(step, f"{name} {label}" if label else name)
 
     def gemm(
         self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int = 1
     ) -> None:
-        self.add(functools.partial(self.libraries.blas.gemm, sizes, a, b, out, add, batch))
+        step = functools.partial(self.resources.libraries.blas.gemm, sizes, a, b, out, add, batch)
+        self.add(step, "cuBLAS GEMM {}x{}x{}".format(*sizes))
 
     def table(self, words: NDArray[np.int64]) -> int:
         """The address of a constant copy of `words` on the device."""
@@ -103,45 +110,84 @@ class ProgramBuilder:
 
     def workspace(self, count: int) -> int:
         """The address of `count` floats that one op's launches share."""
-        self._kept_alive.append(memory := self._resources.workspace(count))
+        self._kept_alive.append(memory := self.resources.workspace(count))
         return memory.address
 
-    def steps(self) -> list[Step]:
-        """For the present precision. They are valid while this builder lives."""
-        steps: list[Step] = []
+    def expand(self) -> tuple[list[_Entry], list[CudaMemory]]:
+        """Record the deferred work. Gives all the entries, and the memory that they use."""
+        expanded = ProgramBuilder(self.resources)
         for part in self._parts:
-            steps += part.steps() if isinstance(part, _ForEachPrecision) else [part]
-        return steps
+            if isinstance(part, _Entry):
+                expanded._parts.append(part)
+            else:
+                part(expanded)
+        return cast(list[_Entry], expanded._parts), self._kept_alive + expanded._kept_alive
 
     def finish(self) -> Program:
-        return _Program(self._context, self)
+        return _Program(self)
 
 
 class _Program:
+    """Is recorded again after a change of precision, or when cuDNN's workspace has moved."""
+
+    def __init__(self, builder: ProgramBuilder) -> None:
+        self._builder, self._resources = builder, builder.resources
+        self._recording: _Recording | None = None
+        with self._resources.context.entered():
+            self._current()
+
+    def __call__(self) -> None:
+        with self._resources.context.entered():
+            recording, _workspace = self._current()  # This reference keeps it for the run.
+            recording.run()
+
+    def _current(self) -> tuple["_Recording", CudaMemory | None]:
+        workspace = self._resources.dnn_workspace.memory
+        if self._recording is None or not self._recording.suits(workspace):
+            self._recording = workspace = None  # So that their memory can be used again.
+            tf32, (entries, memory) = cublas.allows_tf32(), self._builder.expand()
+            sizes = [e.dnn_workspace_bytes for e in entries if e.dnn_workspace_bytes is not None]
+            workspace = self._resources.dnn_workspace.at_least(max(sizes)) if sizes else None
+            self._recording = _Recording(self._resources.context, tf32, entries, memory, workspace)
+        return self._recording, workspace
+
+
+class _Recording:
     """Launches its steps one by one on the first run, and as a graph from the second on."""
 
-    def __init__(self, context: Context, builder: ProgramBuilder) -> None:
-        self._context, self._builder = context, builder
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._tf32, self._steps = cublas.allows_tf32(), self._builder.steps()
+    def __init__(
+        self,
+        context: Context,
+        tf32: bool,
+        entries: Sequence[_Entry],
+        kept_alive: list[CudaMemory],
+        dnn_workspace: CudaMemory | None,
+    ) -> None:
+        self._context, self._tf32, self._kept_alive = context, tf32, kept_alive
+        self._dnn_workspace = weakref.ref(dnn_workspace) if dnn_workspace else None
+        self._names = [entry.name for entry in entries]
+        self._steps = [e.bind(dnn_workspace.address if dnn_workspace else 0) for e in entries]
         self._may_capture = options.is_on(options.GRAPHS) and len(self._steps) > 1
         self._has_run = False  # Libraries load and allocate on first use, which a capture forbids.
         self._graph: Graph | None = None
 
-    def __call__(self) -> None:
-        with self._context.entered():
-            if self._tf32 != cublas.allows_tf32():
-                self._start_afresh()
-            if self._has_run and self._may_capture:
-                self._capture()
-            if self._graph:
-                self._graph.launch(self._context.stream)
-                return
-            for step in self._steps:
-                step(self._context.stream)
-            self._has_run = True
+    def suits(self, dnn_workspace: CudaMemory | None) -> bool:
+        if self._dnn_workspace and not (dnn_workspace and self._dnn_workspace() is dnn_workspace):
+            return False
+        return self._tf32 == cublas.allows_tf32()
+
+    def run(self) -> None:
+        if profiler.is_on():
+            profiler.run_timed(self._context, self._names, self._steps)
+            return
+        if self._has_run and self._may_capture:
+            self._capture()
+        if self._graph:
+            self._graph.launch(self._context.stream)
+            return
+        for step in self._steps:
+            step(self._context.stream)
+        self._has_run = True
 
     def _capture(self) -> None:
         try:

@@ -61,7 +61,8 @@ def pycuda() -> Any:
         import pycuda.gpuarray
     except ImportError as error:
         raise DeviceError(
-            f"Cannot import PyCUDA ({error}). Install the package with its [pycuda] extra."
+            f"Cannot import PyCUDA ({error}). Install the package with its [pycuda] extra, "
+            "or [pycuda12] beside [cuda12]."
         ) from error
     return pycuda
 

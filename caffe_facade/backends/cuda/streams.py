@@ -9,8 +9,9 @@ from caffe_facade.backends.cuda.driver import call
 
 
 class Event:
-    def __init__(self, context: Context) -> None:
-        self._handle = call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    def __init__(self, context: Context, timed: bool = False) -> None:
+        flags = 0 if timed else driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self._handle = call("cuEventCreate", flags)
         destroy = functools.partial(call, "cuEventDestroy", self._handle)
         context.release_with(self, destroy, wait=False)
 
@@ -23,6 +24,10 @@ class Event:
 
     def wait(self) -> None:
         call("cuEventSynchronize", self._handle)
+
+    def milliseconds_since(self, earlier: "Event") -> float:
+        """Both are timed, and have been reached."""
+        return float(call("cuEventElapsedTime", earlier._handle, self._handle))
 
 
 class SideStream:

@@ -1,4 +1,7 @@
-// The part of cuDNN's legacy convolution that takes a handle, and so needs a GPU.
+// cuDNN's graph API. The real library describes, ranks and plans, as for an H100. Only the handle
+// and the execution of a plan, which need a GPU, are ours.
+#include <cublasLt.h>
+
 #include "../host/capture.hpp"
 #include "../host/context.hpp"
 #include "descriptors.hpp"
@@ -13,35 +16,8 @@ struct DnnState {
 
 auto& dnn_handles = immortal<Registry<cudnnHandle_t, DnnState, CUDA_ERROR_INVALID_VALUE>>();
 
-enum class Trait { kUnsupported, kGreedy, kUnrepeatable, kSound };
-
-struct Algorithm {
-  int number;
-  Trait trait;
-};
-
-// The advice, best first. Those that a careful caller must pass over come before the sound ones.
-std::vector<Algorithm> algorithms_of(Pass pass) {
-  using enum Trait;
-  switch (pass) {
-    case Pass::kForward: return {{3, kUnsupported}, {4, kGreedy}, {1, kSound}, {0, kSound}};
-    case Pass::kBackwardData: return {{2, kGreedy}, {0, kUnrepeatable}, {4, kSound}, {1, kSound}};
-    default: return {{4, kUnsupported}, {3, kUnrepeatable}, {2, kGreedy}, {5, kSound}, {1, kSound}};
-  }
-}
-
-Trait trait_of(Pass pass, int number) {
-  for (const Algorithm& algorithm : algorithms_of(pass)) {
-    if (algorithm.number == number && algorithm.trait != Trait::kUnsupported) {
-      return algorithm.trait;
-    }
-  }
-  throw Refusal{CUDA_ERROR_NOT_SUPPORTED};
-}
-
-size_t bytes_needed(Trait trait, const Convolution& c) {
-  return trait == Trait::kGreedy ? size_t(1) << 31 : 4 * c.w_count() + 2;
-}
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr Attribute kGraphHandle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
 
 cudnnStatus_t dnn_status(CUresult status) {
   switch (status) {
@@ -49,92 +25,96 @@ cudnnStatus_t dnn_status(CUresult status) {
     case CUDA_ERROR_NO_DEVICE:
     case CUDA_ERROR_NOT_INITIALIZED: return CUDNN_STATUS_NOT_INITIALIZED;
     case CUDA_ERROR_INVALID_VALUE: return CUDNN_STATUS_BAD_PARAM;
+    case CUDA_ERROR_MISALIGNED_ADDRESS: return CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER;
     case CUDA_ERROR_NOT_SUPPORTED: return CUDNN_STATUS_NOT_SUPPORTED;
+    case CUDA_ERROR_OUT_OF_MEMORY: return CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
     default: return CUDNN_STATUS_EXECUTION_FAILED;
   }
 }
 
-template <class Body>
-cudnnStatus_t convolution_call(cudnnHandle_t handle, const Descriptors& descriptors, Body body) {
-  try {
-    const Convolution convolution = described(descriptors);
-    return dnn_status(driver_call([&] { body(*dnn_handles.at(handle), convolution); }));
-  } catch (const Refusal& refusal) {
-    return dnn_status(refusal.status);
+void note_attribute(Descriptor& descriptor, Attribute name, cudnnBackendAttributeType_t type,
+                    int64_t count, const void* values) {
+  const auto as = [&]<class T>(T) { return static_cast<const T*>(values); };
+  switch (type) {
+    case CUDNN_TYPE_BACKEND_DESCRIPTOR:
+      if (count != 1) refuse_unmodelled("a cuDNN graph of several operations");
+      descriptor.parts[name] = find_descriptor(*static_cast<void* const*>(values));
+      break;
+    case CUDNN_TYPE_FLOAT: descriptor.floats[name] = *as(0.0f); break;
+    case CUDNN_TYPE_HANDLE:
+    case CUDNN_TYPE_VOID_PTR:
+    case CUDNN_TYPE_INT64: descriptor.integers[name].assign(as(0L), as(0L) + count); break;
+    case CUDNN_TYPE_DATA_TYPE:
+    case CUDNN_TYPE_CONVOLUTION_MODE:
+    case CUDNN_TYPE_HEUR_MODE: descriptor.integers[name].assign(as(0), as(0) + count); break;
+    default: break;
   }
 }
 
-template <class Advice>
-cudnnStatus_t advise(Pass pass, cudnnHandle_t handle, const Descriptors& descriptors, int room,
-                     int* count, Advice* advice) {
-  return convolution_call(handle, descriptors, [&](const DnnState&, const Convolution& c) {
-    require(room > 0 && advice);
-    store(count, 0);
-    for (const auto [number, trait] : algorithms_of(pass)) {
-      if (*count == room) break;
-      advice[(*count)++] = {
-          decltype(advice->algo)(number),
-          trait == Trait::kUnsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS,
-          -1,
-          bytes_needed(trait, c),
-          trait == Trait::kUnrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC,
-          CUDNN_DEFAULT_MATH};
-    }
-  });
+const Descriptor& heuristic_of(const Descriptor& plan) {
+  return plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).part(CUDNN_ATTR_ENGINEHEUR_RESULTS);
 }
 
-cudnnStatus_t measure(Pass pass, cudnnHandle_t handle, const Descriptors& descriptors,
-                      int algorithm, size_t* bytes) {
-  return convolution_call(handle, descriptors, [&](const DnnState&, const Convolution& c) {
-    store(bytes, bytes_needed(trait_of(pass, algorithm), c));
-  });
+void require_current(const Descriptor& graph) {
+  const auto handle = reinterpret_cast<cudnnHandle_t>(graph.integer(kGraphHandle));
+  require(dnn_handles.at(handle)->context.get() == &runtime_context(), CUDA_ERROR_INVALID_CONTEXT);
 }
 
-struct Operands {
-  const void *x, *w, *y, *alpha, *beta, *workspace;
-  size_t workspace_bytes;
-};
-
-float host_scalar(const void* address) {
-  require(address && !in_arena(reinterpret_cast<CUdeviceptr>(address)));
-  return *static_cast<const float*>(address);
+CUdeviceptr address_in(const Descriptor& pack, const Tensor& tensor) {
+  const auto& ids = pack.integers.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+  const auto found = std::ranges::find(ids, tensor.unique_id);
+  require(found != ids.end());
+  const auto address = pack.integers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)[found - ids.begin()];
+  require(address);
+  require(address % tensor.alignment == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
+  return address;
 }
 
-cudnnStatus_t convolve(Pass pass, cudnnHandle_t handle, const Descriptors& descriptors,
-                       int algorithm, Operands operands) {
-  return convolution_call(handle, descriptors, [&](const DnnState& state, Convolution c) {
-    const auto stream = find_stream(state.stream);
-    require(&runtime_context() == state.context.get() && stream->context == state.context,
-            CUDA_ERROR_INVALID_CONTEXT);
-    const Trait trait = trait_of(pass, algorithm);
-    const size_t needed = bytes_needed(trait, c);
-    require(operands.x && operands.w && operands.y);
-    require(operands.workspace && operands.workspace_bytes >= needed);
-    require(!is_planted("cudnn-fails"), CUDA_ERROR_UNKNOWN);
-    const float alpha = host_scalar(operands.alpha), beta = host_scalar(operands.beta);
-    c.tf32 |= is_planted("cudnn-tf32") || (is_planted("cudnn-favourite") && algorithm > 1);
-    const bool wrong = is_planted("cudnn-wrong"), nan = is_planted("cudnn-nan");
-    stream->count(counters.cudnn_calls);
-    const auto run = [=, user = state.context.get()] {
-      const auto floats = [&](const void* address, size_t count) {
-        return reinterpret_cast<float*>(access(CUdeviceptr(address), 4 * count, user));
-      };
-      access(CUdeviceptr(operands.workspace), operands.workspace_bytes, user);
-      fill_words(floats(operands.workspace, needed / 4), needed / 4 * 4, kPoison);
-      float *x = floats(operands.x, c.x_count()), *w = floats(operands.w, c.w_count());
-      float* y = floats(operands.y, c.y_count());
-      const auto [result, count] = pass == Pass::kForward        ? std::pair(y, c.y_count())
-                                   : pass == Pass::kBackwardData ? std::pair(x, c.x_count())
-                                                                 : std::pair(w, c.w_count());
-      for (long i = 0; i < count; ++i) result[i] = beta == 0 ? 0 : beta * result[i];
-      c.add(pass, alpha, x, w, y);
-      static unsigned runs = 0;
-      if (trait == Trait::kUnrepeatable) result[0] *= 1 + 0x1p-22f * (++runs % 8);
-      if (wrong) result[count - 1] *= 2;  // Zeros would hide it.
-      if (nan) result[0] = __builtin_nanf("");
+void execute(const DnnState& state, std::shared_ptr<Descriptor> plan, const Descriptor& pack,
+             const EngineFacts& engine, size_t workspace_bytes) {
+  const auto stream = find_stream(state.stream);
+  require(&runtime_context() == state.context.get() && stream->context == state.context,
+          CUDA_ERROR_INVALID_CONTEXT);
+  const Descriptor& graph = heuristic_of(*plan).part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  if (!graph.integers.contains(kGraphHandle)) refuse_unmodelled("running a deviceless plan");
+  require_current(graph);
+  Operation op = described(graph.part(CUDNN_ATTR_OPERATIONGRAPH_OPS));
+  const CUdeviceptr x_address = address_in(pack, op.x), w_address = address_in(pack, op.w);
+  const CUdeviceptr y_address = address_in(pack, op.y);
+  const CUdeviceptr workspace = pack.integer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+  require(workspace || !workspace_bytes);
+  require(!is_planted("cudnn-fails"), CUDA_ERROR_UNKNOWN);
+  require(!is_planted("cudnn-no-memory"), CUDA_ERROR_OUT_OF_MEMORY);
+
+  const bool tensor_cores = engine.notes.contains(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  const bool unrepeatable = engine.notes.contains(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  const bool wrong = is_planted("cudnn-wrong") || (tensor_cores && is_planted("cudnn-wrong-tf32")) ||
+                     is_planted(("cudnn-wrong-" + std::to_string(engine.number)).c_str());
+  const bool nan = is_planted("cudnn-nan"), rough = is_planted("cudnn-rough");
+  op.convolution.tf32 = tensor_cores || is_planted("cudnn-tf32");
+  stream->count(counters.cudnn_calls);
+  const auto run = [=, user = state.context.get()] {
+    if (!plan->real) throw Fault{CUDA_ERROR_LAUNCH_FAILED, "its plan has been destroyed"};
+    const Convolution& c = op.convolution;
+    const auto floats = [&](CUdeviceptr address, size_t count) {
+      return reinterpret_cast<float*>(access(address, 4 * count, user));
     };
-    stream->enqueue({"cuDNN convolution", run});
-  });
+    if (workspace_bytes) {
+      fill_words(access(workspace, workspace_bytes, user), workspace_bytes / 4 * 4, kPoison);
+    }
+    float *x = floats(x_address, c.x_count()), *w = floats(w_address, c.w_count());
+    float* y = floats(y_address, c.y_count());
+    const auto [result, count] = op.pass == Pass::kForward        ? std::pair(y, c.y_count())
+                                 : op.pass == Pass::kBackwardData ? std::pair(x, c.x_count())
+                                                                  : std::pair(w, c.w_count());
+    for (long i = 0; i < count; ++i) result[i] = op.beta == 0 ? 0 : op.beta * result[i];
+    c.add(op.pass, op.alpha * (rough ? 1.00005f : 1), x, w, y);
+    static unsigned runs = 0;
+    if (unrepeatable) result[0] *= 1 + 0x1p-22f * (++runs % 8);
+    if (wrong) *std::max_element(result, result + count) *= 2;  // Zeros would hide it.
+    if (nan) result[0] = __builtin_nanf("");
+  };
+  stream->enqueue({"cuDNN convolution", run});
 }
 
 }  // namespace
@@ -142,9 +122,15 @@ cudnnStatus_t convolve(Pass pass, cudnnHandle_t handle, const Descriptors& descr
 
 using namespace gpusim;
 
+// The real cuDNN asks these two of cuBLASLt, and does without the engines that need it.
+size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t*) { return CUBLAS_STATUS_NOT_SUPPORTED; }
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return dnn_status(locked_call([&] {
     require(!is_planted("cudnn-create"), CUDA_ERROR_NOT_INITIALIZED);
+    require(!is_planted("cudnn-no-memory"), CUDA_ERROR_OUT_OF_MEMORY);
     forbid_unsafe_call("cudnnCreate");
     const auto state = std::make_shared<DnnState>(runtime_context().shared_from_this());
     store(handle, dnn_handles.add(state));
@@ -165,80 +151,91 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   }));
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle,
-                                                     cudnnTensorDescriptor_t x,
-                                                     cudnnFilterDescriptor_t w,
-                                                     cudnnConvolutionDescriptor_t c,
-                                                     cudnnTensorDescriptor_t y, int room,
-                                                     int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* advice) {
-  return advise(Pass::kForward, handle, {x, w, c, y}, room, count, advice);
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t* real) {
+  if (const auto status = REAL_CUDNN(cudnnBackendCreateDescriptor)(type, real)) return status;
+  return dnn_status(
+      locked_call([&] { descriptors[*real] = std::make_shared<Descriptor>(type, *real); }));
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(
-    cudnnHandle_t handle, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t dy,
-    cudnnConvolutionDescriptor_t c, cudnnTensorDescriptor_t dx, int room, int* count,
-    cudnnConvolutionBwdDataAlgoPerf_t* advice) {
-  return advise(Pass::kBackwardData, handle, {dx, w, c, dy}, room, count, advice);
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t real) {
+  const auto status = dnn_status(locked_call([&] {
+    find_descriptor(real)->real = nullptr;
+    descriptors.erase(real);
+  }));
+  return status ? status : REAL_CUDNN(cudnnBackendDestroyDescriptor)(real);
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t dy,
-    cudnnConvolutionDescriptor_t c, cudnnFilterDescriptor_t dw, int room, int* count,
-    cudnnConvolutionBwdFilterAlgoPerf_t* advice) {
-  return advise(Pass::kBackwardFilter, handle, {x, dw, c, dy}, room, count, advice);
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t real, Attribute name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void* values) {
+  if (name == CUDNN_ATTR_DEVICEPROP_DEVICE_ID && type == CUDNN_TYPE_INT32 && count == 1) {
+    const auto status = driver_call([&] { require_device(*static_cast<const int*>(values)); });
+    return status ? dnn_status(status) : describe_card(real);
+  }
+  // The real library would take our handle for one of its own.
+  if (name != kGraphHandle || type != CUDNN_TYPE_HANDLE || count != 1) {
+    const auto status = REAL_CUDNN(cudnnBackendSetAttribute)(real, name, type, count, values);
+    if (status) return status;
+  }
+  return dnn_status(
+      locked_call([&] { note_attribute(*find_descriptor(real), name, type, count, values); }));
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t c, cudnnTensorDescriptor_t y, cudnnConvolutionFwdAlgo_t algorithm,
-    size_t* bytes) {
-  return measure(Pass::kForward, handle, {x, w, c, y}, algorithm, bytes);
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t real) {
+  std::shared_ptr<Descriptor> descriptor;
+  bool asks_about_our_card = false;
+  auto status = dnn_status(locked_call([&] {
+    descriptor = find_descriptor(real);
+    if (descriptor->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+      forbid_unsafe_call("building a cuDNN plan");
+      require(!is_planted("cudnn-no-plan"), CUDA_ERROR_NOT_SUPPORTED);
+    }
+    const auto graph = descriptor->parts.find(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    if (graph != descriptor->parts.end() && graph->second->integers.contains(kGraphHandle)) {
+      require_current(*graph->second);
+      const bool is_first = descriptor->integer(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_A;
+      require(!(is_first && is_planted("cudnn-no-heuristic")), CUDA_ERROR_NOT_SUPPORTED);
+      asks_about_our_card = true;
+    }
+  }));
+  if (!status && asks_about_our_card) {
+    status = REAL_CUDNN(cudnnBackendSetAttribute)(
+        real, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &simulated_card());
+  }
+  if (!status) status = REAL_CUDNN(cudnnBackendFinalize)(real);
+  if (!status) descriptor->finalized = true;
+  return status;
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
-    cudnnHandle_t handle, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t dy,
-    cudnnConvolutionDescriptor_t c, cudnnTensorDescriptor_t dx,
-    cudnnConvolutionBwdDataAlgo_t algorithm, size_t* bytes) {
-  return measure(Pass::kBackwardData, handle, {dx, w, c, dy}, algorithm, bytes);
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t real, Attribute name,
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t* count, void* values) {
+  const auto status = REAL_CUDNN(cudnnBackendGetAttribute)(real, name, type, room, count, values);
+  if (status || name != CUDNN_ATTR_ENGINEHEUR_RESULTS) return status;
+  return dnn_status(locked_call([&] {
+    for (int64_t n = 0; n < std::min(room, *count); ++n) {
+      find_descriptor(static_cast<void**>(values)[n])->parts[name] = find_descriptor(real);
+    }
+  }));
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t dy,
-    cudnnConvolutionDescriptor_t c, cudnnFilterDescriptor_t dw,
-    cudnnConvolutionBwdFilterAlgo_t algorithm, size_t* bytes) {
-  return measure(Pass::kBackwardFilter, handle, {x, dw, c, dy}, algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
-                                      cudnnTensorDescriptor_t x_shape, const void* x,
-                                      cudnnFilterDescriptor_t w_shape, const void* w,
-                                      cudnnConvolutionDescriptor_t c,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                                      size_t bytes, const void* beta,
-                                      cudnnTensorDescriptor_t y_shape, void* y) {
-  return convolve(Pass::kForward, handle, {x_shape, w_shape, c, y_shape}, algorithm,
-                  {x, w, y, alpha, beta, workspace, bytes});
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha,
-                                           cudnnFilterDescriptor_t w_shape, const void* w,
-                                           cudnnTensorDescriptor_t y_shape, const void* dy,
-                                           cudnnConvolutionDescriptor_t c,
-                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
-                                           size_t bytes, const void* beta,
-                                           cudnnTensorDescriptor_t x_shape, void* dx) {
-  return convolve(Pass::kBackwardData, handle, {x_shape, w_shape, c, y_shape}, algorithm,
-                  {dx, w, dy, alpha, beta, workspace, bytes});
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha,
-                                             cudnnTensorDescriptor_t x_shape, const void* x,
-                                             cudnnTensorDescriptor_t y_shape, const void* dy,
-                                             cudnnConvolutionDescriptor_t c,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
-                                             void* workspace, size_t bytes, const void* beta,
-                                             cudnnFilterDescriptor_t w_shape, void* dw) {
-  return convolve(Pass::kBackwardFilter, handle, {x_shape, w_shape, c, y_shape}, algorithm,
-                  {x, dw, dy, alpha, beta, workspace, bytes});
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t real_plan,
+                                  cudnnBackendDescriptor_t real_pack) {
+  try {
+    std::shared_ptr<Descriptor> plan, pack;
+    {
+      const std::lock_guard held(big_lock);
+      plan = find_descriptor(real_plan), pack = find_descriptor(real_pack);
+    }
+    require(plan->finalized && pack->finalized);
+    const EngineFacts engine = engine_facts(plan->part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).real);
+    int64_t count, bytes;
+    require(!REAL_CUDNN(cudnnBackendGetAttribute)(
+        real_plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count, &bytes));
+    return dnn_status(
+        driver_call([&] { execute(*dnn_handles.at(handle), plan, *pack, engine, bytes); }));
+  } catch (const Refusal& refusal) {
+    return dnn_status(refusal.status);
+  }
 }

@@ -1,12 +1,17 @@
-// Descriptors are the real library's. This reads them back, and lets it judge whether they agree.
+// Descriptors are the real library's. Beside each we keep what it was given, to execute from.
 #pragma once
 
 #include <cudnn.h>
 #include <dlfcn.h>
 
+#include <cstring>
+#include <fstream>
+#include <set>
+
 #include "../host/core.hpp"
 #include "arithmetic.hpp"
 
+// Call the real library without the lock, as it may call the driver.
 extern "C" void* gpusim_real_cudnn(const char* name) {
   static void* const library = dlopen(gpusim::kRealCudnn, RTLD_NOW | RTLD_LOCAL);
   void* function = library ? dlsym(library, name) : nullptr;
@@ -17,60 +22,151 @@ extern "C" void* gpusim_real_cudnn(const char* name) {
   return function;
 }
 
-#define ASK_CUDNN(name, ...) \
-  require(!reinterpret_cast<decltype(&name)>(gpusim_real_cudnn(#name))(__VA_ARGS__))
+#define REAL_CUDNN(name) reinterpret_cast<decltype(&name)>(gpusim_real_cudnn(#name))
 
 namespace gpusim {
 
-struct Descriptors {
-  cudnnTensorDescriptor_t x;
-  cudnnFilterDescriptor_t w;
-  cudnnConvolutionDescriptor_t convolution;
-  cudnnTensorDescriptor_t y;
+using Attribute = cudnnBackendAttributeName_t;
+
+struct Descriptor {
+  cudnnBackendDescriptorType_t type;
+  cudnnBackendDescriptor_t real;  // Null once it has been destroyed.
+  bool finalized = false;
+  std::map<Attribute, std::vector<int64_t>> integers;  // Enums and pointers too.
+  std::map<Attribute, float> floats;
+  std::map<Attribute, std::shared_ptr<Descriptor>> parts;
+
+  int64_t integer(Attribute name) const { return integers.at(name).at(0); }
+
+  const Descriptor& part(Attribute name) const {
+    const auto found = parts.find(name);
+    if (found == parts.end()) refuse_unmodelled("a cuDNN plan that no heuristic suggested");
+    return *found->second;
+  }
 };
 
-inline std::vector<int> packed_dimensions(cudnnTensorDescriptor_t tensor) {
-  int rank, sizes[CUDNN_DIM_MAX], strides[CUDNN_DIM_MAX];
-  cudnnDataType_t type;
-  ASK_CUDNN(cudnnGetTensorNdDescriptor, tensor, CUDNN_DIM_MAX, &type, &rank, sizes, strides);
-  if (type != CUDNN_DATA_FLOAT) refuse_unmodelled("a cuDNN tensor that is not float32");
-  for (long axis = rank - 1, step = 1; axis >= 0; step *= sizes[axis--]) {
-    if (strides[axis] != step) refuse_unmodelled("a cuDNN tensor that is not packed NCHW");
-  }
-  return {sizes, sizes + rank};
+inline auto& descriptors = immortal<std::map<void*, std::shared_ptr<Descriptor>>>();
+
+inline std::shared_ptr<Descriptor> find_descriptor(void* real) {
+  const auto found = descriptors.find(real);
+  require(found != descriptors.end());
+  return found->second;
 }
 
-// Call it without the lock, as the real library may call the driver.
-inline Convolution described(const Descriptors& d) {
-  const std::vector<int> x = packed_dimensions(d.x), y = packed_dimensions(d.y);
-  const int rank = x.size();
-  require(rank == 4 || rank == 5, CUDA_ERROR_NOT_SUPPORTED);
-  std::vector<int> expected(rank), w(CUDNN_DIM_MAX);
-  ASK_CUDNN(cudnnGetConvolutionNdForwardOutputDim, d.convolution, d.x, d.w, rank, expected.data());
+// The real library cannot ask the simulated card about itself, so it is told of an H100.
+inline const std::string& card_description() {
+  static const std::string text = [] {
+    std::ifstream file(kCardDescription);
+    return std::string(std::istreambuf_iterator<char>(file), {});
+  }();
+  return text;
+}
 
-  int filter_rank, axes, groups, pad[3], stride[3], dilation[3];
-  cudnnDataType_t filter_type, compute_type;
-  cudnnTensorFormat_t format;
-  cudnnConvolutionMode_t mode;
-  cudnnMathType_t math;
-  ASK_CUDNN(cudnnGetFilterNdDescriptor, d.w, CUDNN_DIM_MAX, &filter_type, &format, &filter_rank,
-            w.data());
-  ASK_CUDNN(cudnnGetConvolutionNdDescriptor, d.convolution, 3, &axes, pad, stride, dilation, &mode,
-            &compute_type);
-  ASK_CUDNN(cudnnGetConvolutionGroupCount, d.convolution, &groups);
-  ASK_CUDNN(cudnnGetConvolutionMathType, d.convolution, &math);
-  require(y == expected && filter_rank == rank && axes == rank - 2);
-  require(x[1] == w[1] * groups && w[0] % groups == 0);
-  if (filter_type != CUDNN_DATA_FLOAT || compute_type != CUDNN_DATA_FLOAT ||
-      format != CUDNN_TENSOR_NCHW || mode != CUDNN_CROSS_CORRELATION ||
-      math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) {
-    refuse_unmodelled("a convolution other than a float32 NCHW cross-correlation");
+inline cudnnStatus_t describe_card(cudnnBackendDescriptor_t card) {
+  const std::string& text = card_description();
+  return REAL_CUDNN(cudnnBackendSetAttribute)(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                                              CUDNN_TYPE_CHAR, text.size() + 1, text.c_str());
+}
+
+inline const cudnnBackendDescriptor_t& simulated_card() {
+  static const cudnnBackendDescriptor_t card = [] {
+    cudnnBackendDescriptor_t made;
+    if (REAL_CUDNN(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &made) ||
+        describe_card(made) || REAL_CUDNN(cudnnBackendFinalize)(made)) {
+      report(std::string("cuDNN does not accept ") + kCardDescription);
+      std::abort();
+    }
+    return made;
+  }();
+  return card;
+}
+
+// What the real library says of the engine behind an engine config.
+struct EngineFacts {
+  int64_t number;
+  std::set<int> notes;
+};
+
+inline EngineFacts engine_facts(cudnnBackendDescriptor_t config) {
+  const auto get = REAL_CUDNN(cudnnBackendGetAttribute);
+  cudnnBackendDescriptor_t engine;
+  int64_t count, number, note_count;
+  int notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  require(!REAL_CUDNN(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine));
+  const bool failed =
+      get(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) ||
+      get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &count, &number) ||
+      get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::size(notes),
+          &note_count, notes);
+  REAL_CUDNN(cudnnBackendDestroyDescriptor)(engine);
+  require(!failed);
+  return {number, {notes, notes + note_count}};
+}
+
+struct Tensor {
+  int64_t unique_id, alignment;
+  std::vector<int64_t> sizes;
+
+  explicit Tensor(const Descriptor& tensor)
+      : unique_id(tensor.integer(CUDNN_ATTR_TENSOR_UNIQUE_ID)),
+        alignment(tensor.integer(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)),
+        sizes(tensor.integers.at(CUDNN_ATTR_TENSOR_DIMENSIONS)) {
+    if (tensor.integer(CUDNN_ATTR_TENSOR_DATA_TYPE) != CUDNN_DATA_FLOAT) {
+      refuse_unmodelled("a cuDNN tensor that is not float32");
+    }
+    const auto& strides = tensor.integers.at(CUDNN_ATTR_TENSOR_STRIDES);
+    for (long axis = sizes.size() - 1, step = 1; axis >= 0; step *= sizes[axis--]) {
+      if (strides[axis] != step) refuse_unmodelled("a cuDNN tensor that is not packed NCHW");
+    }
   }
-  Convolution result{x[0], groups, w[1], w[0] / groups, {}, math != CUDNN_FMA_MATH};
-  for (int a = 0; a < axes; ++a) {
-    result.axes[a] = {x[2 + a], y[2 + a], w[2 + a], stride[a], pad[a], dilation[a]};
+};
+
+struct Operation {
+  Pass pass;
+  float alpha, beta;
+  Tensor x, w, y;
+  Convolution convolution;
+};
+
+// The real library has already judged whether the shapes agree.
+inline Operation described(const Descriptor& operation) {
+#define NAMES(pass, x, w, y)                                                                    \
+  std::array {                                                                                  \
+    CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC,                                    \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##x,                                          \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##w, CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##y \
   }
-  return result;
+  const auto [pass, names] = [&] {
+    switch (operation.type) {
+      case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
+        return std::pair(Pass::kForward, NAMES(FORWARD, X, W, Y));
+      case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
+        return std::pair(Pass::kBackwardData, NAMES(BWD_DATA, DX, W, DY));
+      case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
+        return std::pair(Pass::kBackwardFilter, NAMES(BWD_FILTER, X, DW, DY));
+      default: refuse_unmodelled("a cuDNN operation other than a convolution");
+    }
+  }();
+#undef NAMES
+  const auto [alpha, beta, settings_name, x_name, w_name, y_name] = names;
+  const Descriptor& settings = operation.part(settings_name);
+  if (settings.integer(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) != CUDNN_DATA_FLOAT ||
+      settings.integer(CUDNN_ATTR_CONVOLUTION_CONV_MODE) != CUDNN_CROSS_CORRELATION) {
+    refuse_unmodelled("a convolution other than a float32 cross-correlation");
+  }
+  const Tensor x(operation.part(x_name)), w(operation.part(w_name)), y(operation.part(y_name));
+  const long groups = x.sizes[1] / w.sizes[1];
+  Convolution c{x.sizes[0], groups, w.sizes[1], w.sizes[0] / groups, {}, false};
+  for (size_t a = 0; a + 2 < x.sizes.size(); ++a) {
+    c.axes.at(a) = {x.sizes[2 + a],
+                    y.sizes[2 + a],
+                    w.sizes[2 + a],
+                    settings.integers.at(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES)[a],
+                    settings.integers.at(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)[a],
+                    settings.integers.at(CUDNN_ATTR_CONVOLUTION_DILATIONS)[a]};
+  }
+  return {pass, operation.floats.at(alpha), operation.floats.at(beta), x, w, y, c};
 }
 
 }  // namespace gpusim
