@@ -26,7 +26,7 @@ def check(libraries: Libraries, engine: Engine) -> None:
 
     `OutOfMemory` says nothing about the engine, so it is not remembered.
     """
-    key = libraries.context, engine.task, engine.rank, cublas.allows_tf32()
+    key = libraries.context, engine.task, engine.rank, engine.number, cublas.allows_tf32()
     if key not in _complaints:
         try:
             _complaints[key] = _complaint_about(libraries, engine)
