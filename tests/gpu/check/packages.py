@@ -51,4 +51,4 @@ def cuda_of(versions: dict[str, str]) -> int | None:
 def installed() -> dict[str, str]:
     """This Python's packages. Of two with one name, the one that is imported counts."""
     found = [package.metadata for package in metadata.distributions()]
-    return {name_of(fields["Name"]): fields["Version"] for fields in found[::-1] if fields["Name"]}
+    return {name_of(each["Name"]): each["Version"] for each in found[::-1] if "Name" in each}

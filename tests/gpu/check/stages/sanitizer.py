@@ -1,7 +1,7 @@
 """compute-sanitizer's memcheck and initcheck over the tests of ops and layers."""
 
 import linecache
-import os
+import re
 import shutil
 from pathlib import Path
 
@@ -67,10 +67,11 @@ def wrapper_for(sanitizer: str, tool: str) -> list[str]:
 
 def caught(stage: Stage, trial: Job, is_sanitized: bool) -> bool:
     """Whether a tool found the planted fault. If not, its silence would mean nothing."""
-    found = [finding for finding in findings_in(trial.output()) if "planted" in finding.cause]
+    causes = (finding.cause for finding in findings_in(trial.output()))
+    found = [cause for cause in causes if re.match(r"(?s)(Invalid|Uninitialized).*planted", cause)]
     title = f"{trial.name}, on a planted fault"
     if found or (not is_sanitized and trial.results.get("showed")):
-        stage.section.note(title, " ".join(found[0].cause.split()) if found else "caught")
+        stage.section.note(title, " ".join(found[0].split()) if found else "caught")
         return True
     stage.section.note(title, "not caught, so this tool does not work here and checked nothing")
     stage.section.show(title, fenced(excerpt(trial.cause())))
@@ -99,7 +100,7 @@ def with_source(finding: Finding) -> str:
     """Many kernels are generated, so their line numbers mean little away from the host."""
     lines = [finding.cause]
     for path, number in dict.fromkeys(finding.places):
-        if text := linecache.getline(os.fspath(path), number).strip():
+        if text := linecache.getline(str(path), number).strip():
             lines.append(f"{path.name}:{number}: {text}")
     return "\n".join(lines)
 
