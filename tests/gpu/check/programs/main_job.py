@@ -10,7 +10,7 @@ import numpy as np
 
 import caffe_facade as caffe
 from caffe_facade import cli, demo, runtime
-from caffe_facade.backends.cuda import cudnn, cudnn_choice
+from caffe_facade.backends.cuda import cudnn, cudnn_convolution
 from tests.gpu.check.packages import ROOT
 from tests.gpu.check.records import emit
 
@@ -35,7 +35,7 @@ def train(options: argparse.Namespace) -> None:
     try:
         sys.exit(cli.main(["train", *flags]))
     finally:
-        emit(engines=cudnn_choice.describe_choices())
+        emit(engines=cudnn_convolution.describe_choices())
 
 
 def readme(_: argparse.Namespace) -> None:

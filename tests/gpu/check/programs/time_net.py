@@ -13,7 +13,7 @@ from nets import BATCHES, training_net
 from recipe import CLASSES
 from training import require_agreement
 
-from caffe_facade.backends.cuda import cudnn_choice, profiler
+from caffe_facade.backends.cuda import cudnn_convolution, profiler
 from caffe_facade.proto.caffe_pb2 import NetParameter
 from tests.gpu.check.records import emit
 
@@ -53,7 +53,7 @@ def time_ours(net: NetParameter, options: argparse.Namespace) -> None:
     try:
         emit(losses=[step(1), step(1)])
     finally:
-        emit(engines=cudnn_choice.describe_choices())
+        emit(engines=cudnn_convolution.describe_choices())
     emit(milliseconds=milliseconds_a_step(step, options.tiny))
     for _ in range(1 if options.tiny else 2):  # The first may pay for making the events.
         with profiler.kernel_times() as times:
