@@ -94,7 +94,10 @@ def test_every_convolution_of_the_models_gets_a_repeatable_plan(rankings, model)
         ((fast, _),) = (choice := choose(rankings, task)).calls
         assert not plain.uses_tensor_cores, task
         assert NumericalNote.NONDETERMINISTIC not in plain.notes | fast.notes, task
-        assert fast.uses_tensor_cores or task.is_depthwise, f"{task}: {choice}"
+        if not (fast.uses_tensor_cores or task.is_depthwise):
+            # cuDNN 9.10 has none for the input gradient of one image in groups.
+            assert shape.images == 1, f"{task}: {choice}"
+            assert choice.why_off_tensor_cores == "cuDNN offers no such engine."
 
 
 @pytest.mark.parametrize("kind", Pass)
