@@ -20,7 +20,7 @@ from nets import BATCHES, training_net
 from caffe_facade import CaffeError, runtime
 from caffe_facade.backends.cuda import convolution, cudnn
 from caffe_facade.backends.cuda.cudnn_choice import Chooser
-from caffe_facade.backends.cuda.cudnn_engines import rankings_for
+from caffe_facade.backends.cuda.cudnn_engines import ranking_lookup
 from caffe_facade.backends.cuda.ops import CudaOps
 from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Task
 from caffe_facade.backends.formula import Formula
@@ -165,7 +165,7 @@ class CountingDevice:
     is_host = False
 
     def __init__(self, card: str) -> None:
-        rankings = rankings_for(cudnn.described_device(card))
+        rankings = ranking_lookup(cudnn.described_device(card))
         # As on a card with memory to spare, whose engines all pass their trials.
         self.chooser = Chooser(rankings, True, sys.maxsize, check=lambda engine: None)
         self.total, self._next_address = Cost(), 256

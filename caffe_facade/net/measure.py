@@ -33,6 +33,10 @@ def time_net(net: Net, iterations: int) -> None:
     glog.info(f"Initial loss: {passes.read_loss():g}")
     glog.info("Performing Backward")
     _time_each(passes.backward, layers[::-1])
+    if not runtime.active_device().is_host:
+        for _ in range(2):  # cuDNN's workspace has its size now. These record and capture for it.
+            _time_each(passes.forward, layers)
+            _time_each(passes.backward, layers[::-1])
     glog.info("*** Benchmark begins ***")
     glog.info(f"Testing for {iterations} iterations.")
     forwards, backwards, start = [], [], perf_counter()

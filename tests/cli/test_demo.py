@@ -23,7 +23,7 @@ def test_the_demo_learns_from_a_wheel_and_its_suggestions_run(monkeypatch):
     sources = [p for p in Path("source/caffe_facade").rglob("*") if "__pycache__" not in p.parts]
     assert [p for p in sources if not Path("site", *p.parts[1:]).exists()] == []
 
-    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"), prepend=os.pathsep)
     result = run_python("-m", "caffe_facade", "demo", "-iterations", 500, "-gpu", "none")
     accuracy = re.search(r"Test accuracy: (\S+)", result.stdout)[1]
     assert float(accuracy) >= 0.8

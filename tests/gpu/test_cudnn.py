@@ -31,8 +31,7 @@ WIDE = Convolution(13, 64, 64, 1, (32, 32), (3, 3), (1, 1), (1, 1), (1, 1))
 
 @pytest.fixture(autouse=True)
 def nothing_chosen_yet(monkeypatch):
-    monkeypatch.setattr(cudnn_trial, "_complaints", {})
-    monkeypatch.setattr(cudnn_convolution, "_unusable", {})
+    monkeypatch.setattr(cudnn_trial, "_mismatches", {})
     monkeypatch.setattr(cudnn_convolution, "_outcomes", {})
 
 
@@ -43,7 +42,8 @@ def outcomes():
 def wide_net(random):
     """With the result that it should give."""
     options = "convolution_param { num_output: 64 kernel_size: 3 pad: 1 }"
-    net = make_net(inputs(x=[13, 64, 32, 32]) + layer("Convolution", options=options))
+    text = inputs(x=[13, 64, 32, 32]) + layer("Convolution", options=options)
+    net = make_net(f"force_backward: true {text}")
     x, weights = net.blobs["x"].data, net.params["convolution"][0].data
     x[...], weights[...] = random.standard_normal(x.shape), random.standard_normal(weights.shape)
     return net, reference.convolution(x, weights, x, (1, 1), (1, 1), (1, 1), 1)[0]
@@ -133,7 +133,7 @@ def test_a_net_of_zeros_does_not_hide_a_wrong_result(monkeypatch, capfd):
 def test_a_wrong_engine_gives_way_to_the_next(monkeypatch, capfd, random):
     check(PLAIN, random)
     favourite = outcomes()[0].partition(",")[0]
-    cudnn_trial._complaints.clear()
+    cudnn_trial._mismatches.clear()
     monkeypatch.setenv("GPUSIM_FAULT", favourite.replace("engine ", "cudnn-wrong-"))
     check(PLAIN, random)
     assert all(o.startswith("engine") and not o.startswith(f"{favourite},") for o in outcomes())
@@ -188,7 +188,7 @@ def test_a_batch_that_is_split_says_so_once_for_each_pass(monkeypatch, capfd, ra
     for images in 13, 14:
         check(replace(WIDE, images=images), random, tolerance=TF32_TOLERANCE)
     assert ["on the tensor cores" in o and "at a time" in o for o in outcomes()] == [True] * 6
-    assert len(warnings_in(capfd, "Memory is short")) == 3
+    assert len(warnings_in(capfd, "parts, for lack of memory")) == 3
 
 
 @pytest.mark.simulator
@@ -219,33 +219,65 @@ def test_a_workspace_limit_that_is_no_whole_number_is_refused(setting, monkeypat
 def test_running_out_of_memory_in_cudnn_is_not_held_against_it(monkeypatch, capfd, random):
     monkeypatch.setenv("GPUSIM_FAULT", "cudnn-no-memory")
     assert cost_of(check, PLAIN, random).cudnn_calls == 0
-    assert len(warnings_in(capfd, "ALLOCATION_FAILED")) == 3
+    assert len(warnings_in(capfd, "ALLOCATION_FAILED")) == 1
     monkeypatch.delenv("GPUSIM_FAULT")
     assert cost_of(check, PLAIN, random).cudnn_calls == 6
 
 
 @pytest.mark.simulator
-def test_a_trial_that_finds_no_room_is_made_again_for_a_later_net(leave_free, random):
-    net, expected = wide_net(random)
-    leave_free(56 * MIB)  # cuBLAS takes 32, and the whole batch's trial over 40 more.
-    assert_close(net.forward()["y"], expected)
-    assert "at a time" in outcomes()[0]
-    leave_free(None)
-    wide_net(random)[0].forward()
-    assert outcomes()[0].startswith("engine")
-    assert "at a time" not in outcomes()[0]
+def test_a_cudnn_that_could_not_start_is_tried_again_for_the_next_net(monkeypatch, random):
+    monkeypatch.setenv("GPUSIM_FAULT", "cudnn-create")
+    assert cost_of(check, PLAIN, random).cudnn_calls == 0
+    monkeypatch.delenv("GPUSIM_FAULT")
+    assert cost_of(check, PLAIN, random).cudnn_calls == 6
 
 
 @pytest.mark.simulator
-def test_the_workspace_is_given_up_to_a_blob_and_the_net_goes_on_with_less(
-    leave_free, monkeypatch, random
-):
+def test_a_trial_that_lacks_room_takes_fewer_images_and_changes_no_choice(leave_free, random):
+    net, expected = wide_net(random)
+    leave_free(45 * MIB)  # cuBLAS takes 32, the net nearly 7, and the whole batch's trial 10.
+    assert_close(net.forward()["y"], expected)
+    (when_short,) = outcomes()
+    leave_free(None)
+    cudnn_trial._mismatches.clear()
+    wide_net(random)[0].forward()
+    assert when_short.startswith("engine")
+    assert outcomes() == [when_short]
+
+
+@pytest.mark.simulator
+def test_a_limit_for_which_there_is_no_room_is_lowered(leave_free, monkeypatch, random):
     caffe.set_precision("tf32")
-    for limit in "1", "2", "":  # So that no trial is left to make when memory is short.
-        monkeypatch.setenv(LIMIT, limit)
-        net, expected = wide_net(random)
-        for _ in range(3):  # By now it is a graph, which holds the workspace's address.
-            assert_close(net.forward()["y"], expected, TF32_TOLERANCE)
+    monkeypatch.setenv(LIMIT, "512")
+    net, expected = wide_net(random)
+    leave_free(42 * MIB)  # cuBLAS takes 32, and the net nearly 7.
+    assert_close(net.forward()["y"], expected, TF32_TOLERANCE)
+    assert "on the tensor cores" in outcomes()[0]
+    assert "at a time" in outcomes()[0]
+
+
+@pytest.mark.simulator
+def test_passes_that_are_short_of_memory_settle_into_graphs(leave_free, random):
+    caffe.set_precision("tf32")
+    net, expected = wide_net(random)
+    leave_free(53 * MIB)  # cuBLAS takes 32, and the blobs and their diffs over 13.
+
+    def both_passes():
+        assert_close(net.forward()["y"], expected, TF32_TOLERANCE)
+        net.backward()
+
+    costs = [cost_of(both_passes) for _ in range(5)]
+    assert (costs[-1].graph_launches, costs[-1].captures, costs[-1].allocations) == (2, 0, 0)
+    assert ["on the tensor cores" in outcome for outcome in outcomes()] == [True] * 3
+    assert any("at a time" in outcome for outcome in outcomes())
+
+
+@pytest.mark.simulator
+def test_the_workspace_is_given_up_to_a_blob_and_the_net_goes_on_with_less(leave_free, random):
+    caffe.set_precision("tf32")
+    net, expected = wide_net(random)
+    for _ in range(3):  # By now it is a graph, which holds the workspace's address.
+        assert_close(net.forward()["y"], expected, TF32_TOLERANCE)
     assert "at a time" not in outcomes()[0]
     leave_free(MIB)
     other = runtime.chosen_gpu().allocate(MIB // 2)  # 2 MiB.

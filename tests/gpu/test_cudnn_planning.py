@@ -10,7 +10,7 @@ import caffe_facade as caffe
 from caffe_facade.backends.cuda import cudnn
 from caffe_facade.backends.cuda.cudnn import NumericalNote
 from caffe_facade.backends.cuda.cudnn_choice import Chooser
-from caffe_facade.backends.cuda.cudnn_engines import rankings_for
+from caffe_facade.backends.cuda.cudnn_engines import ranking_lookup
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Pass, Task
 from caffe_facade.backends.geometry import Convolution
@@ -34,7 +34,7 @@ LARGE = Convolution(64, 64, 64, 1, (224, 224), (3, 3), (1, 1), (1, 1), (1, 1))
 @pytest.fixture(scope="module")
 def rankings():
     description = (ROOT / "tests/gpusim/cudnn/h100.json").read_text()
-    return rankings_for(cudnn.described_device(description))
+    return ranking_lookup(cudnn.described_device(description))
 
 
 def choose(rankings, task, tf32=True, limit=sys.maxsize, check=lambda engine: None):

@@ -44,7 +44,7 @@ def trained(steps=6):
 def program_of(*steps):
     builder = ProgramBuilder(Resources(Libraries(runtime.chosen_gpu().context)))
     for step in steps:
-        builder.add(step)
+        builder.add(step, "planted")
     return builder.finish()
 
 

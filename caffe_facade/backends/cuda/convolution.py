@@ -121,7 +121,8 @@ class _Unfolded(_Method):
         super().__init__(program, task)
         window_rows = task.shape.groups * task.shape.fan_in
         rows = window_rows + task.shape.out_channels
-        fitting = max(1, WORKSPACE_FLOATS // rows // _ALIGNED_COLUMNS) * _ALIGNED_COLUMNS
+        room = min(WORKSPACE_FLOATS, program.resources.affordable_floats())
+        fitting = max(1, room // rows // _ALIGNED_COLUMNS) * _ALIGNED_COLUMNS
         self._chunk = min(fitting, ceil_div(self._columns, _ALIGNED_COLUMNS) * _ALIGNED_COLUMNS)
         self._windows = program.workspace(rows * self._chunk)
         self._outputs = self._windows + window_rows * self._chunk * FLOAT_BYTES

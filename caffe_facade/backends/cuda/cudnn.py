@@ -69,7 +69,7 @@ class Kind(enum.IntEnum):
 
 
 class HeurMode(enum.IntEnum):
-    """A is cuDNN's quick ranking of engines, B its slower one, and FALLBACK its last resorts."""
+    """In the order that they are asked: cuDNN's quick ranking, its slower one, its last resorts."""
 
     A = 3
     B = 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from caffe_facade.backends.cuda.cudnn import HeurMode, NumericalNote
-from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, Engine, Rankings
+from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, EngineConfig, RankingLookup
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
 from caffe_facade.backends.loops import ceil_div
@@ -23,7 +23,7 @@ _UNWANTED_NOTES = {
 class Call(NamedTuple):
     """An engine's work on some of a batch's images."""
 
-    engine: Engine
+    engine: EngineConfig
     offsets: Operands  # In bytes, to the first of those images.
 
 
@@ -46,7 +46,11 @@ class Chooser:
     """Nothing is timed, so equal limits on one card give equal choices, and equal bits."""
 
     def __init__(
-        self, rankings: Rankings, tf32: bool, workspace_limit: int, check: Callable[[Engine], None]
+        self,
+        rankings: RankingLookup,
+        tf32: bool,
+        workspace_limit: int,
+        check: Callable[[EngineConfig], None],
     ) -> None:
         """`check` raises `DeviceError` about an engine that is not to be trusted."""
         self._rankings, self._tf32 = rankings, tf32
@@ -60,12 +64,13 @@ class Chooser:
         # A depthwise convolution has too little arithmetic to gain from tensor cores.
         if not task.is_depthwise:
             try:
-                return Choice(self._calls(task, _is_advised_tensor_core_engine))
+                return Choice(self._calls(task, _is_ranked_for_tensor_cores))
             except DeviceError as error:
                 reason = str(error)
-        return Choice(self._calls(task, lambda engine: True), reason)
+        calls = self._calls(task, lambda engine: True)
+        return Choice(calls, "" if all(call.engine.uses_tensor_cores for call in calls) else reason)
 
-    def _calls(self, task: Task, suits: Callable[[Engine], bool]) -> list[Call]:
+    def _calls(self, task: Task, suits: Callable[[EngineConfig], bool]) -> list[Call]:
         *larger, smallest = _batch_sizes(task)
         for images in larger:
             try:
@@ -74,7 +79,7 @@ class Chooser:
                 continue
         return [Call(self._best(part, suits), at) for part, at in _split(task, smallest)]
 
-    def _best(self, task: Task, suits: Callable[[Engine], bool]) -> Engine:
+    def _best(self, task: Task, suits: Callable[[EngineConfig], bool]) -> EngineConfig:
         ranking, reasons, needs = self._rankings(task), [], []
         distrusted: set[int] = set()  # An engine that failed is not tried with other settings.
         for engine in ranking:
@@ -100,8 +105,8 @@ class Chooser:
         raise DeviceError([*reasons, *ranking.refusals, "cuDNN offers no such engine."][0])
 
 
-def _is_advised_tensor_core_engine(engine: Engine) -> bool:
-    """cuDNN's last resorts are not advice, and those with tensor cores take seconds to compile."""
+def _is_ranked_for_tensor_cores(engine: EngineConfig) -> bool:
+    """Among cuDNN's last resorts, those with tensor cores take seconds to compile."""
     return engine.uses_tensor_cores and engine.rank[0] is not HeurMode.FALLBACK
 
 

@@ -5,7 +5,6 @@ import operator
 from dataclasses import replace
 
 from caffe_facade.backends.cuda import convolution, cublas, cudnn_trial, options
-from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cudnn_choice import Choice, Chooser
 from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT
 from caffe_facade.backends.cuda.driver import OutOfMemory
@@ -15,7 +14,6 @@ from caffe_facade.errors import DeviceError
 
 _FIRST_TF32_ARCHITECTURE = 8  # Ampere's major compute capability.
 
-_unusable: dict[Context, str] = {}  # Why cuDNN cannot start there.
 _outcomes: dict[tuple[Task, bool], str] = {}
 
 
@@ -59,25 +57,22 @@ def _choice_or_reason(resources: Resources, task: Task, addresses: Operands) -> 
 
 
 def _why_unusable(libraries: Libraries) -> str:
-    if libraries.context not in _unusable:
+    """The next net tries afresh, as cuDNN does not always say when the cause is lack of memory."""
+    if not libraries.why_no_dnn:
         try:
             libraries.dnn  # noqa: B018 (It is made on first use.)
-        except OutOfMemory:
-            raise
         except DeviceError as error:
-            _unusable[libraries.context] = str(error)
+            libraries.why_no_dnn = str(error)
             options.warn_once(
                 options.CUDNN,
                 f"Convolutions use the built-in kernels, and not cuDNN: {error} "
                 f"{options.CUDNN}=0 chooses that, without this warning.",
             )
-    return _unusable.get(libraries.context, "")
+    return libraries.why_no_dnn
 
 
 def _choose(resources: Resources, task: Task) -> Choice:
-    libraries, limit = resources.libraries, options.cudnn_workspace_bytes()
-    if limit is None:
-        limit = resources.dnn_workspace.affordable_bytes()
+    libraries, limit = resources.libraries, resources.dnn_workspace.limit_bytes()
     has_tf32 = resources.context.attribute("COMPUTE_CAPABILITY_MAJOR") >= _FIRST_TF32_ARCHITECTURE
     check = functools.partial(cudnn_trial.check, libraries)
     chooser = Chooser(libraries.dnn_rankings, has_tf32 and cublas.allows_tf32(), limit, check)
@@ -92,6 +87,7 @@ def _choose(resources: Resources, task: Task) -> Choice:
     if len(choice.calls) > 1:
         options.warn_once(
             (layer, "split"),
-            f"Memory is short, so cuDNN runs the {task} in {len(choice.calls)} parts.",
+            f"cuDNN runs the {task} in {len(choice.calls)} parts, for lack of memory. Its "
+            f"workspace may take {limit / 2**20:.0f} MiB: see {options.CUDNN_WORKSPACE}.",
         )
     return choice

@@ -1,6 +1,7 @@
 """Describes a pass of a convolution to cuDNN, which ranks its engines for it and plans them."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from math import prod
 
@@ -21,11 +22,12 @@ _OPERATIONS = {
     Pass.INPUT_GRAD: (Kind.OPERATION_CONVOLUTION_BACKWARD_DATA, ("dx", "w", "dy")),
     Pass.WEIGHT_GRAD: (Kind.OPERATION_CONVOLUTION_BACKWARD_FILTER, ("x", "dw", "dy")),
 }
+_finalizing_heuristic = threading.Lock()  # NVIDIA's own front end locks this, for mode B.
 _MAX_NOTES = 32
 _MAX_RANKINGS = 512  # GoogLeNet's training has about 150 different passes.
 
 
-class Engine:
+class EngineConfig:
     """One of cuDNN's implementations, with its settings (cuDNN's "engine config"), for one task."""
 
     def __init__(self, task: Task, rank: tuple[HeurMode, int], config: Descriptor) -> None:
@@ -64,17 +66,17 @@ class Ranking:
     def __init__(self, device: Handle | Descriptor, task: Task) -> None:
         """`device` is a GPU's handle, or a `cudnn.described_device`."""
         self._task = task
-        self._engines: dict[HeurMode, list[Engine]] = {}
+        self._engines: dict[HeurMode, list[EngineConfig]] = {}
         self.refusals: list[str] = []  # Of the heuristics that would not answer.
         operation = _operation(task)
         if isinstance(device, Handle):
             graph = Descriptor(Kind.OPERATIONGRAPH, handle=device, ops=operation)
-            self._question = {"operation_graph": graph}
+            self._heuristic_attributes = {"operation_graph": graph}
         else:
             graph = Descriptor(Kind.OPERATIONGRAPH, ops=operation)
-            self._question = {"operation_graph": graph, "deviceprop": device}
+            self._heuristic_attributes = {"operation_graph": graph, "deviceprop": device}
 
-    def __iter__(self) -> Iterator[Engine]:
+    def __iter__(self) -> Iterator[EngineConfig]:
         for mode in HeurMode:
             if mode not in self._engines:
                 try:
@@ -86,19 +88,25 @@ class Ranking:
                     self.refusals.append(str(error))
             yield from self._engines[mode]
 
-    def _ask(self, mode: HeurMode) -> list[Engine]:
-        heuristic = Descriptor(Kind.ENGINEHEUR, mode=mode, **self._question)
+    def _ask(self, mode: HeurMode) -> list[EngineConfig]:
+        with _finalizing_heuristic:
+            heuristic = Descriptor(Kind.ENGINEHEUR, mode=mode, **self._heuristic_attributes)
         count = heuristic.count("results")
         configs = heuristic.descriptors("results", Kind.ENGINECFG, count) if count else []
-        return [Engine(self._task, (mode, n), config) for n, config in enumerate(configs)]
+        return [EngineConfig(self._task, (mode, n), config) for n, config in enumerate(configs)]
 
 
-Rankings = Callable[[Task], Ranking]
+RankingLookup = Callable[[Task], Ranking]
 
 
-def rankings_for(device: Handle | Descriptor) -> Rankings:
+def ranking_lookup(device: Handle | Descriptor) -> RankingLookup:
     """Keeps the latest ones. They are for one thread at a time, as cuDNN's plans are."""
-    return functools.lru_cache(_MAX_RANKINGS)(functools.partial(Ranking, device))
+    lookup = functools.lru_cache(_MAX_RANKINGS)(functools.partial(Ranking, device))
+    if not isinstance(device, Handle):
+        return lookup
+    owner = functools.partial(lookup)
+    device.context.release_with(owner, lookup.cache_clear)  # Plans end in their own context.
+    return owner
 
 
 def _operation(task: Task) -> Descriptor:

@@ -1,14 +1,15 @@
 """Compares a cuDNN engine with the built-in kernels, before it is trusted with a net."""
 
+from dataclasses import replace
 from math import prod, sqrt
 
 import numpy as np
 
 from caffe_facade.backends.cuda import convolution, cublas
 from caffe_facade.backends.cuda.compiler import kernel_source
-from caffe_facade.backends.cuda.cudnn_engines import Engine
+from caffe_facade.backends.cuda.cudnn_engines import EngineConfig
 from caffe_facade.backends.cuda.driver import OutOfMemory
-from caffe_facade.backends.cuda.memory import CudaMemory
+from caffe_facade.backends.cuda.memory import CudaMemory, sparing_workspaces
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
 from caffe_facade.backends.cuda.program import Libraries, ProgramBuilder, Resources
 from caffe_facade.errors import DeviceError
@@ -17,29 +18,42 @@ from caffe_facade.errors import DeviceError
 _TF32_TOLERANCE, _SHORT_SUM_TOLERANCE, _LONG_SUM_TOLERANCE = 1e-2, 1e-5, 1e-4
 _COMPARING_THREADS = 2**15
 
-# For the whole process, as later nets repeat the same shapes. An engine that passed has "".
-_complaints: dict[tuple[object, ...], str] = {}
+# For the whole process, as later nets repeat the same shapes. An engine that agreed has "".
+_mismatches: dict[tuple[object, ...], str] = {}
 
 
-def check(libraries: Libraries, engine: Engine) -> None:
-    """Raise `DeviceError` unless the engine gives the built-in result. Each is tried only once.
+def check(libraries: Libraries, engine: EngineConfig) -> None:
+    """Raise `DeviceError` unless the engine gives the built-in result.
 
-    `OutOfMemory` says nothing about the engine, so it is not remembered.
+    Only a comparison is remembered. A call that failed may have lacked memory, whatever it said.
     """
     key = libraries.context, engine.task, engine.rank, engine.number, cublas.allows_tf32()
-    if key not in _complaints:
-        try:
-            _complaints[key] = _complaint_about(libraries, engine)
-        except OutOfMemory:
-            raise
-        except DeviceError as error:
-            _complaints[key] = str(error)
-    if _complaints[key]:
-        raise DeviceError(_complaints[key])
+    if key not in _mismatches:
+        with sparing_workspaces():
+            _mismatches[key] = _mismatch_at_largest_batch(libraries, engine)
+    if _mismatches[key]:
+        raise DeviceError(_mismatches[key])
 
 
-def _complaint_about(libraries: Libraries, engine: Engine) -> str:
-    """The very plan is run, at its full size, on random data. A net's own might well be zeros."""
+def _mismatch_at_largest_batch(libraries: Libraries, engine: EngineConfig) -> str:
+    """The very plan is tried if there is room, and else the same engine on fewer images.
+
+    A trial needs more memory than the real pass, and that should not change what is chosen.
+    """
+    task, shortage = engine.task, ""
+    for halvings in range(task.shape.images.bit_length()):
+        smaller = task._replace(shape=replace(task.shape, images=task.shape.images >> halvings))
+        candidates = libraries.dnn_rankings(smaller) if halvings else [engine]
+        if tried := next((c for c in candidates if c.number == engine.number), None):
+            try:
+                return _mismatch(libraries, tried)
+            except OutOfMemory as error:
+                shortage = str(error)
+    raise OutOfMemory(f"There is no room to try an engine. {shortage}")
+
+
+def _mismatch(libraries: Libraries, engine: EngineConfig) -> str:
+    """On random data, as a net's own might well be zeros. Empty if the results agree."""
     task, context = engine.task, libraries.context
     operands = [CudaMemory(context, count) for count in task.counts]
     addresses = Operands(*(memory.address for memory in operands))

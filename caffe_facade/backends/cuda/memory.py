@@ -3,9 +3,13 @@
 import ctypes
 import functools
 import gc
+import sys
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -65,21 +69,31 @@ class ElasticWorkspace:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.memory: CudaMemory | None = None
-        _elastic_workspaces.add(self)
+        self._refused_bytes = sys.maxsize
+        with _elastic_workspaces_lock:
+            _elastic_workspaces.add(self)
 
-    def affordable_bytes(self) -> int:
-        """Half of what it could get. A power of two, so that small changes alter no choice."""
-        memory = self.memory
-        held = memory.count * FLOAT_BYTES if memory else 0
-        with self._context.entered():
-            free, _ = call("cuMemGetInfo")
-        return max(held, 1 << int(free + held).bit_length() >> 2)
+    def limit_bytes(self) -> int:
+        """The user's setting, or else what free memory allows. After a refusal, half of that."""
+        limit = options.cudnn_workspace_bytes()
+        if limit is None:
+            limit = affordable_bytes(self._context, self.memory)
+        return min(limit, self._refused_bytes // 2)
 
-    def at_least(self, size: int) -> CudaMemory:
+    def at_least(self, size: int) -> CudaMemory | None:
+        """None if there is no room, and it is worth choosing again under the lower limit."""
         memory, count = self.memory, ceil_div(size, FLOAT_BYTES)
         if memory is None or memory.count < count:
             memory = self.memory = None  # Frees the old block before the new one is taken.
-            memory = self.memory = CudaMemory(self._context, count)
+            try:
+                with sparing_workspaces():
+                    memory = self.memory = CudaMemory(self._context, count)
+            except driver.OutOfMemory:
+                if size >= self._refused_bytes:
+                    raise
+                self._refused_bytes = size
+                return None
+        self._refused_bytes = sys.maxsize
         return memory
 
     def give_up_on(self, context: Context) -> None:
@@ -88,6 +102,30 @@ class ElasticWorkspace:
 
 
 _elastic_workspaces: weakref.WeakSet[ElasticWorkspace] = weakref.WeakSet()
+_elastic_workspaces_lock = threading.Lock()
+_is_sparing_workspaces = ContextVar("caffe_facade.sparing_workspaces", default=False)
+
+
+@contextmanager
+def sparing_workspaces() -> Iterator[None]:
+    """For allocations that can be done without. Two nets would evict each other's for ever."""
+    token = _is_sparing_workspaces.set(True)
+    try:
+        yield
+    finally:
+        _is_sparing_workspaces.reset(token)
+
+
+def affordable_bytes(context: Context, held: CudaMemory | None) -> int:
+    """For a workspace that has `held` so far: half of what it could get.
+
+    That is rounded down to a power of two, so that a small change of free memory alters no choice.
+    """
+    held_bytes = held.count * FLOAT_BYTES if held else 0
+    with context.entered():
+        free, _ = call("cuMemGetInfo")
+    half = int(free + held_bytes) // 2
+    return max(held_bytes, 2 ** half.bit_length() // 2)
 
 
 class PinnedArray:
@@ -174,8 +212,10 @@ def _allocate(context: Context, size: int) -> int:
     if status == out_of_memory:
         gc.collect()  # Python does not feel device memory, so dropped nets may still hold some.
         status, address = driver.api().cuMemAlloc(size)
-    if status == out_of_memory:
-        for workspace in list(_elastic_workspaces):
+    if status == out_of_memory and not _is_sparing_workspaces.get():
+        with _elastic_workspaces_lock:
+            workspaces = list(_elastic_workspaces)
+        for workspace in workspaces:
             workspace.give_up_on(context)
         status, address = driver.api().cuMemAlloc(size)
     if status == out_of_memory:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from caffe_facade.backends.cuda import compiler, cublas, cudnn, driver, options, profiler
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix, PrivateCublas
-from caffe_facade.backends.cuda.cudnn_engines import Engine, Rankings, rankings_for
+from caffe_facade.backends.cuda.cudnn_engines import EngineConfig, RankingLookup, ranking_lookup
 from caffe_facade.backends.cuda.driver import call
 from caffe_facade.backends.cuda.graphs import Graph, Step
-from caffe_facade.backends.cuda.memory import CudaMemory, ElasticWorkspace
+from caffe_facade.backends.cuda.memory import CudaMemory, ElasticWorkspace, affordable_bytes
 from caffe_facade.backends.cuda.passes import Operands
 from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import Program
+from caffe_facade.backends.protocol import FLOAT_BYTES, Program
 from caffe_facade.errors import DeviceError
 
 BLOCK_THREADS = 256
@@ -34,6 +34,7 @@ class Libraries:
 
     def __init__(self, context: Context) -> None:
         self.context = context
+        self.why_no_dnn = ""  # Once cuDNN has failed to start for this net.
 
     @functools.cached_property
     def blas(self) -> PrivateCublas:
@@ -45,8 +46,8 @@ class Libraries:
             return cudnn.Handle(self.context)
 
     @functools.cached_property
-    def dnn_rankings(self) -> Rankings:
-        return rankings_for(self.dnn)
+    def dnn_rankings(self) -> RankingLookup:
+        return ranking_lookup(self.dnn)
 
 
 class Resources:
@@ -56,6 +57,11 @@ class Resources:
         self.libraries, self.context = libraries, libraries.context
         self._workspace = CudaMemory(self.context, 0)
         self.dnn_workspace = ElasticWorkspace(self.context)
+
+    def affordable_floats(self) -> int:
+        """For an op that can do with a smaller `workspace`, and calls cuBLAS."""
+        self.libraries.blas  # noqa: B018 (Its own memory is taken first, as it needs all of that.)
+        return affordable_bytes(self.context, self._workspace) // FLOAT_BYTES
 
     def workspace(self, count: int) -> CudaMemory:
         if count > self._workspace.count:
@@ -76,10 +82,10 @@ class ProgramBuilder:
         self._parts: list[_Entry | Callable[[ProgramBuilder], None]] = []
         self._kept_alive: list[CudaMemory] = []
 
-    def add(self, step: Step, name: str = "") -> None:
+    def add(self, step: Step, name: str) -> None:
         self._parts.append(_Entry(name, lambda _: step))
 
-    def add_cudnn(self, engine: Engine, addresses: Operands) -> None:
+    def add_cudnn(self, engine: EngineConfig, addresses: Operands) -> None:
         bind = functools.partial(engine.bind, self.resources.libraries.dnn, addresses)
         self._parts.append(_Entry(f"cuDNN {engine.task}", bind, engine.workspace_bytes))
 
@@ -143,12 +149,13 @@ class _Program:
 
     def _current(self) -> tuple["_Recording", CudaMemory | None]:
         workspace = self._resources.dnn_workspace.memory
-        if self._recording is None or not self._recording.suits(workspace):
+        while self._recording is None or not self._recording.suits(workspace):
             self._recording = workspace = None  # So that their memory can be used again.
             tf32, (entries, memory) = cublas.allows_tf32(), self._builder.expand()
             sizes = [e.dnn_workspace_bytes for e in entries if e.dnn_workspace_bytes is not None]
-            workspace = self._resources.dnn_workspace.at_least(max(sizes)) if sizes else None
-            self._recording = _Recording(self._resources.context, tf32, entries, memory, workspace)
+            if not sizes or (workspace := self._resources.dnn_workspace.at_least(max(sizes))):
+                context = self._resources.context
+                self._recording = _Recording(context, tf32, entries, memory, workspace)
         return self._recording, workspace
 
 
