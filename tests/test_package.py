@@ -17,7 +17,7 @@ ORDER = [
     "solvers pycuda_util",
     "net",
     "layer_types",
-    "data",
+    "data engine",
     "blob",
     "formats runtime",
     "backends proto ranks rng",

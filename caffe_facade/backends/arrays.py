@@ -15,6 +15,23 @@ class Access(enum.Flag):
     WRITE = enum.auto()
 
 
+class DType(enum.Enum):
+    """How each element is stored."""
+
+    FLOAT32 = "float32", 4
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.value[1]
+
+
+class Layout(enum.Enum):
+    """The order of a blob's axes in memory."""
+
+    CAFFE = enum.auto()  # That of its shape: images, channels, and then the spatial axes.
+
+
 class Versioned(Protocol):
     def version(self) -> int | None:
         """Differs after any change to the elements. It is None while one could go unseen."""
@@ -22,17 +39,21 @@ class Versioned(Protocol):
 
 @dataclass(frozen=True)
 class Array:
-    """float32 elements. `map` and `reduce` take any view; other ops need a contiguous one.
+    """A view of some elements. `map` and `reduce` take any view; other ops need a contiguous one.
 
     A view keeps the access of its whole, so views of an overwritten array must together cover it.
     """
 
-    storage: Any  # Opaque to back ends, which ask a `Resolver` for the first element's address.
+    # A layer gives a `Tensor`, which the recorder replaces by its `Storage`. Back ends look at
+    # neither, and ask a `Resolver` for the first element's address.
+    storage: Any
     shape: Shape
     access: Access
     offset: int = 0
     steps: Shape | None = None  # In elements. None stands for C order.
     lasting: Versioned | None = None  # Set if it is worth keeping what is derived from it.
+    dtype: DType = DType.FLOAT32
+    layout: Layout = Layout.CAFFE
 
     @property
     def size(self) -> int:
@@ -46,6 +67,43 @@ class Array:
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, _c_strides(self.shape), strict=True)
         return not self.size or all(size == 1 or step == dense for size, step, dense in axes)
+
+    @property
+    def extent(self) -> range:
+        """From its lowest element in the storage to its highest."""
+        if self.steps is None or not self.size:
+            return range(self.offset, self.offset + self.size)
+        reaches = [(size - 1) * step for size, step in zip(self.shape, self.steps, strict=True)]
+        low, high = sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches)
+        return range(self.offset + low, self.offset + high + 1)
+
+    def covers(self, other: Array) -> bool:
+        """Whether it is contiguous, and has every element of another array."""
+        if self.storage is not other.storage or not self.is_contiguous:
+            return False
+        ours, theirs = self.extent, other.extent
+        return ours.start <= theirs.start and theirs.stop <= ours.stop
+
+    def broadcast_to(self, shape: Shape) -> Array:
+        own = (0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True))
+        return self.strided(shape, (*(0,) * (len(shape) - len(self.shape)), *own))
+
+    def viewed_as(self, shape: Shape) -> Array | None:
+        """The same elements in the same order under another shape, if strides can express that."""
+        if prod(shape) != self.size:
+            return None
+        old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]
+        strides: list[int] = []
+        left, step = 1, 0  # An evenly spaced stretch of the old axes, which the new ones use up.
+        for size in reversed(shape):
+            while left % size:
+                extent, stride = old.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * extent, step if left > 1 else stride
+            strides.append(step if size > 1 else 0)
+            left, step = left // size, step * size
+        return self.strided(shape, tuple(reversed(strides)))
 
     def reshape(self, *shape: int) -> Array:
         assert prod(shape) == self.size and self.is_contiguous, (shape, self)

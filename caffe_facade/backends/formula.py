@@ -72,6 +72,11 @@ def minimum(a: Value, b: Term) -> Value:
     return where(a > b, b, a)
 
 
+def relu(x: Value, slope: Value) -> Value:
+    """A convolution can apply this very formula to its outputs."""
+    return maximum(x, 0.0) + slope * minimum(x, 0.0)
+
+
 def exp(x: Value) -> Value:
     return Value("exp", (x,))
 

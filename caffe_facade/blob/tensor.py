@@ -1,7 +1,5 @@
 """A shape over a storage: a blob's data, its diff, or a layer's private buffer."""
 
-import weakref
-from collections.abc import Sequence
 from math import prod
 
 from caffe_facade.backends.geometry import Shape
@@ -15,8 +13,8 @@ class Tensor:
     def __init__(self, shape: Shape = ()) -> None:
         self.shape: Shape = (0,)
         self.storage = Storage(0)
-        self.version = 0  # Counts changes of shape and storage, which make recorded plans stale.
-        self.pool: Pool | None = None
+        self.version = 0  # Counts every change, after which its plans must be looked at again.
+        self.revision = 0  # Counts calls of `outdate`, after which they must be recorded again.
         self.reshape(shape)
 
     @property
@@ -32,13 +30,9 @@ class Tensor:
             return
         require_blob_shape(shape)
         self.shape = shape
-        self.outdate()
+        self._note_change()
         count, storage = self.count, self.storage
-        if count == storage.count or (count < storage.count and not storage.is_blank):
-            return
-        if self.pool:
-            self.pool.refit()
-        else:
+        if count > storage.count or (count < storage.count and storage.is_blank):
             self.storage = Storage(count, storage.purpose)
 
     def share(self, other: "Tensor") -> None:
@@ -46,10 +40,14 @@ class Tensor:
         assert self.count == other.count
         if self.storage is not other.storage:
             self.storage = other.storage
-            self.outdate()
+            self._note_change()
 
     def outdate(self) -> None:
         """Have the plans that involve it recorded again."""
+        self.revision += 1
+        self._note_change()
+
+    def _note_change(self) -> None:
         self.version += 1
         BINDINGS.advance()
 
@@ -72,19 +70,3 @@ class Tensor:
 
     def modify(self) -> Array:
         return Array(self, self.shape, Access.READ | Access.WRITE)
-
-
-class Pool:
-    """Tensors that take turns with one storage. When any outgrows it, all move to a new one."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._tensors = weakref.WeakSet(tensors)
-        for tensor in tensors:
-            tensor.pool = self
-        self.refit()
-
-    def refit(self) -> None:
-        storage = Storage(max(tensor.count for tensor in self._tensors))
-        for tensor in self._tensors:
-            tensor.storage = storage
-            tensor.outdate()

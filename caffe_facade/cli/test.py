@@ -18,4 +18,4 @@ def run(flags: Namespace) -> None:
     use_first_gpu(flags)
     set_precision(flags.precision)
     net = Net(flags.model, TEST, flags.level or 0, flags.stage, flags.weights)
-    score_net(net, flags.iterations)
+    score_net(net.reuse_memory(), flags.iterations)

@@ -17,12 +17,12 @@ from caffe_facade.distributed.placements import (
     require_placed,
     resized,
 )
+from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.formats.syntax import for_python_parser
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.layer_types.python import Python
 from caffe_facade.net.net import Net
-from caffe_facade.net.plan import Engines
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
 
 _ELEMENTWISE = (

@@ -12,9 +12,9 @@ from caffe_facade.distributed.buffers import Buffer, buffer_on
 from caffe_facade.distributed.messages import Average, Close, Exchange, Fetch, Load, Message, Push
 from caffe_facade.distributed.stalls import Activity
 from caffe_facade.distributed.waiting import wait, wait_until
-from caffe_facade.layer_types.faults import FaultLog
+from caffe_facade.engine.faults import FaultLog
+from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.net.parameters import Parameter
-from caffe_facade.net.plan import Engines
 from caffe_facade.proto.caffe_pb2 import ParamSpec, SolverParameter
 from caffe_facade.runtime import Mode
 from caffe_facade.solvers.updater import Updater

@@ -13,6 +13,7 @@ from caffe_facade.backends.formula import (
     log,
     maximum,
     minimum,
+    relu,
     sigmoid,
     sign,
     softplus,
@@ -23,8 +24,8 @@ from caffe_facade.backends.formula import (
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, Layer
-from caffe_facade.layer_types.composition import KeptInput
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
 class Elementwise(Layer):
@@ -48,17 +49,14 @@ class _Activation(Elementwise, ABC):
     def _choose_function(self) -> _Function: ...
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        self._function, self._input = self._choose_function(), KeptInput(bottoms[0], tops[0])
+        self._function = self._choose_function()
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         value, _, constants, keeps_input = self._function
-        self._input.map(
-            ops,
-            value,
-            bottoms[0].values.read(),
-            *constants,
-            keep=keeps_input and self.runs_backward,
-        )
+        if keeps_input and self.runs_backward:
+            self._input.save(ops)
+        ops.map(value, bottoms[0].values.read(), *constants, out=tops[0].values.overwrite())
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         if wanted[0]:
@@ -66,10 +64,6 @@ class _Activation(Elementwise, ABC):
             x = self._input.read() if keeps_input else bottoms[0].values.read()
             y, dy = tops[0].values.read(), tops[0].grads.read()
             ops.map(gradient, x, y, dy, *constants, out=bottoms[0].grads.overwrite())
-
-
-def relu(x: Value, slope: Value) -> Value:
-    return maximum(x, 0.0) + slope * minimum(x, 0.0)
 
 
 def relu_grad(x: Value, dy: Value, slope: Value) -> Value:

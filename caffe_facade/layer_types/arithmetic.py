@@ -21,8 +21,9 @@ from caffe_facade.backends.protocol import Operand, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis
-from caffe_facade.layer_types.composition import OPERANDS_AT_ONCE, KeptInput, fold
+from caffe_facade.layer_types.composition import OPERANDS_AT_ONCE, fold
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 from caffe_facade.proto.caffe_pb2 import EltwiseParameter, ReductionParameter
 
 
@@ -74,7 +75,8 @@ class Eltwise(Layer):
                 "does not count. Rename its top if it should."
             )
         self._weights = list(options.coeff) or [1.0] * len(bottoms)
-        self._first, self._winners = KeptInput(bottoms[0], tops[0]), Tensor()
+        self._first = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
+        self._winners = Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape = bottoms[0].shape
@@ -94,7 +96,9 @@ class Eltwise(Layer):
             pairs: list[Operand] = list(chain(*terms))
             fold(ops, _weighted_sum, pairs, y, resume=[1.0])
         elif self._options.operation == EltwiseParameter.PROD:
-            self._first.map(ops, product, xs[0], xs[1], keep=self.runs_backward)
+            if self.runs_backward:
+                self._first.save(ops)
+            ops.map(product, xs[0], xs[1], out=y.overwrite())
             if xs[2:]:
                 fold(ops, _product_of_all, [y.read(), *xs[2:]], y)
         else:

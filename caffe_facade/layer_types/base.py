@@ -11,9 +11,9 @@ from caffe_facade.backends.protocol import Array, Device, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import BlobVec
 from caffe_facade.data.sharing import Share
+from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
-from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.layer_types.fillers import draw_values
 from caffe_facade.layer_types.marks import AnyStream, LayerMark, mark_streams, resume_streams
 from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter
@@ -66,6 +66,20 @@ class Layer:
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         """Overwrite the diffs of the `wanted` bottoms, and add to those of the parameters."""
+
+    def forward_with(self, previous: "Layer", ops: Ops, bottoms: Blobs, tops: Blobs) -> bool:
+        """Record the previous layer and this one together, if they can share some algebra.
+
+        It is offered to a layer that works in place on the previous one's only top. `bottoms` are
+        that layer's. Returns whether it has recorded them.
+        """
+        return False
+
+    def backward_with(
+        self, previous: "Layer", ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs
+    ) -> bool:
+        """As `forward_with`. `wanted` is this layer's own."""
+        return False
 
     def param_grad(self, param: int) -> Array:
         """For an op that accumulates if `adds_to_grads`."""
@@ -165,6 +179,16 @@ class Source(HostLayer, ABC):
     @abstractmethod
     def share(self, share: Share) -> None:
         """Start again from the beginning of the data, and read only one rank's part of it."""
+
+
+def shape_top(bottom: Blob, top: Blob, shape: Shape) -> None:
+    """For a layer that may work in place, but only where its top keeps the bottom's shape."""
+    if top is bottom and shape != bottom.shape:
+        raise ShapeError(
+            f"it cannot work in place, as it turns shape {bottom.shape} into {shape}. "
+            "Rename its top."
+        )
+    top.reshape(*shape)
 
 
 def canonical_axis(axis: int, shape: Shape) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, equal, identity, product, where
+from caffe_facade.backends.formula import Value, equal, product, where
 from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
@@ -37,7 +37,7 @@ class BatchNorm(Layer):
         for size in self._channels, self._channels, 1:
             self.add_param((size,), FillerParameter())
         self._hide_from_solver()
-        self.moments = Moments()
+        self.moments = Moments(bottoms[0].values)
 
     def _hide_from_solver(self) -> None:
         entries = self.spec.param
@@ -73,22 +73,22 @@ class BatchNorm(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         if self.moments.is_lent:  # The Scale layer that has them must not see this pass.
             self.moments.outdate()
-            self.moments = Moments()
+            self.moments = Moments(bottoms[0].values)
             self.moments.reshape(self._sizes)
-        self.standardize(ops, bottoms[0].values.read(), tops[0].values.overwrite())
+        self.standardize(ops, bottoms, tops)
 
-    def standardize(self, ops: Ops, x: Array, y: Array) -> None:
-        """`x` may be the kept input already, which saves copying it."""
-        moments, x, y = self.moments, x.reshape(*self._sizes), y.reshape(*self._sizes)
+    def standardize(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        moments, x = self.moments, bottoms[0].values.read().reshape(*self._sizes)
+        y = tops[0].values.overwrite().reshape(*self._sizes)
         if self.uses_sums:
-            self.recall(ops)
+            self._recall(ops)
         elif x.size:  # An empty batch has no statistics to record.
             self._measure(ops, x)
-        if self.keeps_input and x.storage is not moments.input:
-            ops.map(identity, x, out=moments.input.overwrite())
+        if self.keeps_input:
+            moments.input.save(ops)
         ops.map(standardize, x, moments.means.read(), moments.gains.read(), out=y)
 
-    def recall(self, ops: Ops) -> None:
+    def _recall(self, ops: Ops) -> None:
         """Set the means and gains from the blobs."""
         sums = (blob.values.read().reshape(blob.count, 1) for blob in self.blobs)
         out = self.moments.means.overwrite(), self.moments.gains.overwrite()

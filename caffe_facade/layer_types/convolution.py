@@ -10,12 +10,11 @@ from caffe_facade.backends import geometry
 from caffe_facade.backends.formula import identity, total, zero
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Array, Finish, Ops
-from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
-from caffe_facade.layer_types.in_place import Detour
+from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range, shape_top
 from caffe_facade.layer_types.margins import Margins
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 from caffe_facade.proto.caffe_pb2 import ConvolutionParameter
 
 
@@ -87,7 +86,9 @@ class _Filters(_Windowed, ABC):
             )
         ins, outs = self._convolved_channels()
         self._shape = replace(self._shape, in_channels=ins, out_channels=outs, groups=options.group)
-        self._detours = [Detour(x, y) for x, y in zip(bottoms, tops, strict=True)]
+        pairs = list(zip(bottoms, tops, strict=True))
+        self._inputs = [SavedTensor(x.values, copies=x is y) for x, y in pairs]
+        self._top_grads = [SavedTensor(y.grads, copies=x is y) for x, y in pairs]
         self.add_param((outs, self._shape.group_inputs, *self._shape.kernel), options.weight_filler)
         if options.bias_term:
             self.add_param((self._outputs,), options.bias_filler)
@@ -109,19 +110,19 @@ class _Filters(_Windowed, ABC):
         self._shape = replace(self._shape, images=prod(shape[:axis]))
         size = self._slide_over(shape[axis + 1 :])
         self._top_planes = self._shape.images, self._outputs, prod(size)
-        for detour in self._detours:
-            detour.shape_top((*shape[:axis], self._outputs, *size))
+        for bottom, top in zip(bottoms, tops, strict=True):
+            shape_top(bottom, top, (*shape[:axis], self._outputs, *size))
         self._shape.require_fit()
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         weights, adds = self.blobs[0], self.adds_to_grads
-        for detour, bottom, is_wanted in zip(self._detours, bottoms, wanted, strict=True):
-            dy = detour.top_grads(ops).reshape(*self._top_planes)
+        for number, (bottom, is_wanted) in enumerate(zip(bottoms, wanted, strict=True)):
+            dy = self._top_grads[number].save(ops).reshape(*self._top_planes)
             if len(self.blobs) > 1 and self.needs_param_grad[1]:
                 bias_grad = self.param_grad(1).reshape(self._outputs, 1)
                 ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
             if self.needs_param_grad[0]:
-                self._weight_grad(ops, detour.last_input(), dy, self.param_grad(0), adds)
+                self._weight_grad(ops, self._inputs[number].read(), dy, self.param_grad(0), adds)
             if is_wanted:
                 self._input_grad(ops, dy, weights.values.read(), bottom.grads.overwrite())
             adds = True
@@ -137,33 +138,18 @@ class _Filters(_Windowed, ABC):
 class Convolution(_Filters):
     """The weights are (num_output, channels / group, *kernel)."""
 
-    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        super().setup(bottoms, tops)
-        # The gain and the bias that stand for its own bias and for the layers after it.
-        self.folded = Tensor((self._outputs, 1)), Tensor((self._outputs, 1))
-
-    @property
-    def acts_on_channels(self) -> bool:
-        return self._axis == 1
-
-    @property
-    def bias(self) -> Array | None:
-        return self.blobs[1].values.read() if len(self.blobs) > 1 else None
-
     def _slide_over(self, size: Shape) -> Shape:
         out_size, planes = super()._slide_over(size), self._shape.images * self._channels
         self._margins.reshape(planes, size, (0,) * len(size), self._shape.in_size)
         return out_size
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        for number, top in enumerate(tops):
-            self.finish_into(ops, Finish(self.bias), top.values.overwrite(), number)
-
-    def finish_into(self, ops: Ops, finish: Finish, out: Array, bottom: int = 0) -> None:
-        x = self._margins.add(ops, self._detours[bottom].input(ops))
         values = self.blobs[0].values
         weights = values.read() if self.training else values.read_lasting()
-        ops.convolve(self._shape, x, weights, finish, out=out)
+        finish = Finish(self.blobs[1].values.read() if len(self.blobs) > 1 else None)
+        for saved, top in zip(self._inputs, tops, strict=True):
+            x = self._margins.add(ops, saved.save(ops))
+            ops.convolve(self._shape, x, weights, finish, out=top.values.overwrite())
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None:
         x = self._margins.add(ops, x)
@@ -195,9 +181,9 @@ class Deconvolution(_Filters):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         weights = self.blobs[0].values.read()
-        for detour, top in zip(self._detours, tops, strict=True):
+        for saved, top in zip(self._inputs, tops, strict=True):
             y = top.values.overwrite().reshape(*self._top_planes)
-            ops.convolve_input_grad(self._shape, detour.input(ops), weights, out=y)
+            ops.convolve_input_grad(self._shape, saved.save(ops), weights, out=y)
             if len(self.blobs) > 1:
                 ops.map(total, y, self.blobs[1].values.read().reshape(self._outputs, 1), out=y)
 

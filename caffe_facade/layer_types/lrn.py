@@ -7,10 +7,10 @@ from caffe_facade.backends.formula import Value, product, sqrt, square
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError
-from caffe_facade.layer_types.base import Blobs, Layer, require_range
-from caffe_facade.layer_types.in_place import Detour
+from caffe_facade.layer_types.base import Blobs, Layer, require_range, shape_top
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
 def _damping(mean: Value, alpha: Value, beta: Value) -> Value:
@@ -49,12 +49,13 @@ class LRN(Layer):
             raise DefinitionError(f"local_size is {size}, but must be odd.")
         self._across = options.norm_region == options.ACROSS_CHANNELS
         self._lrn = geometry.Lrn(size // 2, options.k, options.alpha / size, options.beta)
-        self._detour = Detour(bottoms[0], tops[0])
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
+        self._top_grads = SavedTensor(tops[0].grads, copies=bottoms[0] is tops[0])
         self._means, self._dampings, self._terms = Tensor(), Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         images, channels, height, width = shape = image_shape(bottoms[0])
-        self._detour.shape_top(shape)
+        shape_top(bottoms[0], tops[0], shape)
         self._planes = images, channels, height * width
         if not self._across:
             side, pad = self._options.local_size, self._lrn.radius
@@ -65,7 +66,7 @@ class LRN(Layer):
                 tensor.reshape(shape)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        x, y = self._detour.input(ops), tops[0].values.overwrite()
+        x, y = self._input.save(ops), tops[0].values.overwrite()
         if self._across:
             ops.lrn(self._lrn, x.reshape(*self._planes), out=y.reshape(*self._planes))
             return
@@ -79,7 +80,7 @@ class LRN(Layer):
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         if not wanted[0]:
             return
-        x, dy = self._detour.last_input(), self._detour.top_grads(ops)
+        x, dy = self._input.read(), self._top_grads.save(ops)
         dx = bottoms[0].grads.overwrite()
         if self._across:
             x, y, dy, dx = (a.reshape(*self._planes) for a in (x, tops[0].values.read(), dy, dx))

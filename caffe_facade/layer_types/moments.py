@@ -4,6 +4,7 @@ from caffe_facade.backends.formula import Value, identity, sqrt
 from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.layer_types.composition import average
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
 def gain_for(variance: Value, eps: Value) -> Value:
@@ -34,15 +35,14 @@ class Moments:
     `input` is a copy of x, which outlasts the layers that go on to work in place on the blob.
     """
 
-    def __init__(self) -> None:
-        self.input = Tensor()
+    def __init__(self, x: Tensor) -> None:
+        self.input = SavedTensor(x, copies=True)
         self.means, self.variances, self.gains = Tensor(), Tensor(), Tensor()
         self.dy_sums, self.overlaps = Tensor(), Tensor()  # The sums of dy and of dy * y.
         self.is_lent = False
 
     def reshape(self, sizes: tuple[int, int, int]) -> None:
         self.sizes, self.group_size = sizes, sizes[0] * sizes[2]
-        self.input.reshape(sizes)
         for tensor in self.means, self.variances, self.gains, self.dy_sums, self.overlaps:
             tensor.reshape((sizes[1], 1))
 
@@ -67,4 +67,4 @@ class Moments:
         ops.map(_input_grad, *self._seen(), dy, *sums, scale, out=out)
 
     def _seen(self) -> tuple[Array, Array, Array]:
-        return self.input.read(), self.means.read(), self.gains.read()
+        return self.input.read().reshape(*self.sizes), self.means.read(), self.gains.read()

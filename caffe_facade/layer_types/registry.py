@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from caffe_facade.engine.faults import FaultLog
 from caffe_facade.formats import refusals
 from caffe_facade.formats.forks import origin
 from caffe_facade.formats.refusals import FieldError
 from caffe_facade.formats.spelling import suggestion
 from caffe_facade.formats.unknown_fields import OWN_LAYER
 from caffe_facade.layer_types.base import Layer, Source
-from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])

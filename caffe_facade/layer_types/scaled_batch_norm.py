@@ -56,7 +56,8 @@ class ScaledBatchNorm(Layer):
             entries = self.spec.param
             entry = entries[index] if index < len(entries) else entries.add()
             entry.lr_mult = entry.decay_mult = index >= _SCALE  # Whatever the definition says.
-        self._channels, self._moments, self._batches = channels, Moments(), Tensor((1, 1))
+        self._channels, self._batches = channels, Tensor((1, 1))
+        self._moments = Moments(bottoms[0].values)
 
     def forward_writes(self, param: int) -> bool:
         return self.training and param in (_MEAN, _VARIANCE)
@@ -87,7 +88,7 @@ class ScaledBatchNorm(Layer):
             ops.map(identity, self._read(_MEAN), self._read(_VARIANCE), out=out)
         ops.map(gain_for, moments.variances.read(), self.eps, out=moments.gains.overwrite())
         if self.runs_backward:
-            ops.map(identity, x, out=moments.input.overwrite())
+            moments.input.save(ops)
         terms = moments.means.read(), moments.gains.read(), self._read(_SCALE), self._read(_SHIFT)
         ops.map(_normalize, x, *terms, out=tops[0].values.overwrite().reshape(*self._sizes))
 

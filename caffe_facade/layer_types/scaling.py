@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, identity, minimum, product, total
+from caffe_facade.backends.formula import Value, identity, minimum, product, relu, total
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.errors import ShapeError
-from caffe_facade.layer_types.activations import Elementwise, relu, relu_grad
-from caffe_facade.layer_types.base import Blobs, around_axis, canonical_axis
-from caffe_facade.layer_types.composition import KeptInput
+from caffe_facade.layer_types.activations import Elementwise, relu_grad
+from caffe_facade.layer_types.base import Blobs, Layer, around_axis, canonical_axis
+from caffe_facade.layer_types.batch_norm import BatchNorm
 from caffe_facade.layer_types.moments import Moments
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
 
@@ -98,8 +99,8 @@ class Scale(_Affine):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.scale_param
         self._learned = len(bottoms) == 1
-        self.borrowed: Moments | None = None  # Stands for its input, after `forward_after`.
-        self._input = KeptInput(bottoms[0], tops[0])
+        self._borrowed: Moments | None = None  # Stands for its input, after `forward_with`.
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
         if len(bottoms) == 1:
             filler = options.filler if options.HasField("filler") else FillerParameter(value=1)
             self.add_param(_spanned(bottoms[0].shape, options.axis, options.num_axes), filler)
@@ -109,47 +110,72 @@ class Scale(_Affine):
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape = bottoms[0].shape
         self._align(self._options.axis, shape, [*bottoms[1:], *self.blobs])
-        self.acts_on_channels = len(self._padded) == len(shape) - 1 and (
+        self._acts_on_channels = len(self._padded) == len(shape) - 1 > 0 and (
             self._operand(bottoms).shape == shape[1:2]
         )
         super().reshape(bottoms, tops)
 
     @property
-    def keeps_input(self) -> bool:
+    def _keeps_input(self) -> bool:
         return self.runs_backward and (not self._learned or self.needs_param_grad[0])
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         self._borrow(None)
-        self._apply(ops, bottoms, keep=self.keeps_input)
+        if self._keeps_input:
+            self._input.save(ops)
+        self._apply(ops, bottoms, tops)
 
-    def forward_after(self, ops: Ops, moments: Moments, tops: Blobs) -> None:
-        """In place on what `moments` have just standardized, which then needs no second copy."""
-        self._borrow(moments)
-        self._apply(ops, tops, keep=False)
+    def forward_with(self, previous: Layer, ops: Ops, bottoms: Blobs, tops: Blobs) -> bool:
+        """After a BatchNorm, its saved input and statistics stand for this layer's saved input."""
+        if norm := self._partner(previous):
+            norm.standardize(ops, bottoms, tops)
+            self._borrow(norm.moments)
+            self._apply(ops, tops, tops)
+        return bool(norm)
+
+    def backward_with(
+        self, previous: Layer, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs
+    ) -> bool:
+        """The two layers' gradients need the same pair of sums."""
+        norm = self._partner(previous)
+        if not (norm and wanted[0]) or (self._keeps_input and self._borrowed is not norm.moments):
+            return False
+        dy, factors = tops[0].grads.read(), self.blobs[0].values.read()
+        self._sum_gradients_by(ops, norm.moments, dy)
+        dx = bottoms[0].grads.overwrite()
+        norm.moments.propagate(ops, dy, factors.reshape(factors.size, 1), out=dx)
+        if bottoms[0] is not tops[0]:
+            self._propagate(ops, tops, tops)
+        return True
+
+    def _partner(self, previous: Layer) -> BatchNorm | None:
+        if isinstance(previous, BatchNorm) and previous.keeps_input and self._acts_on_channels:
+            return previous
+        return None
 
     def _borrow(self, moments: Moments | None) -> None:
         """Plans for other cuts of the net were recorded for the old state, and must not run."""
-        if moments is not self.borrowed:
-            for changed in filter(None, (self.borrowed, moments)):
+        if moments is not self._borrowed:
+            for changed in filter(None, (self._borrowed, moments)):
                 changed.is_lent = changed is moments
                 changed.outdate()
             self._input.outdate()
-            self.borrowed = moments
+            self._borrowed = moments
 
-    def _apply(self, ops: Ops, bottoms: Blobs, keep: bool) -> None:
+    def _apply(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         small = [self._spread(blob.values.read()) for blob in (*bottoms[1:], *self.blobs)]
         formula = _scale_and_shift if self._options.bias_term else product
-        self._input.map(ops, formula, bottoms[0].values.read(), *small, keep=keep)
+        ops.map(formula, bottoms[0].values.read(), *small, out=tops[0].values.overwrite())
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         dy = tops[0].grads.read()
-        if self.borrowed:
-            self.borrowed.reshape(around_axis(1, dy.shape))
-            self.sum_gradients_by(ops, self.borrowed, dy)
+        if self._borrowed:
+            self._borrowed.reshape(around_axis(1, dy.shape))
+            self._sum_gradients_by(ops, self._borrowed, dy)
         else:
             self._sum_gradients(ops, dy, wanted, bottoms)
         if wanted[0]:
-            self.propagate(ops, tops, bottoms)
+            self._propagate(ops, tops, bottoms)
 
     def _sum_gradients(self, ops: Ops, dy: Array, wanted: Sequence[bool], bottoms: Blobs) -> None:
         x, adds = self._input.read(), self.adds_to_grads
@@ -164,7 +190,7 @@ class Scale(_Affine):
         if bias_grad:
             ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
 
-    def sum_gradients_by(self, ops: Ops, moments: Moments, dy: Array) -> None:
+    def _sum_gradients_by(self, ops: Ops, moments: Moments, dy: Array) -> None:
         """The parameters' gradients are the very sums that BatchNorm's own gradient needs."""
         moments.sum_gradients(ops, dy)
         for param, sums in enumerate([moments.overlaps, moments.dy_sums][: len(self.blobs)]):
@@ -172,7 +198,7 @@ class Scale(_Affine):
                 grad = self.param_grad(param).reshape(*sums.shape)
                 ops.map(total, sums.read(), *[grad] * self.adds_to_grads, out=grad)
 
-    def propagate(self, ops: Ops, tops: Blobs, bottoms: Blobs) -> None:
+    def _propagate(self, ops: Ops, tops: Blobs, bottoms: Blobs) -> None:
         scale = self._spread(self._operand(bottoms).values.read())
         ops.map(product, tops[0].grads.read(), scale, out=bottoms[0].grads.overwrite())
 
@@ -189,7 +215,7 @@ class PReLU(_Broadcasting):
         options = self.spec.prelu_param
         filler = options.filler if options.HasField("filler") else FillerParameter(value=0.25)
         self.add_param(_spanned(bottoms[0].shape, 1, 0 if options.channel_shared else 1), filler)
-        self._input = KeptInput(bottoms[0], tops[0])
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         self._align(1, bottoms[0].shape, self.blobs)
@@ -197,7 +223,9 @@ class PReLU(_Broadcasting):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         slopes = self._spread(self.blobs[0].values.read())
-        self._input.map(ops, relu, bottoms[0].values.read(), slopes, keep=self.runs_backward)
+        if self.runs_backward:
+            self._input.save(ops)
+        ops.map(relu, bottoms[0].values.read(), slopes, out=tops[0].values.overwrite())
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         x, dy = self._input.read(), tops[0].grads.read()

@@ -11,6 +11,7 @@ from caffe_facade.layer_types.base import Blobs, Layer
 from caffe_facade.layer_types.composition import average
 from caffe_facade.layer_types.moments import Moments, standardize
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
 def _gain_of_deviation(variance: Value, eps: Value) -> Value:
@@ -33,10 +34,10 @@ class MVN(Layer):
     works_in_place = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        self._options, self._moments = self.spec.mvn_param, Moments()
+        self._options, self._moments = self.spec.mvn_param, Moments(bottoms[0].values)
         self._dy_means, self._overlaps = Tensor(), Tensor()
         # In place, a copy of y outlasts the layers that go on to work on the blob.
-        self._y = Tensor() if tops[0] is bottoms[0] else tops[0].values
+        self._y = SavedTensor(tops[0].values, copies=tops[0] is bottoms[0])
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape = bottoms[0].shape
@@ -46,9 +47,7 @@ class MVN(Layer):
         self._moments.reshape((1, prod(shape[:axis]), prod(shape[axis:])))
         for tensor in self._dy_means, self._overlaps:
             tensor.reshape(self._moments.means.shape)
-        if tops[0] is bottoms[0]:
-            self._y.reshape(shape)
-        else:
+        if tops[0] is not bottoms[0]:
             tops[0].reshape(*shape, *(1,) * (4 - len(shape)))
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
@@ -60,8 +59,8 @@ class MVN(Layer):
         moments.measure(ops, x)
         ops.map(_gain_of_deviation, moments.variances.read(), eps, out=moments.gains.overwrite())
         ops.map(standardize, x, moments.means.read(), moments.gains.read(), out=y)
-        if self.runs_backward and tops[0] is bottoms[0]:
-            ops.map(identity, y, out=self._grouped(self._y.overwrite()))
+        if self.runs_backward:
+            self._y.save(ops)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         # Caffe writes this diff whether or not it is wanted, and so do we.

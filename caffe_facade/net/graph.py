@@ -3,12 +3,12 @@
 from caffe_facade import glog, ranks
 from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
+from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, WeightsError
 from caffe_facade.formats.names import printable
 from caffe_facade.formats.refusals import located_in
 from caffe_facade.layer_types import create_layer
 from caffe_facade.layer_types.base import Layer
-from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.net.gradients import mark_gradients
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable

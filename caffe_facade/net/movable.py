@@ -3,7 +3,7 @@
 from typing import Any, Self, cast
 
 from caffe_facade import runtime
-from caffe_facade.net.plan import Engines
+from caffe_facade.engine.plan_cache import Engines
 
 
 class Movable:

@@ -11,6 +11,7 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import ByName
 from caffe_facade.blob.transfer import copy_into
+from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
@@ -21,7 +22,6 @@ from caffe_facade.net.graph import Graph
 from caffe_facade.net.movable import Movable
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.passes import Passes
-from caffe_facade.net.plan import Engines
 from caffe_facade.net.saving import save_weights
 from caffe_facade.net.weights import load_weights, share_weights
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
@@ -108,8 +108,7 @@ class Net(Movable):
             [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
         )
         self._copy_in("values", inputs, "inputs", self.inputs)
-        self._passes.forward(first, last + 1)
-        self._graph.faults.check()
+        self._run_forward(first, last)
         return {name: blob.data for name, blob in results.items()}
 
     def backward(
@@ -128,8 +127,7 @@ class Net(Movable):
             [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
         )
         self._copy_in("grads", outputs, "outputs", self.outputs)
-        self._passes.backward(first, last + 1)
-        self._graph.faults.check_backward()
+        self._run_backward(first, last)
         return {name: blob.diff for name, blob in results.items()}
 
     def forward_all(
@@ -164,13 +162,23 @@ class Net(Movable):
     def _forward(self, start: int, end: int) -> float:
         """pycaffe's pass by layer numbers, which returns the loss."""
         self._check_range(start, end)
-        self._passes.forward(start, end + 1)
-        self._graph.faults.check()
+        self._run_forward(start, end)
         return self._passes.read_loss()
 
     def _backward(self, start: int, end: int) -> None:
         self._check_range(end, start)
-        self._passes.backward(end, start + 1)
+        self._run_backward(end, start)
+
+    def _run_forward(self, first: int, last: int) -> None:
+        if self._passes.reuse:
+            self._passes.reuse.check_forward_from(first)
+        self._passes.forward(first, last + 1)
+        self._graph.faults.check()
+
+    def _run_backward(self, first: int, last: int) -> None:
+        if self._passes.reuse and self._passes.reuse.for_training:
+            self._passes.reuse.check_backward_from(last)
+        self._passes.backward(first, last + 1)
         self._graph.faults.check_backward()
 
     def before_forward(self, callback: Callable[[int], object]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.blob import Blob
+from caffe_facade.engine.recorder import LayerName
 from caffe_facade.errors import located
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.proto.caffe_pb2 import LayerParameter
@@ -12,7 +13,7 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 def in_layer(spec: LayerParameter) -> AbstractContextManager[None]:
     """Make errors name a layer."""
-    return located(f"layer {spec.name!r} ({spec.type})")
+    return located(str(LayerName(spec.name, spec.type)))
 
 
 @dataclass(eq=False)
@@ -32,6 +33,10 @@ class Node:
     @property
     def name(self) -> str:
         return self.layer.spec.name
+
+    @property
+    def label(self) -> LayerName:
+        return LayerName(self.spec.name, self.spec.type)
 
     def reshape(self) -> None:
         with in_layer(self.spec):

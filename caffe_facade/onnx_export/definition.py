@@ -4,11 +4,11 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 
+from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import ExportError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net import Net
-from caffe_facade.net.plan import Engines
 from caffe_facade.net.rewrite import active_layers
 from caffe_facade.onnx_export.registry import objection_to
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, NetState

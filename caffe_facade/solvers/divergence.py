@@ -98,7 +98,8 @@ class DivergenceWatch:
         done = min(int(self._good_passes.peek().item()) // batches, reached - start.iteration)
         resume_net(net, start.mark)
         for _ in range(done * batches):
-            net._passes.forward()
+            net._passes.forward(for_backward=False)
+        net._engines.release_all()  # Layer by layer, every blob needs memory of its own.
         before = mark_net(net)
         self._restore_statistics(start)
         culprit = find_bad_weights(net._graph.nodes)

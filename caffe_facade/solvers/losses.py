@@ -7,8 +7,8 @@ import numpy as np
 from caffe_facade.backends.formula import Value, equal, where
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
+from caffe_facade.engine.plan import Work
 from caffe_facade.net.passes import Passes
-from caffe_facade.net.plan import Work
 
 _FIRST_ROOM = 256
 _MOST_KEPT = 2**24  # Slots are numbered in float32.
@@ -46,7 +46,7 @@ class LossWindow:
 
     def add(self, batches: int) -> None:
         """Note the net's present loss, which is a sum over so many batches."""
-        self._passes.plans.run(self._passes.placement.device, *self.prepare(batches))
+        self._passes.plans.run(self._passes.placement.device, self.prepare(batches))
 
     def prepare(self, batches: int) -> Work:
         """As `add`, for the caller to run once."""

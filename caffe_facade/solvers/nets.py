@@ -1,10 +1,10 @@
 """Finds and builds the train and test nets that a solver definition names."""
 
 from caffe_facade import glog
+from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import read_net, upgrade_net
 from caffe_facade.net import Net
-from caffe_facade.net.plan import Engines
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from caffe_facade.solvers import paths
 

@@ -101,7 +101,7 @@ class Solver(StepwiseSolver):
             return
         if self._is_due(options.display):
             self._watch.before_iteration(self._iter)
-            self._passes.forward()
+            self._passes.forward(for_backward=False)
             self._graph.faults.check()
             self._losses.add(1)
             self._train_loss = None

@@ -2,11 +2,13 @@
 
 import operator
 import os
+from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from caffe_facade import glog, rng, runtime
-from caffe_facade.errors import DefinitionError, located
+from caffe_facade.engine.plan import Work
+from caffe_facade.errors import DefinitionError, UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.refusals import located_in, refuse_solver_fields
@@ -14,7 +16,6 @@ from caffe_facade.formats.spelling import suggestion
 from caffe_facade.net import Net
 from caffe_facade.net.freezing import set_lr_mults
 from caffe_facade.net.movable import Movable
-from caffe_facade.net.plan import Work
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import DivergenceWatch
@@ -156,6 +157,23 @@ class StepwiseSolver(Movable):
     def share_weights(self, net: Net) -> None:
         """Have `net` use the very weights that this solver trains."""
         net.share_with(self.net)
+
+    def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
+        """Have the blobs of all its nets take turns with the same memory. Returns the solver.
+
+        Only inputs, outputs, losses and the blobs in `keep` stay readable.
+        """
+        names, nets = [keep] if isinstance(keep, str) else list(keep), [self.net, *self.test_nets]
+        known = {name for net in nets for name in net.blobs}
+        if unknown := [name for name in names if name not in known]:
+            hint = suggestion(str(unknown[0]), known)
+            raise UsageError(f"{self._source}: no net has a blob {unknown[0]!r}. {hint}".rstrip())
+        for net in nets:
+            wanted = {*net.inputs, *net.outputs, *names}
+            kept = [blob for name, blob in net.blobs.items() if name in wanted]
+            if net is self.net or not net._passes.reuse:
+                net._passes.reuse_memory(kept, for_training=net is self.net)
+        return self
 
     def clear_history(self) -> None:
         """Forget the momentum."""

@@ -59,7 +59,7 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
     elif snapshot:
         prefix = snapshot_prefix(options, source)
         glog.warning(f"There is no snapshot {prefix}_iter_N.solverstate yet, so this run is new.")
-    solver = solver_from(options, source)
+    solver = solver_from(options, source).reuse_memory()  # No script can look at the blobs.
     if state:
         reload_untrained_layers(solver.net, solver.test_nets, starting_weights)
         glog.info(f"Resuming from {state}")

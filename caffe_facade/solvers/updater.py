@@ -9,10 +9,11 @@ from caffe_facade import glog
 from caffe_facade.backends.formula import Value, indicator, product, sqrt, where
 from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
+from caffe_facade.engine.faults import FaultLog
+from caffe_facade.engine.plan import Work
+from caffe_facade.engine.plan_cache import Engines, Plans
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.faults import FaultLog
 from caffe_facade.net.parameters import Parameter, distinct
-from caffe_facade.net.plan import Engines, Plans, Work
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.rules import RULES, Rule
 
@@ -77,7 +78,7 @@ class Updater:
         self.run(self.prepare(iteration, rate, and_apply))
 
     def run(self, update: Work) -> None:
-        self._plans.run(self._placement.device, *update)
+        self._plans.run(self._placement.device, update)
 
     def prepare(self, iteration: int, rate: float, and_apply: bool) -> Work:
         """As `compute`, for the caller to run. Unless this is a shard, the diffs may come later."""
@@ -89,13 +90,13 @@ class Updater:
         l1 = options.regularization_type == "L1"
         step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
         if step.clips and self._over_shards:
-            self._plans.run(device, "squares", self._record_squares)
+            self._plans.run(device, Work("squares", self._record_squares))
             self.squares.storage.write(device, self._over_shards(float(self.squares.peek())))
         settings = options.clip_gradients, options.iter_size, options.weight_decay
         return Work((step, settings, self._constants()), partial(self._record_step, step))
 
     def apply(self) -> None:
-        self._plans.run(self._placement.device, "subtract", self._record_subtraction)
+        self._plans.run(self._placement.device, Work("subtract", self._record_subtraction))
 
     def history_of(self, index: int) -> list[Tensor]:
         return self.history[index :: len(self._parameters)]

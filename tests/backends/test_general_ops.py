@@ -5,8 +5,9 @@ from caffe_facade import runtime
 from caffe_facade.backends.formula import exp, identity, log, log1p, maximum, sqrt, tanh, where
 from caffe_facade.backends.protocol import Row
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.layer_types.faults import FaultLog
-from caffe_facade.net.plan import Engines, Plans
+from caffe_facade.engine.faults import FaultLog
+from caffe_facade.engine.plan import Work
+from caffe_facade.engine.plan_cache import Engines, Plans
 from tests.support import assert_close
 
 
@@ -17,7 +18,7 @@ def tensor(values):
 
 
 def run(record):
-    Plans(Engines(), FaultLog("test")).run(runtime.active_device(), "test", record)
+    Plans(Engines(), FaultLog("test")).run(runtime.active_device(), Work("test", record))
 
 
 def mixture(a, b, scale):

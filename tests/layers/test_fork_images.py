@@ -8,7 +8,6 @@ from scipy import ndimage
 
 import caffe_facade as caffe
 from caffe_facade.errors import DataError, DefinitionError, ShapeError
-from caffe_facade.net.fusion import chains
 from caffe_facade.proto.caffe_pb2 import NetState
 from caffe_facade.reports.summary import summarize
 from tests.layers.cases import Bottom, Case, apart, forward, normal, positive
@@ -140,7 +139,7 @@ DEPTHWISE = [("ConvolutionDepthwise", ""), ("DepthwiseConvolution", "num_output:
 
 
 @pytest.mark.parametrize(("kind", "options"), DEPTHWISE)
-def test_depthwise_types_filter_each_channel_and_join_a_chain(device, random, kind, options):
+def test_depthwise_types_filter_each_channel(device, random, kind, options):
     text = inputs(x=IMAGES) + layer(kind, options=f"convolution_param {{ {WINDOW} {options} }}")
     net = make_net(text + layer("Scale", "y", "y") + layer("ReLU", "y", "y"), caffe.TEST)
     for array in net.params_data:
@@ -150,7 +149,6 @@ def test_depthwise_types_filter_each_channel_and_join_a_chain(device, random, ki
     for n, c in itertools.product(range(2), range(3)):
         y[n, c] = (ndimage.correlate(x[n, c], weights[c, 0], mode="constant") + bias[c]) * scale[c]
     assert_close(net.forward(x=x)["y"], y[:, :, ::2, ::2].clip(0))
-    assert [len(chain.nodes) for chain in chains(net._graph.nodes)] == [1, 3]
 
 
 @pytest.mark.parametrize(("kind", "options"), DEPTHWISE)

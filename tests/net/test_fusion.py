@@ -5,6 +5,7 @@ import pytest
 
 import caffe_facade as caffe
 from tests import reference
+from tests.engine.support import ops_of
 from tests.support import assert_close, inputs, layer, make_net
 
 FROZEN = "param { lr_mult: 0 } param { lr_mult: 0 }"
@@ -140,14 +141,36 @@ def test_folded_layers_see_an_edit_to_any_parameter(device, random):
         assert_close(y, np.maximum(z, SLOPE * z))
 
 
-def test_a_batch_norm_chain_keeps_one_copy_of_its_blob():
-    net = filled_net(CHAINS["batch"], (3, 2, 7, 7), 1)
-    net.forward()
-    net.backward()
-    plans = net._passes.plans._plans.values()
-    touched = {s for plan in plans for s in plan.storages if s.count == net.blobs["y"].count}
-    named = {side.storage for blob in net.blobs.values() for side in (blob.values, blob.grads)}
-    assert len(touched - named) == 2  # The other is the loss's.
+def kinds_of_ops(net):
+    """Of a forward pass."""
+    return [op.kind for op in ops_of(net.forward)]
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "ConvolutionDepthwise"])
+def test_layers_in_place_after_a_convolution_leave_one_pass_over_its_top(kind):
+    window = "convolution_param { num_output: 3 kernel_size: 3 }"
+    chain = (
+        norm(stored=True) + layer("Bias", "y", "y") + scale() + layer("Dropout", "y", "y") + RELU
+    )
+    net = make_net(inputs(x=(2, 3, 5, 5)) + layer(kind, options=window) + chain, caffe.TEST)
+    assert kinds_of_ops(net) == ["map", "convolve"]  # The map works out each channel's gain.
+
+
+def test_layers_with_tops_of_their_own_are_fused_once_those_need_not_be_readable(device, random):
+    chain = convolution("a") + layer("Scale", "a", "b", "scale_param { filler { value: 3 } }")
+    text = inputs(x=(2, 3, 5, 5)) + chain + layer("ReLU", "b", "y")
+    net, twin = make_net(text, caffe.TEST).reuse_memory(), make_net(text, caffe.TEST)
+    net.params["to_a"][0].data[...] = random.standard_normal((5, 3, 3, 3))
+    twin.share_with(net)
+    assert (kinds_of_ops(net), kinds_of_ops(twin)) == (["map", "convolve"], ["convolve", "map"])
+    x = random.standard_normal((2, 3, 5, 5))
+    assert_close(net.forward(x=x)["y"], twin.forward(x=x)["y"])
+
+
+def test_a_batch_norm_chain_writes_its_blob_and_one_copy_once_each():
+    net = make_net("force_backward: true " + inputs(x=(3, 2, 7, 7)) + CHAINS["batch"])
+    written = [use.array for op in ops_of(net.forward) for use in op.uses if use.writes]
+    assert [len(array.extent) for array in written].count(net.blobs["y"].count) == 2
 
 
 def test_the_number_of_threads_does_not_change_a_bit_of_a_chain(monkeypatch):

@@ -3,6 +3,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import UsageError
+from tests.engine.support import peak_bytes
 from tests.support import assert_close, inputs, layer, lenet_solver, make_net
 
 FILLED = 'weight_filler { type: "xavier" } bias_filler { value: 0.1 }'
@@ -59,14 +60,17 @@ def test_random_graphs_give_the_same_outputs_as_their_inputs_change_shape(device
 
 
 def test_a_chain_of_any_length_needs_two_buffers():
-    chain = "".join(layer("TanH", f"b{n}", f"b{n + 1}", name=f"to{n + 1}") for n in range(30))
+    softmax = "softmax_param { axis: 0 }"
+    chain = "".join(
+        layer("Softmax", f"b{n}", f"b{n + 1}", softmax, f"to{n + 1}") for n in range(30)
+    )
     net = make_net(inputs(b0=(4,)) + chain).reuse_memory()
-    net.blobs["b0"].reshape(50)
-    expected = x = np.linspace(-2, 2, 50)
-    for _ in range(30):
-        expected = np.tanh(expected)
-    assert_close(net.forward(b0=x)["b30"], expected)
-    assert len({blob.values.storage for blob in net.blobs.values()}) == 2 + 2
+    net.forward()
+    net.blobs["b0"].reshape(2**16)
+    x = np.linspace(-2, 2, 2**16, dtype=np.float32)
+    # Beside those two are the input, the output and the softmax's workspace.
+    assert peak_bytes(lambda: net.forward(b0=x)) < 6.5 * x.nbytes
+    assert_close(net.blobs["b30"].data, np.full(2**16, 2**-16))
 
 
 @pytest.mark.parametrize("member", ["data", "diff", "data_view"])

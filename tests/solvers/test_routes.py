@@ -5,8 +5,8 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.blob.storage import Storage
+from caffe_facade.engine.plan import Plan
 from caffe_facade.errors import DataError
-from caffe_facade.net.plan import Plan
 from caffe_facade.solvers.training import optimize
 from tests.support import SMALL_LENET, assert_all_close, inputs, layer, lenet_solver, write
 

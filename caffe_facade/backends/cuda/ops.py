@@ -20,7 +20,6 @@ from caffe_facade.backends.cuda.program import (
 from caffe_facade.backends.formula import Formula, zero
 from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
 from caffe_facade.backends.loops import ceil_div, plan_loop
-from caffe_facade.backends.merging import record_in_turn
 from caffe_facade.backends.protocol import (
     Array,
     FaultSite,
@@ -67,7 +66,11 @@ class CudaOps(ForkOps):
         loops.launch_reduce(self._program, loop, accumulate)
 
     def by_channel(self, stages: Sequence[Stage]) -> None:
-        record_in_turn(self, stages)
+        for formula, inputs, outputs, sums, accumulate in stages:
+            if sums:
+                self.reduce(formula, *inputs, out=outputs, accumulate=accumulate)
+            else:
+                self.map(formula, *inputs, out=outputs)
 
     def gemm(
         self,

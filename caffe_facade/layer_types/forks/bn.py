@@ -58,7 +58,7 @@ class BN(Layer):
             raise DefinitionError("only SegNet's BN in LEARN mode has tops for the statistics.")
         for filler in fillers:
             self.add_param((1, self._channels, 1, 1), filler)
-        self._moments = Moments()
+        self._moments = Moments(bottoms[0].values)
 
     def _is_pspnets(self) -> bool:
         given = {field.name for field, _ in self._options.ListFields()}
@@ -110,7 +110,7 @@ class BN(Layer):
         else:
             ops.map(identity, 0, 1, out=out)
         if self._sums_gradients:
-            ops.map(identity, x, out=moments.input.overwrite())
+            moments.input.save(ops)
         y = tops[0].values.overwrite().reshape(*self._sizes)
         ops.map(_output, x, moments.means.read(), moments.gains.read(), scale, shift, out=y)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, identity, minimum, product, where
+from caffe_facade.backends.formula import Value, identity, minimum, product, relu, where
 from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.errors import ShapeError
-from caffe_facade.layer_types.activations import Elementwise, relu, relu_grad
+from caffe_facade.layer_types.activations import Elementwise, relu_grad
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
 from caffe_facade.layer_types.registry import register
 

@@ -7,8 +7,8 @@ from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
-from caffe_facade.layer_types.composition import KeptInput
 from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
 
@@ -41,7 +41,7 @@ class Normalize(Layer):
         stated = options.HasField("scale_filler")
         filler = options.scale_filler if stated else FillerParameter(value=1)
         self.add_param(() if options.channel_shared else (channels,), filler)
-        self._input = KeptInput(bottoms[0], tops[0])
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
         self._gains, self._overlaps = Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -60,7 +60,10 @@ class Normalize(Layer):
         ops.reduce(square, x, out=gains.overwrite())
         ops.map(_gain, gains.read(), self._options.eps, out=gains.overwrite())
         scales = _column(self.blobs[0].values.read())
-        self._input.map(ops, _product, x, gains.read(), scales, keep=self.runs_backward)
+        if self.runs_backward:
+            self._input.save(ops)
+        y = tops[0].values.overwrite().reshape(*self._sizes)
+        ops.map(_product, x, gains.read(), scales, out=y)
 
     def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
         x, dy = (a.reshape(*self._sizes) for a in (self._input.read(), tops[0].grads.read()))

@@ -1,11 +1,9 @@
-from unittest.mock import Mock
+"""Random maps and sums, which the engine fuses, against NumPy."""
 
 import numpy as np
 import pytest
 
-from caffe_facade.backends.formula import difference, identity, zero
-from caffe_facade.backends.merging import merging
-from caffe_facade.blob.tensor import Tensor
+from caffe_facade.backends.formula import difference, zero
 from tests.backends.test_general_ops import run, tensor
 from tests.support import assert_close
 
@@ -73,44 +71,3 @@ def test_random_programs_leave_what_numpy_does(device, monkeypatch, seed):
 
 def small_difference(a, b):
     return (a - b) / 1024.0
-
-
-def ops_after_merging(record):
-    ops = Mock()
-    merged = merging(ops, lambda array: array.storage.host().ctypes.data + 4 * array.offset)
-    record(merged)
-    merged.finish()
-    return [call[0] for call in ops.method_calls[:-1]]
-
-
-def test_maps_over_the_same_elements_become_one():
-    x, y, channels = Tensor((2, 3, 4, 5)), Tensor((2, 3, 4, 5)), Tensor((3, 1, 1))
-
-    def record(ops):
-        ops.map(identity, x.read().reshape(120), out=y.overwrite().reshape(120))
-        ops.map(difference, y.read(), channels.read(), out=y.overwrite())
-        ops.map(abs, y.read().reshape(6, 20), out=x.overwrite().reshape(6, 20))
-
-    assert ops_after_merging(record) == ["map"]
-
-
-def test_a_map_that_reads_other_elements_of_a_result_waits_for_it():
-    x, y = Tensor((8,)), Tensor((8,))
-
-    def record(ops):
-        ops.map(identity, x.read(), out=y.overwrite())
-        ops.map(identity, y.read()[::-1], out=x.overwrite())
-
-    assert ops_after_merging(record) == ["map", "map"]
-
-
-def test_a_sum_for_each_channel_gathers_its_neighbours():
-    x, sums = Tensor((2, 3, 4, 5)), Tensor((3, 1, 1))
-
-    def record(ops):
-        ops.map(abs, x.read(), out=x.overwrite())
-        ops.reduce(identity, x.read(), out=sums.overwrite())
-        ops.map(abs, sums.read(), out=sums.overwrite())
-        ops.map(difference, x.read(), sums.read(), out=x.overwrite())
-
-    assert ops_after_merging(record) == ["by_channel"]

@@ -1,0 +1,170 @@
+"""A piece of work that has been recorded, optimised and compiled, and can be run many times."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from caffe_facade.backends.cpu.capacity import require_room
+from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Program
+from caffe_facade.blob.epochs import BINDINGS, READINESS
+from caffe_facade.blob.storage import Storage, publish_host_writes
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.engine.fuse import fuse
+from caffe_facade.engine.liveness import find_temporaries
+from caffe_facade.engine.memory import place_in_arena, plan_memory
+from caffe_facade.engine.recorder import Op, Recorder
+from caffe_facade.errors import DeviceError, located
+
+
+class Work(NamedTuple):
+    """What to record, under a key that tells it from other work."""
+
+    key: Hashable
+    # It may return tensors that no op is given, but whose rebinding would change the ops.
+    record: Callable[[Recorder], Iterable[Tensor] | None]
+    # Brings shapes up to date before a recording, and returns the tensors whose shapes decide it.
+    reshape: Callable[[], Sequence[Tensor]] = tuple
+    # Gives the storages that must be readable afterwards. Without it, all must be.
+    observed: Callable[[], Collection[Storage]] | None = None
+
+    def then(self, other: "Work") -> "Work":
+        """Followed by work that has no `reshape` or `observed` of its own."""
+
+        def record(ops: Recorder) -> list[Tensor]:
+            return [*(self.record(ops) or ()), *(other.record(ops) or ())]
+
+        return self._replace(key=(self.key, other.key), record=record)
+
+
+def lower(ops: Sequence[Op], device: Device, engine: Engine) -> Program:
+    """Have a back end compile a list. Only here do its storages get memory, and so addresses."""
+    fresh: list[Storage] = []
+
+    def resolve(array: Array) -> int:
+        if array.storage.is_blank:
+            fresh.append(array.storage)
+        return int(array.storage.address(device) + array.offset * array.dtype.size)
+
+    try:
+        backend = engine.record(resolve)
+        for op in ops:
+            with located(str(op.layers[0])) if op.layers else nullcontext():
+                op.call(backend)
+        if device.is_host:
+            require_room(FLOAT_BYTES * sum(storage.count for storage in fresh))
+        return backend.finish()
+    except (MemoryError, DeviceError):
+        for storage in fresh:  # Leaves room for another try, with a smaller batch.
+            storage.discard_unused()
+        raise
+
+
+class Plan:
+    def __init__(
+        self,
+        work: Work,
+        shaped: Sequence[Tensor],
+        device: Device,
+        engine: Engine,
+        arena_for: Callable[[int], Storage],
+    ) -> None:
+        """`shaped` is what `work.reshape` has just returned. `arena_for` takes a size in floats."""
+        recorder = Recorder()
+        bound = set(work.record(recorder) or ())
+        temporaries = find_temporaries(recorder.ops, work.observed()) if work.observed else set()
+        ops = fuse(recorder.ops, temporaries)
+        self._accesses = _accesses_of(ops, temporaries, recorder.tensors)
+        self.arena: Storage | None = None
+        if (memory := plan_memory(ops, temporaries)).offsets:
+            self.arena = arena_for(memory.size)
+            ops = place_in_arena(ops, memory, self.arena)
+        self.ops, self._device = ops, device
+        self._program = lower(ops, device, engine)
+
+        # What the program depends on.
+        self._tensors = [*{*shaped, *bound, *recorder.tensors}]
+        self._revisions = [tensor.revision for tensor in self._tensors]
+        self._storages = {
+            tensor: tensor.storage
+            for tensor in bound | recorder.tensors
+            if tensor.storage not in temporaries
+        }
+        self._shapes = {tensor: tensor.shape for tensor in bound | recorder.tensors_outside_layers}
+        self._moves = [storage.moves for storage in self._accesses]
+        self._bindings: object = None  # The epochs in which it last looked at everything.
+        self.note_current()
+        self._readiness: object = None
+        self._acquired_each_run: dict[Storage, Access] = {}
+
+    @property
+    def storages(self) -> Iterable[Storage]:
+        return self._accesses
+
+    def is_current(self) -> bool:
+        """Whether none of its tensors has been reshaped or rebound since `note_current`.
+
+        Checking every tensor before each pass would cost Python time. So a global epoch advances
+        whenever any tensor changes, and a plan looks at its own only if that has happened.
+        """
+        if (epoch := BINDINGS.now) is self._bindings:
+            return True
+        if self._versions != [tensor.version for tensor in self._tensors] or self._has_moved():
+            return False
+        self._bindings = epoch
+        return True
+
+    def note_current(self) -> None:
+        self._versions = [tensor.version for tensor in self._tensors]
+        self._bindings = None
+
+    def is_reusable(self) -> bool:
+        """Whether it would be right again, if the shapes that it was recorded for came back."""
+        return (
+            self._revisions == [tensor.revision for tensor in self._tensors]
+            and all(tensor.storage is storage for tensor, storage in self._storages.items())
+            and all(tensor.shape == shape for tensor, shape in self._shapes.items())
+            and not self._has_moved()
+        )
+
+    def run(self, check_faults: Callable[[], None]) -> None:
+        publish_host_writes()
+        self._acquire(check_faults)
+        try:
+            self._program()
+        finally:
+            if self._device.is_host:
+                publish_host_writes()
+
+    def _has_moved(self) -> bool:
+        return not self._device.is_host and self._moves != [s.moves for s in self._accesses]
+
+    def _acquire(self, check: Callable[[], None]) -> None:
+        """In a steady run only a few storages, such as the inputs, are used between two passes."""
+        device, epoch = self._device, READINESS.now
+        is_steady = epoch is self._readiness
+        for storage, access in (self._acquired_each_run if is_steady else self._accesses).items():
+            if not storage.is_ready(device, access, check):
+                storage.acquire(device, access, check)
+        if not is_steady:
+            self._acquired_each_run = {
+                storage: access
+                for storage, access in self._accesses.items()
+                if not storage.stays_ready(device, access, check)
+            }
+            self._readiness = epoch
+
+
+def _accesses_of(
+    ops: Sequence[Op], temporaries: Collection[Storage], tensors: Iterable[Tensor]
+) -> dict[Storage, Access]:
+    """Old contents matter only if the *first* use reads them, or leaves some of them alone."""
+    shrunk = {tensor.storage for tensor in tensors if tensor.count < tensor.storage.count}
+    accesses: dict[Storage, Access] = {}
+    for op in ops:
+        for array, reads, writes in op.uses:
+            if (storage := array.storage) not in temporaries:
+                keeps = reads or Access.READ in array.access or storage in shrunk
+                first = accesses.setdefault(storage, Access.READ if keeps else Access.WRITE)
+                if writes:
+                    accesses[storage] = first | Access.WRITE
+    return accesses

@@ -1,0 +1,120 @@
+"""Keeps plans by their work and its shapes, so that a shape which comes back is not recorded."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from caffe_facade.backends.protocol import Device, Engine
+from caffe_facade.blob.storage import Storage
+from caffe_facade.engine.faults import FaultLog
+from caffe_facade.engine.plan import Plan, Work
+from caffe_facade.errors import DeviceError
+from caffe_facade.runtime import Mode, Placement
+
+MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
+
+
+class Engines:
+    """The device of a net, or of a solver and its nets, and what their plans share there."""
+
+    def __init__(self) -> None:
+        self.placement = Placement()
+        self.caches: weakref.WeakSet[Plans] = weakref.WeakSet()
+        self._engines: dict[Device, Engine] = {}
+        self._arenas: dict[Device, Storage] = {}
+
+    def engine(self, device: Device) -> Engine:
+        if device not in self._engines:
+            self._engines[device] = device.new_engine()
+        return self._engines[device]
+
+    def arena(self, device: Device, size: int) -> Storage:
+        """Room for temporaries. Plans run one at a time, so one arena serves them all."""
+        old = self._arenas.get(device)
+        if old is None or old.count < size:
+            self._arenas[device] = Storage(size, "the blobs that share their memory")
+            for cache in self.caches if old else ():
+                cache.forget(lambda plan: plan.arena is old)
+        return self._arenas[device]
+
+    def release(self, device: Device) -> None:
+        """Let go of the workspaces there. Plans keep what they use of them."""
+        self._engines.pop(device, None)
+        self._arenas.pop(device, None)
+
+    def release_all(self) -> None:
+        """Drop every plan too, so that the arena and the workspaces are freed."""
+        for cache in self.caches:
+            cache.forget()
+        for device in list(self._engines):
+            self.release(device)
+
+    def move(self, mode: Mode) -> None:
+        """Give back the memory on the device that is left. The new one gets data as it needs it."""
+        device, self.placement.own = mode.device, mode
+        for cache in self.caches:
+            cache.leave_other_devices(device)
+        for other in set(self._engines) - {device}:
+            self.release(other)
+
+
+class Plans:
+    """The least recently used go first, among the pieces of work and among the shapes of each."""
+
+    def __init__(self, engines: Engines, faults: FaultLog, max_keys: int = 256) -> None:
+        self._engines, self._faults, self._max_keys = engines, faults, max_keys
+        # In both dictionaries, the latest to be used comes last.
+        self._plans: OrderedDict[tuple[Device, Hashable], dict[Hashable, Plan]] = OrderedDict()
+        engines.caches.add(self)
+
+    def run(self, device: Device, work: Work) -> None:
+        self.plan_for(device, work).run(self._faults.check)
+
+    def plan_for(self, device: Device, work: Work) -> Plan:
+        key = device, work.key
+        if (by_shape := self._plans.get(key)) is None:
+            by_shape = self._plans[key] = {}
+            if len(self._plans) > self._max_keys:
+                self._plans.popitem(last=False)
+        self._plans.move_to_end(key)
+        if by_shape and _latest(by_shape).is_current():
+            return _latest(by_shape)
+        shaped = work.reshape()
+        shapes = tuple(tensor.shape for tensor in shaped)
+        if shapes in by_shape and by_shape[shapes].is_reusable():
+            plan = by_shape.pop(shapes)
+            plan.note_current()
+        else:
+            _remove(by_shape, lambda plan: not plan.is_reusable())  # Frees outgrown memory first.
+            if len(by_shape) == MAX_SHAPES:
+                del by_shape[next(iter(by_shape))]
+            engines = self._engines
+            try:
+                arena_for = partial(engines.arena, device)
+                plan = Plan(work, shaped, device, engines.engine(device), arena_for)
+            except (MemoryError, DeviceError):
+                engines.release(device)  # Its workspaces may have grown for this plan.
+                raise
+        by_shape[shapes] = plan
+        return plan
+
+    def forget(self, which: Callable[[Plan], bool] = lambda plan: True) -> None:
+        for by_shape in self._plans.values():
+            _remove(by_shape, which)
+
+    def leave_other_devices(self, device: Device) -> None:
+        for key in [key for key in self._plans if key[0] is not device]:
+            self._faults.check()
+            for plan in self._plans.pop(key).values():
+                for storage in plan.storages:
+                    storage.leave_other_devices(device)
+
+
+def _latest(by_shape: dict[Hashable, Plan]) -> Plan:
+    return next(reversed(by_shape.values()))
+
+
+def _remove(by_shape: dict[Hashable, Plan], which: Callable[[Plan], bool]) -> None:
+    for shapes in [shapes for shapes, plan in by_shape.items() if which(plan)]:
+        del by_shape[shapes]
