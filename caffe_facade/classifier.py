@@ -10,6 +10,7 @@ from caffe_facade import io
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.io.transformer import transformer_for_images
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST
 
@@ -34,7 +35,7 @@ class Classifier(Net):
         if not self.inputs:
             raise DefinitionError(f"{self._graph.source} has no input. Give a deploy prototxt.")
         shape = self.blobs[self.inputs[0]].shape
-        self.transformer = io.Transformer._for_images(
+        self.transformer = transformer_for_images(
             self.inputs[0],
             shape,
             mean=mean,

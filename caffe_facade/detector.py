@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from caffe_facade import io
 from caffe_facade.errors import DefinitionError, UsageError
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.io.transformer import transformer_for_images
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST
 
@@ -37,7 +38,7 @@ class Detector(Net):
             raise DefinitionError(f"{self._graph.source} has no input. Give a deploy prototxt.")
         name = self.inputs[0]
         scales = {"input_scale": input_scale, "raw_scale": raw_scale}
-        self.transformer = io.Transformer._for_images(
+        self.transformer = transformer_for_images(
             name, self.blobs[name].shape, mean=mean, channel_swap=channel_swap, **scales
         )
         self.configure_crop(context_pad)

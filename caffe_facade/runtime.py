@@ -109,7 +109,7 @@ def parse_device(device: object) -> Mode:
     return mode
 
 
-class Placement:
+class DeviceChoice:
     """The device of a net, or of a solver and its nets: the mode's, until they are moved."""
 
     def __init__(self) -> None:

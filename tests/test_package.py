@@ -21,6 +21,7 @@ ORDER = [
     "blob",
     "formats runtime",
     "backends proto ranks rng",
+    "trace",
     "errors glog partials progress",
 ]
 RANKS = {part: rank for rank, row in enumerate(ORDER) for part in row.split()}

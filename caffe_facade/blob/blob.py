@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any, SupportsInt
 
-from caffe_facade import runtime
 from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.cuda.pycuda_interop import as_gpuarray
 from caffe_facade.backends.geometry import Shape
@@ -13,8 +12,6 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.blob.transfer import copy_into
 from caffe_facade.blob.view import ArrayView, view_of
 from caffe_facade.errors import ShapeError, UsageError, located
-
-_UNMOVED = runtime.Placement()
 
 
 class Blob:
@@ -26,9 +23,6 @@ class Blob:
     def __init__(self, shape: Iterable[SupportsInt] = ()) -> None:
         sizes = _whole_numbers(shape)
         self.values, self.grads = Tensor(sizes), Tensor(sizes)
-        self._placement = _UNMOVED  # A net gives its blobs its own.
-        self._refusal = ""  # Why users may not have its memory, if they may not.
-        self._borrows = False  # Whether another blob was assigned to it, as a net's parameter.
 
     def __repr__(self) -> str:
         return f"Blob({self.shape})"
@@ -82,17 +76,17 @@ class Blob:
     @property
     def device(self) -> str:
         """Where the blob's net runs, or else where the mode points: "cpu" or "cuda:N"."""
-        return str(self._placement.mode)
+        return str(self.values.choice.mode)
 
     @property
     def data_view(self) -> ArrayView:
         """`data` on `device`, with no copy, for NumPy, PyTorch, CuPy and JAX."""
-        return view_of(self._open(self.values), self._placement.mode)
+        return view_of(self._open(self.values), self.values.choice.mode)
 
     @property
     def diff_view(self) -> ArrayView:
         """As `data_view`, for the gradient."""
-        return view_of(self._open(self.grads), self._placement.mode)
+        return view_of(self._open(self.grads), self.values.choice.mode)
 
     def copy_from(self, source: Any) -> None:
         """Set `data` from a blob or any library's array, with NumPy's broadcasting.
@@ -101,7 +95,7 @@ class Blob:
         """
         array = source.data_view if isinstance(source, Blob) else source
         with located("Copying into a blob"):
-            copy_into(self._open(self.values), self._placement.device, array)
+            copy_into(self._open(self.values), self.values.choice.device, array)
 
     @property
     def gpu_data_ptr(self) -> int:
@@ -123,13 +117,9 @@ class Blob:
         """As `data_as_pycuda_gpuarray`, for the gradient."""
         return self._lend(self.grads)
 
-    def _name_as(self, name: str) -> None:
-        """For the error that says that there is no memory for it."""
-        self.values.storage.purpose, self.grads.storage.purpose = name, f"the diff of {name}"
-
     def _open(self, tensor: Tensor) -> Tensor:
-        if self._refusal:
-            raise UsageError(self._refusal)
+        if tensor.refusal:
+            raise UsageError(tensor.refusal)
         return tensor
 
     def _legacy_size(self, axis: int) -> int:
@@ -142,13 +132,18 @@ class Blob:
 
     def _device_address(self, tensor: Tensor) -> int:
         publish_host_writes()
-        return self._open(tensor).storage.lend_for_good(open_device(self._placement.mode.gpu))
+        return self._open(tensor).storage.lend_for_good(open_device(self.values.choice.mode.gpu))
 
     def _lend(self, tensor: Tensor) -> Any:
         publish_host_writes()
-        gpu = open_device(self._placement.mode.gpu)
+        gpu = open_device(self.values.choice.mode.gpu)
         loan = self._open(tensor).storage.lend(gpu)
         return as_gpuarray(gpu.context, loan.address, tensor.shape, owner=loan)
+
+
+def name_blob(blob: Blob, name: str) -> None:
+    """For the error that says that there is no memory for it."""
+    blob.values.storage.purpose, blob.grads.storage.purpose = name, f"the diff of {name}"
 
 
 def _whole_numbers(sizes: Iterable[SupportsInt]) -> Shape:

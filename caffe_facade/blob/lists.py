@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 class BlobVec(list[Blob]):
     """A layer's parameters."""
 
-    _in_net = False  # From then on, plans and solvers hold the blobs themselves.
+    _in_net = False
 
     def __setitem__(self, place: SupportsIndex | slice, given: Any) -> None:
         """In a net, the blob in that place stays, and shares the given one's data and diff."""
@@ -28,13 +28,18 @@ class BlobVec(list[Blob]):
         for blob, other in zip(ours, theirs, strict=True):
             _require_replacement(blob, other)
         for blob, other in zip(ours, theirs, strict=True):
-            blob._borrows |= blob.grads.storage is not other.grads.storage
+            blob.grads.is_assigned |= blob.grads.storage is not other.grads.storage
             blob.values.share(other.values)
             blob.grads.share(other.grads)
 
     def add_blob(self, *shape: SupportsInt) -> None:
         """Append a blob of zeros."""
         self.append(Blob(shape))
+
+
+def hold_in_net(blobs: BlobVec) -> None:
+    """Plans and solvers are about to refer to these very blobs, so they must not be replaced."""
+    blobs._in_net = True  # noqa: SLF001
 
 
 def _require_replacement(blob: Blob, other: object) -> None:

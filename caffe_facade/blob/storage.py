@@ -142,7 +142,7 @@ class Storage:
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
         self._changes += 1
-        lease = _Lease(self, shape)
+        lease = _Lease(self, self._host_array(), shape)
         self._leases.add(weakref.ref(lease, self._leases.discard))
         self._open_host()
         return np.asarray(lease)
@@ -317,10 +317,10 @@ def _differences(a: HostArray, b: HostArray) -> NDArray[np.bool_]:
 class _Lease:
     """The base object of a view, which NumPy keeps for as long as any array derived from it."""
 
-    def __init__(self, storage: Storage, shape: Shape) -> None:
+    def __init__(self, storage: Storage, host: HostArray, shape: Shape) -> None:
         self._storage = storage
         self.finalizer: _Settler | None = None
-        data = storage._host_array().ctypes.data, False
+        data = host.ctypes.data, False
         self.__array_interface__ = {"version": 3, "typestr": "=f4", "shape": shape, "data": data}
 
 

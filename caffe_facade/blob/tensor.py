@@ -7,9 +7,17 @@ from caffe_facade.backends.limits import require_blob_shape
 from caffe_facade.backends.protocol import Access, Array, HostArray
 from caffe_facade.blob.epochs import BINDINGS
 from caffe_facade.blob.storage import Storage
+from caffe_facade.runtime import DeviceChoice
+
+_FOLLOWS_THE_MODE = DeviceChoice()
 
 
 class Tensor:
+    # These matter for a blob's two tensors, and a net sets them.
+    choice = _FOLLOWS_THE_MODE  # Where its net runs.
+    refusal = ""  # Why scripts may not have its memory, if they may not.
+    is_assigned = False  # Whether a script has tied it to another parameter, by assigning that.
+
     def __init__(self, shape: Shape = ()) -> None:
         self.shape: Shape = (0,)
         self.storage = Storage(0)

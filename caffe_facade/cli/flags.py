@@ -54,6 +54,10 @@ def add_precision_flag(parser: ArgumentParser) -> None:
     add_flag(parser, "precision", help, choices=runtime.PRECISIONS, default="float32")
 
 
+def add_trace_flag(parser: ArgumentParser) -> None:
+    add_flag(parser, "trace", "write a timeline to this JSON file, for Perfetto to open")
+
+
 def add_state_flags(parser: ArgumentParser) -> None:
     add_flag(parser, "level", "the net's level, for include and exclude rules", type=_level)
     add_flag(parser, "stage", "the net's stages, separated by commas", type=comma_list, default=[])

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_flag, add_model_flags, use_first_gpu
-from caffe_facade.net import Net
 from caffe_facade.net.measure import score_net
+from caffe_facade.net.net import Net, executor_of
 from caffe_facade.proto.caffe_pb2 import TEST
 from caffe_facade.runtime import set_precision
 
@@ -18,4 +18,4 @@ def run(flags: Namespace) -> None:
     use_first_gpu(flags)
     set_precision(flags.precision)
     net = Net(flags.model, TEST, flags.level or 0, flags.stage, flags.weights)
-    score_net(net.reuse_memory(), flags.iterations)
+    score_net(executor_of(net.reuse_memory()), flags.iterations)

@@ -8,17 +8,18 @@ from caffe_facade.cli.flags import (
     add_precision_flag,
     add_state_flags,
     add_switch,
+    add_trace_flag,
     chosen_gpus,
     positive,
     whole,
 )
 from caffe_facade.distributed.communicator import KINDS
 from caffe_facade.distributed.job import Job, run_job
-from caffe_facade.distributed.strategy import STRATEGIES, Strategy
+from caffe_facade.distributed.options import STRATEGIES, StrategyOptions
 from caffe_facade.distributed.watchdog import DEFAULT_TIMEOUT
 from caffe_facade.runtime import set_precision
+from caffe_facade.solvers.run import Overrides
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.training import Overrides
 
 _SIGNALS = {"SIGINT": "stop", "SIGHUP": "snapshot", "SIGTERM": "stop"}
 
@@ -36,6 +37,7 @@ def add_flags(parser: ArgumentParser) -> None:
         help = f"what {name} does (default: {default})"
         add_flag(parser, f"{name.lower()}_effect", help, choices=effects, default=default)
     add_switch(parser, "allow_nan", "go on when the loss is NaN or infinite")
+    add_trace_flag(parser)
     _add_distributed_flags(parser)
 
 
@@ -71,8 +73,9 @@ def run(flags: Namespace) -> int:
         stages=flags.stage,
         signals={name: Effect(getattr(flags, f"{name.lower()}_effect")) for name in _SIGNALS},
         allow_nan=flags.allow_nan,
+        trace=flags.trace,
     )
     options = {name: getattr(flags, name) for names in STRATEGIES.values() for name in names}
-    strategy = Strategy(flags.strategy, **options)
+    strategy = StrategyOptions(flags.strategy, **options)
     job = Job(flags.solver, overrides, strategy, flags.communicator, flags.timeout)
     return run_job(job, flags.command_line, flags.workers, flags.restarts)

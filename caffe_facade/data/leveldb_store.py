@@ -36,9 +36,9 @@ class _LevelDb(Database):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._source = Path(path).absolute()
-        self._handles: dict[int, Any] = {}  # By process.
+        self.handles: dict[int, Any] = {}  # By process.
         self._folders = ExitStack()
-        weakref.finalize(self, _discard, self._handles, self._folders)
+        weakref.finalize(self, _discard, self.handles, self._folders)
         self._scratch = self._new_scratch()
         self._handle()
 
@@ -59,13 +59,13 @@ class _LevelDb(Database):
 
     def _handle(self) -> Any:
         """A forked child opens its own, as a thread of its parent may have been in the library."""
-        if (process := os.getpid()) not in self._handles:
+        if (process := os.getpid()) not in self.handles:
             with _leveldb_errors("open", self.path), file_errors("open the LevelDB", self.path):
                 if not self._scratch.exists():  # The parent has gone.
                     self._scratch = self._new_scratch()
                 folder = tempfile.mkdtemp(dir=self._scratch)
                 _mirror(self._source, Path(folder))
-                self._handles[process] = handle = _plyvel().DB(
+                self.handles[process] = handle = _plyvel().DB(
                     folder,
                     paranoid_checks=True,
                     write_buffer_size=_LARGEST_LOG,
@@ -73,7 +73,7 @@ class _LevelDb(Database):
                 )
             if _forked:
                 _never_close(handle)
-        return self._handles[process]
+        return self.handles[process]
 
 
 # A solver's nets share one reader, for as long as the files stay as they are.
@@ -172,7 +172,7 @@ def _after_fork() -> None:
     global _forked, _opening
     _opening = threading.Lock()
     for database in _open.values():
-        for handle in database._handles.values():
+        for handle in database.handles.values():
             _never_close(handle)
     _forked = True
 

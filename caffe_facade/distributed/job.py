@@ -11,23 +11,24 @@ from caffe_facade import glog, ranks, runtime
 from caffe_facade.backends.cuda import nccl
 from caffe_facade.backends.cuda.device import require_device
 from caffe_facade.distributed import launcher, mpi, watchdog
-from caffe_facade.distributed.communicator import Communicator, create_communicator
+from caffe_facade.distributed.communicator import create_communicator, group_of
+from caffe_facade.distributed.group import Group
+from caffe_facade.distributed.options import StrategyOptions
 from caffe_facade.distributed.solvers import join, worker_count
-from caffe_facade.distributed.strategy import Strategy
 from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.proto.caffe_pb2 import SolverParameter
-from caffe_facade.solvers import training
+from caffe_facade.solvers import run
 from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.recovery import SnapshotFinder
+from caffe_facade.solvers.run import Overrides
 from caffe_facade.solvers.signals import INTERRUPTED_STATUS
-from caffe_facade.solvers.training import Overrides
 
 
 @dataclass(frozen=True)
 class Job:
     solver_file: str
     overrides: Overrides
-    strategy: Strategy = field(default_factory=Strategy)
+    strategy: StrategyOptions = field(default_factory=StrategyOptions)
     communicator: str | None = None  # None chooses the one that suits the machines.
     timeout: float = watchdog.DEFAULT_TIMEOUT
 
@@ -47,9 +48,9 @@ def run_job(job: Job, command_line: Sequence[str], workers: int | None, restarts
         return 0
     workers = workers or len(gpus) or 1
     if workers + job.strategy.server_count == 1 and not restarts:
-        training.train(job.solver_file, job.overrides)
+        run.train(job.solver_file, job.overrides)
         return 0
-    options = training.read_options(job.solver_file, job.overrides)
+    options = run.read_options(job.solver_file, job.overrides)
     snapshots = SnapshotFinder(snapshot_prefix(options, job.solver_file))
     size = workers + job.strategy.server_count
     return launcher.launch(command_line, size, restarts, snapshots, job.overrides.signals)
@@ -57,7 +58,7 @@ def run_job(job: Job, command_line: Sequence[str], workers: int | None, restarts
 
 def _run_rank(job: Job) -> None:
     """Any failure ends the process, and with it all others."""
-    comm = create_communicator(timeout=job.timeout)
+    comm = group_of(create_communicator(timeout=job.timeout))
     glog.is_follower = comm.rank > 0
     try:
         if comm.rank == 0 and mpi.under_own_launcher():
@@ -74,15 +75,15 @@ def _run_rank(job: Job) -> None:
         watchdog.abort("")
 
 
-def _train(job: Job, comm: Communicator) -> None:
+def _train(job: Job, comm: Group) -> None:
     overrides, workers = job.overrides, worker_count(comm.size, job.strategy)
     if comm.rank:  # Rank 0 sends them on, so only its host needs these files.
         overrides = replace(overrides, snapshot="", weights="")
-    options = training.read_options(job.solver_file, overrides)
+    options = run.read_options(job.solver_file, overrides)
     if comm.rank:
         del options.weights[:]
-    places = comm.allgather_obj((comm._machine, _choose_gpu(comm, options, job)))[:workers]
-    comm = comm._among(range(comm.size), job.communicator or _best_kind(comm, places))
+    places = comm.allgather_obj((comm.machine, _choose_gpu(comm, options, job)))[:workers]
+    comm = comm.among(range(comm.size), job.communicator or _best_kind(comm, places))
     if comm.rank >= workers:
         _ignore(overrides.signals)  # A launcher may signal every rank.
         join(None, comm, job.strategy)
@@ -90,15 +91,15 @@ def _train(job: Job, comm: Communicator) -> None:
     gpus = ", ".join(str(gpu) for _, gpu in places if gpu is not None)
     glog.info(f"Using GPUs {gpus}" if gpus else "Use CPU.")
     glog.info(
-        f"Workers: {workers}, servers: {comm.size - workers}, hosts: {len(set(comm._hosts))}, "
+        f"Workers: {workers}, servers: {comm.size - workers}, hosts: {len(set(comm.hosts))}, "
         f"strategy: {job.strategy.name}, communicator: {comm.kind}"
     )
     ranks.set_solver_count(workers)  # For Python layers that read data.
     ranks.set_solver_rank(comm.rank)
-    solver = training.start(options, job.solver_file, overrides.snapshot)
+    solver = run.start(options, job.solver_file, overrides.snapshot)
     join(solver, comm, job.strategy)
     _ignore(overrides.signals)  # Once training is over, so that a late one cannot fail the job.
-    training.optimize(solver, overrides.signals, overrides.allow_nan)
+    run.optimize(solver, overrides)
 
 
 def _ignore(signals: Iterable[str]) -> None:
@@ -107,9 +108,9 @@ def _ignore(signals: Iterable[str]) -> None:
             signal.signal(getattr(signal, name), signal.SIG_IGN)
 
 
-def _choose_gpu(comm: Communicator, options: SolverParameter, job: Job) -> int | None:
+def _choose_gpu(comm: Group, options: SolverParameter, job: Job) -> int | None:
     gpus = job.overrides.gpus
-    if gpus is None and training.asks_for_gpu(options) and not runtime.held_to_cpu("solver_mode"):
+    if gpus is None and run.asks_for_gpu(options) and not runtime.held_to_cpu("solver_mode"):
         first, count = options.device_id, runtime.device_count()
         with located(f"{job.solver_file} has `solver_mode: GPU`"):
             require_device(first)
@@ -118,7 +119,7 @@ def _choose_gpu(comm: Communicator, options: SolverParameter, job: Job) -> int |
     return runtime.chosen_gpu().context.index if runtime.check_mode_gpu() else None
 
 
-def _best_kind(comm: Communicator, places: list[tuple[int, int | None]]) -> str:
+def _best_kind(comm: Group, places: list[tuple[int, int | None]]) -> str:
     own_gpus = all(gpu is not None for _, gpu in places) and len(set(places)) == len(places) > 1
     if own_gpus and all(comm.allgather_obj(nccl.available())[: len(places)]):
         return "pure_nccl"

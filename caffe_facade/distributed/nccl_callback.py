@@ -9,7 +9,7 @@ from caffe_facade.distributed.means import Mean
 from caffe_facade.distributed.parameters import describe, plan_buckets
 from caffe_facade.distributed.transports import OverNccl
 from caffe_facade.errors import UsageError
-from caffe_facade.solvers import Solver
+from caffe_facade.solvers.solver import Solver, state_of
 
 
 def has_nccl() -> bool:
@@ -26,12 +26,13 @@ class NCCL:
 
     def __init__(self, solver: Solver, uid: bytes) -> None:
         ranks.check()
-        device = solver._passes.placement.device
+        state = state_of(solver)
+        device = state.executor.device
         if not isinstance(device, CudaDevice):
             raise UsageError("NCCL needs a solver on a GPU. Call set_mode_gpu() first.")
-        self._solver, self._device, count = solver, device, ranks.solver_count()
+        self._state, self._device, count = state, device, ranks.solver_count()
         self._nccl = nccl.Nccl(device.context, uid, ranks.solver_rank(), count)
-        self._count, self._passes_left = count, 0
+        self._count, self._executor_left = count, 0
         self._plan()
 
     @staticmethod
@@ -42,29 +43,29 @@ class NCCL:
     def bcast(self) -> None:
         """Give every process rank 0's weights."""
         publish_host_writes()
-        for blob in (parameter.blob for parameter in self._solver._graph.parameters.learnable):
+        for blob in (parameter.blob for parameter in self._state.graph.parameters.learnable):
             address = blob.values.storage.acquire(self._device, Access.READ | Access.WRITE)
             self._nccl.start_broadcast(address, blob.count, root=0)
         self._nccl.join()
 
     def on_start(self) -> None:
         """The solver calls this before an iteration."""
-        self._passes_left = self._solver.param.iter_size
-        if describe(self._solver._graph) != self._described:
+        self._executor_left = self._state.options.iter_size
+        if describe(self._state.graph) != self._described:
             self._plan()
 
     def __call__(self, layer: int) -> None:
         """The net calls this after each layer's backward pass."""
-        if self._passes_left == 1 and layer in self._ready:
+        if self._executor_left == 1 and layer in self._ready:
             self._mean.start(self._device, self._ready[layer])
-        self._passes_left -= layer == 0
+        self._executor_left -= layer == 0
 
     def on_gradients_ready(self) -> None:
         """The solver calls this before it updates."""
         self._mean.finish(self._device)
 
     def _plan(self) -> None:
-        self._described = describe(self._solver._graph)
-        order, self._ready = plan_buckets(self._solver._graph)
+        self._described = describe(self._state.graph)
+        order, self._ready = plan_buckets(self._state.graph)
         grads = [parameter.blob.grads for parameter in order]
         self._mean = Mean(grads, OverNccl(lambda _: self._nccl), self._count)

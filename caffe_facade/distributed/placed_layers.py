@@ -1,46 +1,30 @@
 """Layers that run on blobs which are spread over ranks. All ranks make the same calls."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf import text_format
 
 from caffe_facade.backends.geometry import Shape
+from caffe_facade.distributed.communicator import group_of
 from caffe_facade.distributed.means import Mean
 from caffe_facade.distributed.placements import (
     PlacedBlob,
     Placement,
     Replicate,
     Shard,
+    local_tensor,
     move_values,
     require_agreement,
     require_placed,
     resized,
 )
-from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.formats.syntax import for_python_parser
 from caffe_facade.layer_types.base import Layer
-from caffe_facade.layer_types.python import Python
-from caffe_facade.net.net import Net
+from caffe_facade.layer_types.registry import layer_class
+from caffe_facade.net.net import Net, executor_of, net_from
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
-
-_ELEMENTWISE = (
-    "AbsVal", "BNLL", "Clip", "Dropout", "ELU", "Eltwise", "Exp", "Log", "Power", "ReLU",
-    "Sigmoid", "Split", "Swish", "TanH", "Threshold",
-)  # fmt: skip
-
-# Which of its bottoms' `axes` a layer treats independently. Its tops have them in the same places.
-_INDEPENDENT_AXES: dict[str, Callable[[LayerParameter, range], Container[int]]] = {
-    **dict.fromkeys(_ELEMENTWISE, lambda spec, axes: axes),
-    "PReLU": lambda spec, axes: axes if spec.prelu_param.channel_shared else {*axes} - {1},
-    "Softmax": lambda spec, axes: {*axes} - {spec.softmax_param.axis % len(axes)},
-    "Convolution": lambda spec, axes: axes[: spec.convolution_param.axis],
-    "Deconvolution": lambda spec, axes: axes[: spec.convolution_param.axis],
-    "InnerProduct": lambda spec, axes: axes[: spec.inner_product_param.axis],
-    "Pooling": lambda spec, axes: axes[:1],
-    "Triu": lambda spec, axes: axes[:-2],
-}
 
 
 class PlacedLayer:
@@ -59,7 +43,8 @@ class PlacedLayer:
         self.placement = _placement_for(spec, bottoms)
         self._inputs = [PlacedBlob(bottom.shape, self._comm, self.placement) for bottom in bottoms]
         self._net = _lone_layer(spec, [blob.local.shape for blob in self._inputs], phase)
-        self._node, self._has_run = self._net._graph.nodes[1], False
+        self._executor = executor_of(self._net)
+        self._node, self._has_run = self._executor.graph.nodes[1], False
         for blob, local in zip(self._inputs, self._node.bottoms, strict=True):
             blob.local = local
         self.tops = [PlacedBlob(shape, self._comm, self.placement) for shape in self._top_shapes()]
@@ -72,7 +57,9 @@ class PlacedLayer:
         if self._is_sharded:
             self._node.layer.vary_by_rank(self._comm.rank)
         # A mean that divides by 1.
-        self._sum = Mean([blob.grads for blob in self.blobs], self._comm._transport, ranks=1)
+        self._sum = Mean(
+            [blob.grads for blob in self.blobs], group_of(self._comm).transport, ranks=1
+        )
 
     def forward(self) -> None:
         """Overwrite the tops' data. This follows the bottoms' shapes."""
@@ -82,12 +69,12 @@ class PlacedLayer:
             if own.shape != bottom.shape:
                 own.reshape(*bottom.shape)
             if bottom.placement == self.placement:
-                own.local.values.share(bottom._tensor(diff=False))
-                own.local.grads.share(bottom._tensor(diff=True))
+                own.local.values.share(local_tensor(bottom, diff=False))
+                own.local.grads.share(local_tensor(bottom, diff=True))
             else:
                 move_values(bottom, own, diff=False)
-        self._net._passes.forward()
-        self._net._graph.faults.check()
+        self._executor.forward()
+        self._executor.graph.faults.check()
         for top, shape in zip(self.tops, self._top_shapes(), strict=True):
             top.shape = shape
         if self._copies_rank_0:
@@ -100,12 +87,14 @@ class PlacedLayer:
             raise UsageError(f"{self._node.name!r} has not run forward on bottoms of these shapes.")
         if self._is_sharded and self._comm.rank:
             self.clear_param_diffs()  # What earlier passes left must enter the sum only once.
-        self._net._passes.backward()
+        self._executor.backward()
         if self._is_sharded:
-            self._sum.finish(self._net._engines.placement.device)
+            self._sum.finish(self._executor.device)
         elif self._copies_rank_0:
             self._comm.broadcast([*self._node.bottoms, *self.blobs], diff=True)
-        for bottom, own, wanted in zip(self.bottoms, self._inputs, self._node.wanted, strict=True):
+        for bottom, own, wanted in zip(
+            self.bottoms, self._inputs, self._node.propagate_down, strict=True
+        ):
             if wanted and bottom.placement != self.placement:
                 move_values(own, bottom, diff=True)
 
@@ -123,8 +112,8 @@ class PlacedLayer:
 
 def _placement_for(spec: LayerParameter, bottoms: Sequence[PlacedBlob]) -> Placement:
     """The first of the bottoms' shards that the layer can keep."""
-    if spec.type in _INDEPENDENT_AXES and len({bottom.shape for bottom in bottoms}) == 1:
-        rule, axes = _INDEPENDENT_AXES[spec.type], range(len(bottoms[0].shape))
+    if (kind := layer_class(spec.type)) and len({bottom.shape for bottom in bottoms}) == 1:
+        rule, axes = kind.independent_axes, range(len(bottoms[0].shape))
         for bottom in bottoms:
             if isinstance(bottom.placement, Shard) and bottom.placement.axis in rule(spec, axes):
                 return bottom.placement
@@ -132,7 +121,7 @@ def _placement_for(spec: LayerParameter, bottoms: Sequence[PlacedBlob]) -> Place
 
 
 def _may_be_random(layer: Layer) -> bool:
-    return isinstance(layer, Python) or bool(layer.streams)
+    return layer.runs_user_code or bool(layer.streams)
 
 
 def _parsed(definition: LayerParameter | str) -> LayerParameter:
@@ -161,4 +150,4 @@ def _lone_layer(spec: LayerParameter, shapes: Sequence[Shape], phase: Any) -> Ne
     layer.name, layer.bottom[:] = spec.name or spec.type, source.top
     layer.top[:] = [f"top{number}" for number in range(len(spec.top) or 1)]
     del layer.include[:], layer.exclude[:]
-    return Net._from_definition(definition, "A placed layer", Engines())
+    return net_from(definition, "A placed layer")

@@ -60,22 +60,25 @@ class PlacedBlob:
         if len(shape) != len(self.shape):
             raise ShapeError(f"{self} keeps its number of axes, and cannot become {shape}.")
         self.shape = shape
-        self.local.reshape(*self._local_shape)
+        self.local.reshape(*_local_shape(self))
 
-    @property
-    def _local_shape(self) -> Shape:
-        if isinstance(self.placement, Replicate):
-            return self.shape
-        length, extra = divmod(self.shape[self.placement.axis], self.comm.size)
-        return resized(self.shape, self.placement.axis, length + (self.comm.rank < extra))
 
-    def _tensor(self, diff: bool) -> Tensor:
-        if self.local.shape != self._local_shape:
-            raise ShapeError(
-                f"Rank {self.comm.rank}'s part of {self} is {self._local_shape}, but it was "
-                f"reshaped to {self.local.shape}. Reshape the placed blob, and not its part."
-            )
-        return self.local.grads if diff else self.local.values
+def local_tensor(blob: PlacedBlob, diff: bool) -> Tensor:
+    """The data or the diff of this rank's part."""
+    needed = _local_shape(blob)
+    if blob.local.shape != needed:
+        raise ShapeError(
+            f"Rank {blob.comm.rank}'s part of {blob} is {needed}, but it was "
+            f"reshaped to {blob.local.shape}. Reshape the placed blob, and not its part."
+        )
+    return blob.local.grads if diff else blob.local.values
+
+
+def _local_shape(blob: PlacedBlob) -> Shape:
+    if isinstance(blob.placement, Replicate):
+        return blob.shape
+    length, extra = divmod(blob.shape[blob.placement.axis], blob.comm.size)
+    return resized(blob.shape, blob.placement.axis, length + (blob.comm.rank < extra))
 
 
 def distribute(
@@ -107,7 +110,7 @@ def redistribute(blob: PlacedBlob, placement: Placement) -> PlacedBlob:
 
 def move_values(source: PlacedBlob, target: PlacedBlob, diff: bool) -> None:
     comm, old, new = source.comm, source.placement, target.placement
-    own = source._tensor(diff).peek()
+    own = local_tensor(source, diff).peek()
     if old == new:
         values = own
     elif isinstance(old, Replicate):
@@ -117,7 +120,7 @@ def move_values(source: PlacedBlob, target: PlacedBlob, diff: bool) -> None:
     else:  # Each rank deals out its part in turn, so that none holds the whole.
         parts = _parts(own, new, comm.size)
         values = np.concatenate([comm.scatter_obj(parts, r) for r in range(comm.size)], old.axis)
-    target._tensor(diff).storage.write_host(values.shape, values)
+    local_tensor(target, diff).storage.write_host(values.shape, values)
 
 
 def _parts(array: HostArray, placement: Placement, ranks: int) -> list[HostArray]:

@@ -13,7 +13,7 @@ from caffe_facade.distributed.messages import Average, Close, Exchange, Fetch, L
 from caffe_facade.distributed.stalls import Activity
 from caffe_facade.distributed.waiting import wait, wait_until
 from caffe_facade.engine.faults import FaultLog
-from caffe_facade.engine.plan_cache import Engines
+from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.net.parameters import Parameter
 from caffe_facade.proto.caffe_pb2 import ParamSpec, SolverParameter
 from caffe_facade.runtime import Mode
@@ -25,8 +25,8 @@ class Server:
 
     def __init__(self, link: mpi.MpiComm, peers: mpi.MpiComm, mode: Mode) -> None:
         self._link, self._peers, self._workers = link, peers, link.size - peers.size
-        self._engines, self._device = Engines(), mode.device
-        self._engines.move(mode)
+        self._context, self._device = DeviceContext(), mode.device
+        self._context.move(mode)
         self._serving = set(range(self._workers))
         self._arrived: dict[int, Message] = {}  # Requests that wait for every worker's.
         self._squares = np.zeros(1)
@@ -64,7 +64,7 @@ class Server:
         ]
         self._options, faults = SolverParameter(**load.settings), FaultLog("shard")
         self._updater = Updater(
-            self._options, self._parameters, faults, self._engines, self._sum_over_shards
+            self._options, self._parameters, faults, self._context, self._sum_over_shards
         )
         self._inbox = buffer_on(self._device, sum(piece.size for piece in load.pieces))
         self._outbox = self._new_buffer()

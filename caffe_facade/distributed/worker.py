@@ -9,42 +9,42 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.distributed import parameters
 from caffe_facade.distributed.agreement import Agreement
 from caffe_facade.distributed.buffers import buffer_on, offsets
-from caffe_facade.distributed.communicator import Communicator
+from caffe_facade.distributed.group import Group
+from caffe_facade.distributed.options import StrategyOptions
 from caffe_facade.distributed.shards import Shards
-from caffe_facade.distributed.strategy import Strategy
 from caffe_facade.distributed.waiting import pulse
 from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.net.sharing import can_share_out, order_keys, share_out
-from caffe_facade.solvers import Solver
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.team import Team
+from caffe_facade.solvers.state import TrainingState
+from caffe_facade.solvers.strategy import Strategy
 
 Item = TypeVar("Item")
 
 
-class Worker(Team):
+class Worker(Strategy):
     """`comm` holds the workers alone. `shards` reaches the servers, of which there may be none."""
 
     def __init__(
-        self, solver: Solver, comm: Communicator, strategy: Strategy, shards: Shards
+        self, state: TrainingState, comm: Group, options: StrategyOptions, shards: Shards
     ) -> None:
-        super().__init__(solver._passes, solver._updater)
+        super().__init__(state.executor, state.updater)
         self.leads, self.rank = comm.rank == 0, comm.rank
-        self._solver, self._comm, self._strategy, self._shards = solver, comm, strategy, shards
-        self._agreement = Agreement(comm._private())
-        tests = (net._graph for net in solver.test_nets)
+        self._state, self._comm, self._options, self._shards = state, comm, options, shards
+        self._agreement = Agreement(comm.duplicate())
+        tests = (tester.graph for tester in state.test_executors)
         self._shared_tests = [graph for graph in tests if can_share_out(graph.nodes)]
         self._in_consensus = False
 
     def join(self) -> None:
-        parameters.require_same_options(self.gather(parameters.common_options(self._solver.param)))
+        parameters.require_same_options(self.gather(parameters.common_options(self._state.options)))
         self._follow_rank_0()
-        train_net = self._solver._graph
+        train_net = self._state.graph
         for graph in train_net, *self._shared_tests:
             keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
             share_out(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
         # Sharing out starts the data again, but rank 0 may just have restored a snapshot.
-        self._solver._marks.resume_again(self._solver.iter, self)
+        self._state.positions.resume_again(self._state.iteration, self)
 
     def unshare_tests(self) -> None:
         for graph in self._shared_tests:
@@ -60,7 +60,7 @@ class Worker(Team):
 
     def begin_iteration(self) -> None:
         pulse.beat()
-        if parameters.describe(self._solver._graph) != self._described:
+        if parameters.describe(self._state.graph) != self._described:
             with self.rewriting():
                 self._updater.clear_history(only_frozen=True)
 
@@ -71,7 +71,7 @@ class Worker(Team):
         return self._comm.allgather_obj(own)
 
     def test_batches(self, net: int, batches: int) -> range:
-        if self._solver.test_nets[net]._graph not in self._shared_tests:
+        if self._state.test_executors[net].graph not in self._shared_tests:
             return super().test_batches(net, batches)
         # Batches are dealt round without a break, so a test sees those that one process would.
         first = self.dealt_batches[net]
@@ -111,21 +111,21 @@ class Worker(Team):
         return []
 
     def _agree(self, with_history: bool) -> None:
-        """Take on the team's weights. No rank is in mid-iteration."""
+        """Take on the weights that all ranks agree on. No rank is in mid-iteration."""
 
     def _prepare(self) -> None:
         """Get ready to combine the present set of trained parameters."""
 
     @property
     def _device(self) -> Device:
-        return self._passes.placement.device
+        return self._executor.device
 
     def _average(self, tensors: Sequence[Tensor]) -> None:
-        self._comm._mean_of(tensors).finish(self._device)
+        self._comm.mean_of(tensors).finish(self._device)
 
     @contextmanager
     def _agreed(self, with_history: bool) -> Iterator[None]:
-        self._solver._graph.faults.check()
+        self._state.graph.faults.check()
         self._updater.check_shapes()
         self._comm.barrier()
         # These are running means, so averaging them now leaves every later average as it was.
@@ -138,19 +138,20 @@ class Worker(Team):
             self._in_consensus = False
 
     def _follow_rank_0(self) -> None:
-        solver, comm = self._solver, self._comm
-        graphs = [net._graph for net in (solver.net, *solver.test_nets)]
+        state, comm = self._state, self._comm
+        graphs = [executor.graph for executor in (state.executor, *state.test_executors)]
         described = [line for graph in graphs for line in parameters.describe(graph)]
         parameters.require_same(comm.allgather_obj(described))
-        self._described = parameters.describe(solver._graph)
+        self._described = parameters.describe(state.graph)
 
-        for net in solver.test_nets:
-            net.share_with(solver.net)
+        for net in state.test_nets:
+            net.share_with(state.net)
         weights = [p.blob.values for graph in graphs for p in graph.parameters.learnable]
-        comm._broadcast([*{t.storage: t for t in weights}.values(), *self._updater.history])
-        solver.iter, solver._schedule.step = comm.bcast_obj((solver.iter, solver._schedule.step))
+        comm.broadcast([*{t.storage: t for t in weights}.values(), *self._updater.history])
+        counts = state.iteration, state.schedule.step
+        state.iteration, state.schedule.step = comm.bcast_obj(counts)
 
-        learnable = distinct(solver._graph.parameters.learnable)
+        learnable = distinct(state.graph.parameters.learnable)
         numbers = [number for number, p in learnable.items() if self._combines(p)]
         self._trained = [learnable[number] for number in numbers]
         self._weights = [parameter.blob.values for parameter in self._trained]

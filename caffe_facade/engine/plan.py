@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.capacity import require_room
@@ -24,16 +25,13 @@ class Work(NamedTuple):
     record: Callable[[Recorder], Iterable[Tensor] | None]
     # Brings shapes up to date before a recording, and returns the tensors whose shapes decide it.
     reshape: Callable[[], Sequence[Tensor]] = tuple
-    # Gives the storages that must be readable afterwards. Without it, all must be.
-    observed: Callable[[], Collection[Storage]] | None = None
+    # Of the storages of these ops, those that must be readable afterwards. Without it, all must.
+    observed: Callable[[Sequence[Op]], Collection[Storage]] | None = None
 
-    def then(self, other: "Work") -> "Work":
-        """Followed by work that has no `reshape` or `observed` of its own."""
-
-        def record(ops: Recorder) -> list[Tensor]:
-            return [*(self.record(ops) or ()), *(other.record(ops) or ())]
-
-        return self._replace(key=(self.key, other.key), record=record)
+    @property
+    def name(self) -> str:
+        """For traces. A key is a name, or a tuple that begins with one."""
+        return str(self.key[0] if isinstance(self.key, tuple) else self.key)
 
 
 def lower(ops: Sequence[Op], device: Device, engine: Engine) -> Program:
@@ -48,7 +46,7 @@ def lower(ops: Sequence[Op], device: Device, engine: Engine) -> Program:
     try:
         backend = engine.record(resolve)
         for op in ops:
-            with located(str(op.layers[0])) if op.layers else nullcontext():
+            with located(" + ".join(map(str, op.layers))) if op.layers else nullcontext():
                 op.call(backend)
         if device.is_host:
             require_room(FLOAT_BYTES * sum(storage.count for storage in fresh))
@@ -71,8 +69,9 @@ class Plan:
         """`shaped` is what `work.reshape` has just returned. `arena_for` takes a size in floats."""
         recorder = Recorder()
         bound = set(work.record(recorder) or ())
-        temporaries = find_temporaries(recorder.ops, work.observed()) if work.observed else set()
-        ops = fuse(recorder.ops, temporaries)
+        ops = recorder.ops
+        temporaries = find_temporaries(ops, work.observed(ops)) if work.observed else set()
+        ops = _without_stale_packing(fuse(ops, temporaries))
         self._accesses = _accesses_of(ops, temporaries, recorder.tensors)
         self.arena: Storage | None = None
         if (memory := plan_memory(ops, temporaries)).offsets:
@@ -126,11 +125,12 @@ class Plan:
             and not self._has_moved()
         )
 
-    def run(self, check_faults: Callable[[], None]) -> None:
+    def run(self, check_faults: Callable[[], None], program: Program | None = None) -> None:
+        """`program` stands in for its own, and must have the same effect."""
         publish_host_writes()
         self._acquire(check_faults)
         try:
-            self._program()
+            (program or self._program)()
         finally:
             if self._device.is_host:
                 publish_host_writes()
@@ -152,6 +152,21 @@ class Plan:
                 if not storage.stays_ready(device, access, check)
             }
             self._readiness = epoch
+
+
+def _without_stale_packing(ops: Sequence[Op]) -> list[Op]:
+    """Weights that the list itself updates are not `lasting`, so a back end must not keep them."""
+    written = {use.array.storage for op in ops for use in op.uses if use.writes}
+
+    def is_stale(array: Array) -> bool:
+        return array.lasting is not None and array.storage in written
+
+    return [
+        op.with_inputs(lambda array: replace(array, lasting=None))
+        if any(is_stale(use.array) for use in op.uses)
+        else op
+        for op in ops
+    ]
 
 
 def _accesses_of(

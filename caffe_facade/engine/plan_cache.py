@@ -5,22 +5,24 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from caffe_facade import trace
 from caffe_facade.backends.protocol import Device, Engine
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Plan, Work
+from caffe_facade.engine.profile import OpTimer
 from caffe_facade.errors import DeviceError
-from caffe_facade.runtime import Mode, Placement
+from caffe_facade.runtime import DeviceChoice, Mode
 
 MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
 
 
-class Engines:
+class DeviceContext:
     """The device of a net, or of a solver and its nets, and what their plans share there."""
 
     def __init__(self) -> None:
-        self.placement = Placement()
-        self.caches: weakref.WeakSet[Plans] = weakref.WeakSet()
+        self.choice = DeviceChoice()
+        self.caches: weakref.WeakSet[PlanCache] = weakref.WeakSet()
         self._engines: dict[Device, Engine] = {}
         self._arenas: dict[Device, Storage] = {}
 
@@ -52,26 +54,29 @@ class Engines:
 
     def move(self, mode: Mode) -> None:
         """Give back the memory on the device that is left. The new one gets data as it needs it."""
-        device, self.placement.own = mode.device, mode
+        device, self.choice.own = mode.device, mode
         for cache in self.caches:
             cache.leave_other_devices(device)
         for other in set(self._engines) - {device}:
             self.release(other)
 
 
-class Plans:
+class PlanCache:
     """The least recently used go first, among the pieces of work and among the shapes of each."""
 
-    def __init__(self, engines: Engines, faults: FaultLog, max_keys: int = 256) -> None:
-        self._engines, self._faults, self._max_keys = engines, faults, max_keys
+    def __init__(self, context: DeviceContext, faults: FaultLog, max_keys: int = 256) -> None:
+        self._context, self._faults, self._max_keys = context, faults, max_keys
         # In both dictionaries, the latest to be used comes last.
         self._plans: OrderedDict[tuple[Device, Hashable], dict[Hashable, Plan]] = OrderedDict()
-        engines.caches.add(self)
+        self.op_timer: OpTimer | None = None
+        context.caches.add(self)
 
     def run(self, device: Device, work: Work) -> None:
-        self.plan_for(device, work).run(self._faults.check)
+        plan, timer = self._plan_for(device, work), self.op_timer
+        timed = timer.program_for(plan, device, self._context.engine(device)) if timer else None
+        plan.run(self._faults.check, timed)
 
-    def plan_for(self, device: Device, work: Work) -> Plan:
+    def _plan_for(self, device: Device, work: Work) -> Plan:
         key = device, work.key
         if (by_shape := self._plans.get(key)) is None:
             by_shape = self._plans[key] = {}
@@ -89,12 +94,13 @@ class Plans:
             _remove(by_shape, lambda plan: not plan.is_reusable())  # Frees outgrown memory first.
             if len(by_shape) == MAX_SHAPES:
                 del by_shape[next(iter(by_shape))]
-            engines = self._engines
+            context = self._context
             try:
-                arena_for = partial(engines.arena, device)
-                plan = Plan(work, shaped, device, engines.engine(device), arena_for)
+                arena_for = partial(context.arena, device)
+                with trace.span("record and compile", "plan"):
+                    plan = Plan(work, shaped, device, context.engine(device), arena_for)
             except (MemoryError, DeviceError):
-                engines.release(device)  # Its workspaces may have grown for this plan.
+                context.release(device)  # Its workspaces may have grown for this plan.
                 raise
         by_shape[shapes] = plan
         return plan

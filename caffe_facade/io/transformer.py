@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,17 +26,6 @@ class Transformer:
         self.raw_scale: dict[str, float] = {}
         self.mean: dict[str, NDArray[Any]] = {}
         self.input_scale: dict[str, float] = {}
-
-    @classmethod
-    def _for_images(cls, name: str, shape: Sequence[int], **settings: Any) -> Self:
-        """One for channels-last images, with a setter called for each setting that is not None."""
-        if len(shape) != 4:
-            raise ShapeError(f"Images need an input of four axes, but {name!r} is {shape}.")
-        transformer = cls({name: shape})
-        for setting, value in {"transpose": (2, 0, 1), **settings}.items():
-            if value is not None:
-                getattr(transformer, f"set_{setting}")(name, value)
-        return transformer
 
     def preprocess(self, in_: str, data: ArrayLike) -> HostArray:
         """A (height, width, channels) image as one item of the blob `in_`. `data` is unchanged."""
@@ -115,3 +104,14 @@ class Transformer:
         if name not in self.inputs:
             raise UsageError(f"{name!r} is not one of the net inputs: {list(self.inputs)}.")
         return tuple(self.inputs[name])
+
+
+def transformer_for_images(name: str, shape: Sequence[int], **settings: Any) -> Transformer:
+    """One for channels-last images, with a setter called for each setting that is not None."""
+    if len(shape) != 4:
+        raise ShapeError(f"Images need an input of four axes, but {name!r} is {shape}.")
+    transformer = Transformer({name: shape})
+    for setting, value in {"transpose": (2, 0, 1), **settings}.items():
+        if value is not None:
+            getattr(transformer, f"set_{setting}")(name, value)
+    return transformer

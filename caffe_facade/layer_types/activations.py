@@ -45,6 +45,8 @@ class _Function(NamedTuple):
 class _Activation(Elementwise, ABC):
     """A fixed function of each element."""
 
+    is_elementwise = True
+
     @abstractmethod
     def _choose_function(self) -> _Function: ...
 
@@ -58,8 +60,10 @@ class _Activation(Elementwise, ABC):
             self._input.save(ops)
         ops.map(value, bottoms[0].values.read(), *constants, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             _, gradient, constants, keeps_input = self._function
             x = self._input.read() if keeps_input else bottoms[0].values.read()
             y, dy = tops[0].values.read(), tops[0].grads.read()
@@ -289,6 +293,8 @@ def _exceeds(x: Value, threshold: Value) -> Value:
 class Threshold(Elementwise):
     """y = 1 where x > threshold, else 0."""
 
+    is_elementwise = True
+
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         threshold = self.spec.threshold_param.threshold
         ops.map(_exceeds, bottoms[0].values.read(), threshold, out=tops[0].values.overwrite())
@@ -296,5 +302,7 @@ class Threshold(Elementwise):
     def can_force_backward(self, bottom: int) -> bool:
         return False
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 0, "input")
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 0, "input")

@@ -56,6 +56,7 @@ def _winner_grad(dy: Value, winner: Value, number: Value) -> Value:
 class Eltwise(Layer):
     """The weighted sum, the product or the maximum of bottoms of one shape."""
 
+    is_elementwise = True
     bottom_counts = (2, None)
     works_in_place = True
 
@@ -108,9 +109,11 @@ class Eltwise(Layer):
             for number, x in enumerate(xs[2:], 2):
                 ops.map(_challenge, y.read(), self._winners.read(), x, number, out=out)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         # The first bottom goes last, because in place its diff is also the top's.
-        numbers = [number for number in reversed(range(len(bottoms))) if wanted[number]]
+        numbers = [number for number in reversed(range(len(bottoms))) if propagate_down[number]]
         dy = tops[0].grads.read()
         if self._options.operation == EltwiseParameter.SUM:
             for start in range(0, len(numbers), OPERANDS_AT_ONCE):
@@ -167,8 +170,10 @@ class Reduction(Layer):
         if self._factor != 1:
             ops.map(product, y.read(), self._factor, out=y.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             x = bottoms[0].values.read().reshape(*self._sizes)
             dy = tops[0].grads.read().reshape(tops[0].count, 1)
             dx = bottoms[0].grads.overwrite().reshape(*self._sizes)

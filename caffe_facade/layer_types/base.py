@@ -1,7 +1,7 @@
 """The contract between a net and its layers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import prod
 from typing import ClassVar
 
@@ -14,11 +14,12 @@ from caffe_facade.data.sharing import Share
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
+from caffe_facade.layer_types.chances import Chances
 from caffe_facade.layer_types.fillers import draw_values
-from caffe_facade.layer_types.marks import AnyStream, LayerMark, mark_streams, resume_streams
-from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter
+from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter, SolverState
 
 Blobs = Sequence[Blob]
+LayerMark = SolverState.LayerMark  # What a layer carries between passes, in a solver state.
 
 
 class Layer:
@@ -34,6 +35,26 @@ class Layer:
     works_in_place: ClassVar[bool] = False
     is_loss: ClassVar[bool] = False
     can_set_grads: ClassVar[bool] = False  # Whether `backward` obeys `adds_to_grads`.
+    # The rest of the package asks these traits, and never a layer's type.
+    is_input: ClassVar[bool] = False  # Whether a script fills its tops.
+    takes_arrays: ClassVar[bool] = False  # Whether `Net.set_input_arrays` feeds it.
+    runs_user_code: ClassVar[bool] = False
+    is_elementwise: ClassVar[bool] = False  # Whether it treats all places in its blobs alike.
+    only_moves_values: ClassVar[bool] = False  # Whether its tops hold its bottoms' very numbers.
+    has_fixed_rates: ClassVar[bool] = False  # Whether a script may not set its blobs' `lr_mult`.
+    # Whether its blobs are vectors, which forks save as (C,), (1, C) or (1, C, 1, 1).
+    has_channel_vectors: ClassVar[bool] = False
+    keeps_saved_shapes: ClassVar[bool] = False  # Whether they must be saved in the shapes loaded.
+    # The numbers of blobs saved and needed that betray another fork's layer, and what to say then.
+    fork_hints: ClassVar[tuple[tuple[int, int, str], ...]] = ()
+
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        """Those of its bottoms' `axes` along which ranks could each take a part.
+
+        Its tops have them in the same places.
+        """
+        return axes if cls.is_elementwise else ()
 
     def __init__(self, spec: LayerParameter, faults: FaultLog) -> None:
         self.spec, self.faults = spec, faults
@@ -42,7 +63,7 @@ class Layer:
         self.runs_backward = False
         self.needs_param_grad: list[bool] = []
         self.adds_to_grads = True  # The net decides this for each backward pass that it records.
-        self.streams: list[AnyStream] = []  # Those that its passes draw from.
+        self.streams: list[rng.Stream | Chances] = []  # Those that its passes draw from.
         self._param_shapes: list[Shape] = []
 
     @property
@@ -55,6 +76,15 @@ class Layer:
         """Whether the layer's phase is TRAIN."""
         return self.spec.phase == TRAIN
 
+    @property
+    def public(self) -> object:
+        """What stands for it in `net.layers`."""
+        return self
+
+    def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
+        """By its weights, in a forward pass."""
+        return 0
+
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         """Check the options and create the parameters. Called once."""
 
@@ -64,8 +94,10 @@ class Layer:
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         """Overwrite the tops' data."""
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        """Overwrite the diffs of the `wanted` bottoms, and add to those of the parameters."""
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        """Overwrite the bottoms' diffs that `propagate_down` asks for. Add to the parameters'."""
 
     def forward_with(self, previous: "Layer", ops: Ops, bottoms: Blobs, tops: Blobs) -> bool:
         """Record the previous layer and this one together, if they can share some algebra.
@@ -76,9 +108,14 @@ class Layer:
         return False
 
     def backward_with(
-        self, previous: "Layer", ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs
+        self,
+        previous: "Layer",
+        ops: Ops,
+        tops: Blobs,
+        propagate_down: Sequence[bool],
+        bottoms: Blobs,
     ) -> bool:
-        """As `forward_with`. `wanted` is this layer's own."""
+        """As `forward_with`. `propagate_down` is this layer's own."""
         return False
 
     def param_grad(self, param: int) -> Array:
@@ -86,9 +123,9 @@ class Layer:
         grads = self.blobs[param].grads
         return grads.modify() if self.adds_to_grads else grads.overwrite()
 
-    def refuse_gradient(self, wanted: Sequence[bool], bottom: int, role: str) -> None:
+    def refuse_gradient(self, propagate_down: Sequence[bool], bottom: int, role: str) -> None:
         """Raise if the net wants a gradient for that bottom. `role` says what it holds."""
-        if wanted[bottom]:
+        if propagate_down[bottom]:
             raise DefinitionError(
                 f"it has no gradient for its {role}, but {self.spec.bottom[bottom]!r} asks for "
                 "one. Set propagate_down to false for that bottom."
@@ -128,11 +165,11 @@ class Layer:
 
     def write_mark(self, mark: LayerMark) -> None:
         """Note all that `resume` needs for the next pass to be the one that would come now."""
-        mark_streams(self.streams, mark)
+        save_streams(self.streams, mark)
 
     def resume(self, mark: LayerMark) -> None:
         """The mark may come from a run with other options, or other data."""
-        resume_streams(self.streams, mark)
+        load_streams(self.streams, mark)
 
     def add_param(self, shape: Shape, filler: FillerParameter) -> None:
         """Create a parameter, from the values in the definition if it has any."""
@@ -153,10 +190,17 @@ class Layer:
 
 
 class HostLayer(Layer):
-    """A layer with work for the host in every forward pass, which cuts the plan before it."""
+    """A layer with work for the host in every forward pass, which ends a segment before it."""
+
+    has_host_backward: ClassVar[bool] = False  # Whether to call `run_backward_on_host`.
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
         """Runs once the bottoms are ready, and before this layer's `reshape` and recorded ops."""
+
+    def run_backward_on_host(
+        self, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        """Runs after this layer's recorded `backward`, and before that of any earlier layer."""
 
 
 class Source(HostLayer, ABC):
@@ -179,6 +223,18 @@ class Source(HostLayer, ABC):
     @abstractmethod
     def share(self, share: Share) -> None:
         """Start again from the beginning of the data, and read only one rank's part of it."""
+
+
+def save_streams(streams: Sequence[rng.Stream | Chances], mark: LayerMark) -> None:
+    for stream in streams:
+        name = stream.name.to_bytes((stream.name.bit_length() + 7) // 8)
+        mark.stream.add(name=name, draws=stream.draws)
+
+
+def load_streams(streams: Sequence[rng.Stream | Chances], mark: LayerMark) -> None:
+    if len(streams) == len(mark.stream):  # Or the layer's options have changed since.
+        for stream, saved in zip(streams, mark.stream, strict=True):
+            stream.rename(int.from_bytes(saved.name), saved.draws)
 
 
 def shape_top(bottom: Blob, top: Blob, shape: Shape) -> None:

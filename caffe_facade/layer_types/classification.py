@@ -1,6 +1,6 @@
 """Softmax, Accuracy, and what the layers that compare class scores with labels share."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
 from caffe_facade.layer_types.losses import mean
 from caffe_facade.layer_types.registry import register
-from caffe_facade.proto.caffe_pb2 import AccuracyParameter, LossParameter
+from caffe_facade.proto.caffe_pb2 import AccuracyParameter, LayerParameter, LossParameter
 
 
 def _softmax_grad(y: Value, dy: Value, dot: Value) -> Value:
@@ -25,6 +25,10 @@ class Softmax(Layer):
 
     works_in_place = True
 
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return {*axes} - {spec.softmax_param.axis % len(axes)}
+
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._dots = Tensor()
 
@@ -36,7 +40,9 @@ class Softmax(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         ops.softmax(bottoms[0].values.read().reshape(*self._sizes), out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         # Caffe writes this diff whether or not it is wanted, and so do we.
         y, dy = (side.read().reshape(*self._sizes) for side in (tops[0].values, tops[0].grads))
         dx = bottoms[0].grads.overwrite().reshape(*self._sizes)
@@ -138,6 +144,8 @@ class Accuracy(Labelled):
     def can_force_backward(self, bottom: int) -> bool:
         return False
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 0, "scores")
-        self.refuse_gradient(wanted, 1, "labels")
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 0, "scores")
+        self.refuse_gradient(propagate_down, 1, "labels")

@@ -1,7 +1,7 @@
 """Convolution, its transpose and its unfolding, over any number of spatial axes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -15,7 +15,7 @@ from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_
 from caffe_facade.layer_types.margins import Margins
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
-from caffe_facade.proto.caffe_pb2 import ConvolutionParameter
+from caffe_facade.proto.caffe_pb2 import ConvolutionParameter, LayerParameter
 
 
 class _Windowed(Layer):
@@ -69,6 +69,10 @@ class _Filters(_Windowed, ABC):
     works_in_place = True
     can_set_grads = True
 
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return axes[: spec.convolution_param.axis]
+
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options, shape = self.spec.convolution_param, bottoms[0].shape
         if len(bottoms) != len(tops):
@@ -114,16 +118,18 @@ class _Filters(_Windowed, ABC):
             shape_top(bottom, top, (*shape[:axis], self._outputs, *size))
         self._shape.require_fit()
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         weights, adds = self.blobs[0], self.adds_to_grads
-        for number, (bottom, is_wanted) in enumerate(zip(bottoms, wanted, strict=True)):
+        for number, (bottom, propagates) in enumerate(zip(bottoms, propagate_down, strict=True)):
             dy = self._top_grads[number].save(ops).reshape(*self._top_planes)
             if len(self.blobs) > 1 and self.needs_param_grad[1]:
                 bias_grad = self.param_grad(1).reshape(self._outputs, 1)
                 ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
             if self.needs_param_grad[0]:
                 self._weight_grad(ops, self._inputs[number].read(), dy, self.param_grad(0), adds)
-            if is_wanted:
+            if propagates:
                 self._input_grad(ops, dy, weights.values.read(), bottom.grads.overwrite())
             adds = True
 
@@ -137,6 +143,9 @@ class _Filters(_Windowed, ABC):
 @register
 class Convolution(_Filters):
     """The weights are (num_output, channels / group, *kernel)."""
+
+    def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
+        return sum(top.count for top in tops) * self._shape.fan_in
 
     def _slide_over(self, size: Shape) -> Shape:
         out_size, planes = super()._slide_over(size), self._shape.images * self._channels
@@ -163,6 +172,9 @@ class Convolution(_Filters):
 @register
 class Deconvolution(_Filters):
     """The transpose of a convolution from the top to the bottom, whose weights it has."""
+
+    def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
+        return sum(bottom.count for bottom in bottoms) * self._shape.fan_in
 
     def _convolved_channels(self) -> tuple[int, int]:
         return self._outputs, self._channels
@@ -214,8 +226,10 @@ class Im2col(_Windowed):
         x = self._margins.add(ops, bottoms[0].values.read())
         ops.map(identity, self._windows(x), out=tops[0].values.overwrite().reshape(*self._columns))
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if not wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if not propagate_down[0]:
             return
         dx, dy = bottoms[0].grads.overwrite(), tops[0].grads.read().reshape(*self._columns)
         padded = self._margins.room_for(dx)

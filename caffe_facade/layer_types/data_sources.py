@@ -18,8 +18,14 @@ from caffe_facade.data.sharing import EVERYTHING, Share
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
 from caffe_facade.errors import DefinitionError, UsageError
-from caffe_facade.layer_types.base import Blobs, Source, require_range
-from caffe_facade.layer_types.marks import LayerMark, mark_streams, resume_streams
+from caffe_facade.layer_types.base import (
+    Blobs,
+    LayerMark,
+    Source,
+    load_streams,
+    require_range,
+    save_streams,
+)
 from caffe_facade.layer_types.registry import register
 
 _BURST_VALUES, _LONGEST_BURST = 2**19, 8
@@ -60,13 +66,13 @@ class _Prefetched(Source):
     def write_mark(self, mark: LayerMark) -> None:
         mark.batches, mark.key, mark.files, mark.row = self._batches.position
         mark.records_per_batch = self._records_per_batch
-        mark_streams(self._reader.streams, mark)
+        save_streams(self._reader.streams, mark)
 
     def resume(self, mark: LayerMark) -> None:
         # With another batch size, or other workers, a list goes on near the same record.
         batches = mark.batches * mark.records_per_batch // self._records_per_batch
         self._batches.move_to(Position(batches, mark.key, mark.files, mark.row))
-        resume_streams(self._reader.streams, mark)
+        load_streams(self._reader.streams, mark)
 
     def produce(self, device: Device, tops: Blobs) -> None:
         _fill(device, tops, self._batches.take())
@@ -133,6 +139,7 @@ class HDF5Data(_Prefetched):
 class MemoryData(Source):
     """Batches of the user's own arrays, read as they are at each pass, and round again."""
 
+    takes_arrays = True
     top_counts = (2, 2)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:

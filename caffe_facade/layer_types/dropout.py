@@ -28,6 +28,8 @@ class Dropout(Elementwise):
     Forks can drop in testing too (`sample_weights_test`), or scale down there (`scale_train`).
     """
 
+    is_elementwise = True
+
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.dropout_param
         self._ratio = options.dropout_ratio
@@ -46,8 +48,10 @@ class Dropout(Elementwise):
             self._chances.draw(ops)
         self._mask(ops, bottoms[0].values, tops[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             self._mask(ops, tops[0].grads, bottoms[0].grads)
 
     def _mask(self, ops: Ops, source: Tensor, target: Tensor) -> None:

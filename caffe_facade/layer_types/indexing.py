@@ -48,8 +48,10 @@ class Embed(Layer):
         if len(self.blobs) > 1:
             ops.map(total, y, self.blobs[1].values.read().reshape(self._width), out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 0, "indices")
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 0, "indices")
         dy = tops[0].grads.read().reshape(bottoms[0].count, self._width)
         if self.needs_param_grad[0]:
             weight_grad = self.blobs[0].grads.modify().reshape(self._rows, self._width)
@@ -86,9 +88,11 @@ class BatchReindex(Layer):
         x, y = _rows(bottoms[0].values.read()), _rows(tops[0].values.overwrite())
         ops.take_rows(x, self._checked_indices(ops, bottoms), out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 1, "indices")
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 1, "indices")
+        if propagate_down[0]:
             _return_grads(ops, tops[0], self._checked_indices(ops, bottoms), bottoms[0])
 
     def _checked_indices(self, ops: Ops, bottoms: Blobs) -> Array:
@@ -151,10 +155,12 @@ class Filter(HostLayer):
             x, y = _rows(bottom.values.read()), _rows(top.values.overwrite())
             ops.take_rows(x, self._chosen.read(), out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, len(tops), "selector")
-        for bottom, top, is_wanted in zip(bottoms, tops, wanted, strict=False):
-            if is_wanted:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, len(tops), "selector")
+        for bottom, top, propagates in zip(bottoms, tops, propagate_down, strict=False):
+            if propagates:
                 _return_grads(ops, top, self._chosen.read(), bottom)
 
     def can_force_backward(self, bottom: int) -> bool:
@@ -199,8 +205,10 @@ class ArgMax(Layer):
         y = tops[0].values.overwrite().reshape(values.shape[0], len(parts), *values.shape[1:])
         ops.map(identity, *parts, out=[y[:, number] for number in range(len(parts))])
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 0, "scores")
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 0, "scores")
 
     def can_force_backward(self, bottom: int) -> bool:
         return False

@@ -1,6 +1,6 @@
 """The fully connected layer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import prod
 
 from caffe_facade.backends.formula import identity, total
@@ -8,6 +8,7 @@ from caffe_facade.backends.protocol import Ops
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
 from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 @register
@@ -15,6 +16,10 @@ class InnerProduct(Layer):
     """y = x W' + b, with the axes from `axis` on flattened. With `transpose`, W' is stored."""
 
     can_set_grads = True
+
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return axes[: spec.inner_product_param.axis]
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.inner_product_param
@@ -38,6 +43,9 @@ class InnerProduct(Layer):
         self._y_shape = prod(shape[:axis]), self._options.num_output
         tops[0].reshape(*shape[:axis], self._options.num_output)
 
+    def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
+        return bottoms[0].count * self._options.num_output
+
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         x = bottoms[0].values.read().reshape(*self._x_shape)
         y = tops[0].values.overwrite().reshape(*self._y_shape)
@@ -46,7 +54,9 @@ class InnerProduct(Layer):
         if self._options.bias_term:
             ops.map(total, y, self.blobs[1].values.read().reshape(self._y_shape[1]), out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         x = bottoms[0].values.read().reshape(*self._x_shape)
         dy = tops[0].grads.read().reshape(*self._y_shape)
         transposed, adds = self._options.transpose, self.adds_to_grads
@@ -57,7 +67,7 @@ class InnerProduct(Layer):
             weight_grad = self.param_grad(0).reshape(*self._weight_shape)
             a, b = (x, dy) if transposed else (dy, x)
             ops.gemm(a, b, out=weight_grad, transpose_a=True, accumulate=adds)
-        if wanted[0]:
+        if propagate_down[0]:
             weights = self.blobs[0].values.read().reshape(*self._weight_shape)
             dx = bottoms[0].grads.overwrite().reshape(*self._x_shape)
             ops.gemm(dy, weights, out=dx, transpose_b=transposed)

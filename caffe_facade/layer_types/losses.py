@@ -59,10 +59,12 @@ class ScoreLoss(Loss, ABC):
     def can_force_backward(self, bottom: int) -> bool:
         return bottom == 0
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         for bottom in range(1, len(bottoms)):
-            self.refuse_gradient(wanted, bottom, "labels")
-        if wanted[0]:
+            self.refuse_gradient(propagate_down, bottom, "labels")
+        if propagate_down[0]:
             self._score_grad(ops, tops[0].grads.read(), out=bottoms[0].grads.overwrite())
 
     @abstractmethod
@@ -107,9 +109,11 @@ class _Distance(_Paired):
         ops.map(difference, *self._pair(bottoms), out=self._errors.overwrite())
         return self._errors.read()
 
-    def _propagate(self, ops: Ops, weight: Array, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        for bottom, is_wanted, side in zip(bottoms, wanted, (1, -1), strict=False):
-            if is_wanted:
+    def _propagate(
+        self, ops: Ops, weight: Array, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        for bottom, propagates, side in zip(bottoms, propagate_down, (1, -1), strict=False):
+            if propagates:
                 dx = self._by_item(bottom.grads.overwrite())
                 ops.map(_weighted, self._errors.read(), weight, side / (self._items or 1), out=dx)
 
@@ -122,8 +126,10 @@ class EuclideanLoss(_Distance):
         errors = self._subtract(ops, bottoms)
         average(ops, square, errors, count=2 * self._items, out=tops[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self._propagate(ops, tops[0].grads.read(), wanted, bottoms)
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self._propagate(ops, tops[0].grads.read(), propagate_down, bottoms)
 
 
 _BAD_PAIR = "label {index} is out of range: a dissimilar pair has 0, and a similar one 1."
@@ -186,11 +192,13 @@ class ContrastiveLoss(_Distance):
         arguments = self._arguments(bottoms)
         average(ops, _contrast_loss, *arguments, count=2 * self._items, out=tops[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         arguments = tops[0].grads.read(), *self._arguments(bottoms)
         ops.map(_contrast_grad, *arguments, out=self._weights.overwrite())
-        self._propagate(ops, self._weights.read(), wanted, bottoms)
-        if wanted[2]:
+        self._propagate(ops, self._weights.read(), propagate_down, bottoms)
+        if propagate_down[2]:
             ops.map(zero, out=bottoms[2].grads.overwrite())
 
 

@@ -77,8 +77,10 @@ class LRN(Layer):
         ops.map(_usual_damping if beta == 0.75 else _damping, means, alpha, beta, out=dampings)
         ops.map(product, x, dampings, out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if not wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if not propagate_down[0]:
             return
         x, dy = self._input.read(), self._top_grads.save(ops)
         dx = bottoms[0].grads.overwrite()

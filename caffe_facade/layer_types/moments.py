@@ -7,12 +7,12 @@ from caffe_facade.layer_types.composition import average
 from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
-def gain_for(variance: Value, eps: Value) -> Value:
+def inverse_std(variance: Value, eps: Value) -> Value:
     return 1.0 / sqrt(variance + eps)
 
 
-def standardize(x: Value, mean: Value, gain: Value) -> Value:
-    return (x - mean) * gain
+def standardize(x: Value, mean: Value, inv_std: Value) -> Value:
+    return (x - mean) * inv_std
 
 
 def _squared_deviation(x: Value, mean: Value) -> Value:
@@ -20,30 +20,32 @@ def _squared_deviation(x: Value, mean: Value) -> Value:
     return deviation * deviation
 
 
-def _gradient_terms(x: Value, mean: Value, gain: Value, dy: Value) -> tuple[Value, Value]:
-    return dy, dy * standardize(x, mean, gain)
+def _gradient_terms(x: Value, mean: Value, inv_std: Value, dy: Value) -> tuple[Value, Value]:
+    return dy, dy * standardize(x, mean, inv_std)
 
 
-def _input_grad(x: Value, mean: Value, gain: Value, dy: Value, *others: Value) -> Value:
+def _input_grad(x: Value, mean: Value, inv_std: Value, dy: Value, *others: Value) -> Value:
     dy_sum, overlap, share, scale = others
-    return (dy - dy_sum * share - overlap * share * standardize(x, mean, gain)) * (gain * scale)
+    return (dy - dy_sum * share - overlap * share * standardize(x, mean, inv_std)) * (
+        inv_std * scale
+    )
 
 
 class Moments:
-    """Of an array seen as (outer, groups, inner). In each group, y = (x - mean) * gain.
+    """Of an array seen as (outer, groups, inner). In each group, y = (x - mean) * inv_std.
 
     `input` is a copy of x, which outlasts the layers that go on to work in place on the blob.
     """
 
     def __init__(self, x: Tensor) -> None:
         self.input = SavedTensor(x, copies=True)
-        self.means, self.variances, self.gains = Tensor(), Tensor(), Tensor()
+        self.means, self.variances, self.inv_std = Tensor(), Tensor(), Tensor()
         self.dy_sums, self.overlaps = Tensor(), Tensor()  # The sums of dy and of dy * y.
         self.is_lent = False
 
     def reshape(self, sizes: tuple[int, int, int]) -> None:
         self.sizes, self.group_size = sizes, sizes[0] * sizes[2]
-        for tensor in self.means, self.variances, self.gains, self.dy_sums, self.overlaps:
+        for tensor in self.means, self.variances, self.inv_std, self.dy_sums, self.overlaps:
             tensor.reshape((sizes[1], 1))
 
     def outdate(self) -> None:
@@ -67,4 +69,4 @@ class Moments:
         ops.map(_input_grad, *self._seen(), dy, *sums, scale, out=out)
 
     def _seen(self) -> tuple[Array, Array, Array]:
-        return self.input.read().reshape(*self.sizes), self.means.read(), self.gains.read()
+        return self.input.read().reshape(*self.sizes), self.means.read(), self.inv_std.read()

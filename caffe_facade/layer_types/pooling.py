@@ -1,6 +1,6 @@
 """Pooling over sliding windows, and over a pyramid of bins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from math import prod
 
 from caffe_facade.backends import geometry
@@ -13,7 +13,7 @@ from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
 from caffe_facade.layer_types.pooling_methods import Maximum, Method, create_method
 from caffe_facade.layer_types.registry import register
-from caffe_facade.proto.caffe_pb2 import PoolingParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter, PoolingParameter
 
 Pair = tuple[int, int]
 _MOST_LEVELS = 16  # The next would have more bins than a blob has elements.
@@ -24,6 +24,10 @@ class Pooling(Layer):
     """A second top, for MAX only, gets each maximum's position: row * width + column."""
 
     top_counts = (1, 2)
+
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return axes[:1]
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.pooling_param
@@ -69,8 +73,10 @@ class Pooling(Layer):
         if masks and isinstance(method, Maximum):
             ops.map(stored_integer, method.places.read(), out=masks[0])
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             _backward(ops, self._method, bottoms[0], tops[0].grads.read(), bottoms[0].grads)
 
 
@@ -118,8 +124,10 @@ class SPP(Layer):
             level.forward(ops, x, pooled.reshape(*level.out_shape), keep=self.runs_backward)
             ops.map(identity, pooled, out=part)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if not wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if not propagate_down[0]:
             return
         dx = bottoms[0].grads
         for number, (level, pooled, part) in enumerate(self._parts(tops[0].grads.read())):

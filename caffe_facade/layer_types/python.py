@@ -76,6 +76,11 @@ class Python(HostLayer):
     bottom_counts = (0, None)
     top_counts = (0, None)
     works_in_place = True
+    runs_user_code = has_host_backward = True
+
+    @property
+    def public(self) -> object:
+        return self.user
 
     def user_class(self) -> type[Layer]:
         options = self.spec.python_param
@@ -106,7 +111,8 @@ class Python(HostLayer):
         spec, user_class = self.spec, self.user_class()
         self.user = user = user_class(spec)  # Caffe passes this argument.
         user.layer_param, user.phase = spec, _Phase(spec.phase)
-        user.param_str, user._caffe_type = spec.python_param.param_str, spec.type
+        user.param_str = spec.python_param.param_str
+        user._caffe_type = spec.type  # noqa: SLF001 (Any public name could be the user's.)
         vars(user)["param_str_"] = user.param_str  # Its name in py-faster-rcnn's fork.
         self.blobs = user.blobs
         for index, saved in enumerate(spec.blobs):
@@ -138,8 +144,10 @@ class Python(HostLayer):
         self.reshape(bottoms, tops)
         self.user.forward(list(bottoms), list(tops))
 
-    def run_backward_on_host(self, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.user.backward(list(tops), list(wanted), list(bottoms))
+    def run_backward_on_host(
+        self, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.user.backward(list(tops), list(propagate_down), list(bottoms))
 
 
 class _MissingModuleError(DefinitionError, ImportError):

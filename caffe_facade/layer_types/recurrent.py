@@ -24,8 +24,7 @@ from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.formats.blobs import read_data, read_shape, write_blob
-from caffe_facade.layer_types.base import Blobs, Layer, require_range
-from caffe_facade.layer_types.marks import LayerMark
+from caffe_facade.layer_types.base import Blobs, Layer, LayerMark, require_range
 from caffe_facade.layer_types.registry import register
 
 _CONT = "sequence indicators"
@@ -71,6 +70,12 @@ class _Recurrent(Layer, ABC):
         self._state_grads = [Tensor() for _ in range(self.state_count)]
         self._gates, self._gate_grads = Tensor(), Tensor()
         self._continued, self._static_term = Tensor(), Tensor()
+
+    def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
+        steps, streams = bottoms[0].shape[:2]
+        matrices = sum(blob.count for blob in self.blobs if len(blob.shape) == 2)
+        static = self._width * self._static_inputs  # This one is applied once for all steps.
+        return streams * (steps * (matrices - static) + static)
 
     def backward_writes(self, param: int) -> bool:
         return self.runs_backward
@@ -175,8 +180,10 @@ class _Recurrent(Layer, ABC):
         ops.map(total, *terms, out=gates)
         self._x_weights.apply(ops, bottoms[0].values.read(), gates, accumulate=True)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 1, _CONT)
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 1, _CONT)
         dh = self._emit_grad(ops, self._histories[0].read()[1:], tops[0].grads.read())
         d_gates, cont = self._gate_grads.overwrite(), bottoms[1].values.read()[:, :, None]
         for state_grad in self._state_grads:
@@ -189,12 +196,14 @@ class _Recurrent(Layer, ABC):
                 ops.map(product, from_later, cont[t], out=from_later)
         self._h_weights.add_grad(ops, self._continued.read(), d_gates)
         _add_bias_grad(ops, self._bias, d_gates)
-        self._x_weights.backward(ops, bottoms[0], d_gates, wanted[0])
+        self._x_weights.backward(ops, bottoms[0], d_gates, propagate_down[0])
         if self.has_static:
             ops.reduce(identity, d_gates, out=self._static_term.overwrite())
-            self._static_weights.backward(ops, bottoms[2], self._static_term.read(), wanted[2])
+            self._static_weights.backward(
+                ops, bottoms[2], self._static_term.read(), propagate_down[2]
+            )
         for index in range(2 + self.has_static, len(bottoms)):
-            if wanted[index]:
+            if propagate_down[index]:
                 ops.map(zero, out=bottoms[index].grads.overwrite())
 
     def can_force_backward(self, bottom: int) -> bool:
@@ -235,9 +244,9 @@ class _Weights:
         x, weight_grad, dy = self._matrices(x, self._blob.grads.modify(), dy)
         ops.gemm(dy, x, out=weight_grad, transpose_a=True, accumulate=True)
 
-    def backward(self, ops: Ops, bottom: Blob, dy: Array, wanted: bool) -> None:
+    def backward(self, ops: Ops, bottom: Blob, dy: Array, propagate_down: bool) -> None:
         self.add_grad(ops, bottom.values.read(), dy)
-        if wanted:
+        if propagate_down:
             self.input_grad(ops, dy, bottom.grads.overwrite())
 
     def _matrices(self, x: Array, weights: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -367,9 +376,11 @@ class LSTMUnit(Layer):
         outputs = [top.values.overwrite()[0] for top in tops]
         ops.map(_cell, before, cont[:, None], *_quarters(gates), out=outputs)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        self.refuse_gradient(wanted, 2, _CONT)
-        if not any(wanted):
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 2, _CONT)
+        if not any(propagate_down):
             return
         before, gates, cont = (bottom.values.read()[0] for bottom in bottoms)
         c, dc, dh = (tensor.read()[0] for tensor in (tops[0].values, tops[0].grads, tops[1].grads))

@@ -30,6 +30,7 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
 class Split(Layer):
     """Gives each consumer of a blob a diff of its own, over the same data."""
 
+    is_elementwise = only_moves_values = True
     top_counts = (1, None)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -37,8 +38,10 @@ class Split(Layer):
             top.reshape(*bottoms[0].shape)
             top.values.share(bottoms[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             fold(ops, total, [top.grads.read() for top in tops], bottoms[0].grads)
 
 
@@ -49,9 +52,11 @@ class Silence(Layer):
     bottom_counts = (1, None)
     top_counts = (0, 0)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        for bottom, is_wanted in zip(bottoms, wanted, strict=True):
-            if is_wanted:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        for bottom, propagates in zip(bottoms, propagate_down, strict=True):
+            if propagates:
                 ops.map(zero, out=bottom.grads.overwrite())
 
 
@@ -72,6 +77,8 @@ class Parameter(Layer):
 class Flatten(Layer):
     """Joins the axes from `axis` to `end_axis`, over the bottom's own memory."""
 
+    only_moves_values = True
+
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         options, shape = self.spec.flatten_param, bottoms[0].shape
         start = canonical_axis(options.axis, shape)
@@ -86,6 +93,8 @@ class Flatten(Layer):
 @register
 class Reshape(Layer):
     """Replaces `num_axes` axes, over the bottom's own memory. 0 copies a size, -1 infers one."""
+
+    only_moves_values = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._dims = dims = list(self.spec.reshape_param.shape.dim)
@@ -141,6 +150,7 @@ def _sections(whole: Array, parts: Blobs, axis: int) -> Iterator[Array]:
 class Concat(Layer):
     """Joins its bottoms along `axis`. A single bottom shares its memory with the top."""
 
+    only_moves_values = True
     bottom_counts = (1, None)
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -166,11 +176,13 @@ class Concat(Layer):
             for bottom, section in zip(bottoms, sections, strict=True):
                 ops.map(identity, bottom.values.read(), out=section)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         if len(bottoms) > 1:
             sections = _sections(tops[0].grads.read(), bottoms, self._axis)
-            for bottom, section, is_wanted in zip(bottoms, sections, wanted, strict=True):
-                if is_wanted:
+            for bottom, section, propagates in zip(bottoms, sections, propagate_down, strict=True):
+                if propagates:
                     ops.map(identity, section, out=bottom.grads.overwrite())
 
 
@@ -178,6 +190,7 @@ class Concat(Layer):
 class Slice(Layer):
     """Cuts along `axis`, evenly or at each `slice_point`. A single top shares the memory."""
 
+    only_moves_values = True
     top_counts = (1, None)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -214,8 +227,10 @@ class Slice(Layer):
             for top, section in zip(tops, sections, strict=True):
                 ops.map(identity, section, out=top.values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0] and len(tops) > 1:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0] and len(tops) > 1:
             sections = _sections(bottoms[0].grads.overwrite(), tops, self._axis)
             for top, section in zip(tops, sections, strict=True):
                 ops.map(identity, top.grads.read(), out=section)
@@ -250,17 +265,21 @@ class Crop(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         ops.map(identity, bottoms[0].values.read()[self._window], out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        for bottom, is_wanted in zip(bottoms, wanted, strict=True):
-            if is_wanted:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        for bottom, propagates in zip(bottoms, propagate_down, strict=True):
+            if propagates:
                 ops.map(zero, out=bottom.grads.overwrite())
-        if wanted[0]:
+        if propagate_down[0]:
             ops.map(identity, tops[0].grads.read(), out=bottoms[0].grads.modify()[self._window])
 
 
 @register
 class Tile(Layer):
     """Repeats the bottom `tiles` times along `axis`."""
+
+    only_moves_values = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         require_range("tiles", [self.spec.tile_param.tiles], 1)
@@ -275,7 +294,9 @@ class Tile(Layer):
         x = bottoms[0].values.read().reshape(*self._once)
         ops.map(identity, x, out=tops[0].values.overwrite().reshape(*self._tiled))
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             dy = tops[0].grads.read().reshape(*self._tiled)
             ops.reduce(identity, dy, out=bottoms[0].grads.overwrite().reshape(*self._once))

@@ -1,6 +1,6 @@
 """Layers with a small array, such as a value for each channel, that is broadcast over a bottom."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from caffe_facade.backends.formula import Value, identity, minimum, product, relu, total
 from caffe_facade.backends.geometry import Shape
@@ -13,7 +13,7 @@ from caffe_facade.layer_types.batch_norm import BatchNorm
 from caffe_facade.layer_types.moments import Moments
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
-from caffe_facade.proto.caffe_pb2 import FillerParameter
+from caffe_facade.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 
 def _spanned(shape: Shape, axis: int, count: int) -> Shape:
@@ -44,16 +44,17 @@ class _Broadcasting(Elementwise):
 class _Affine(_Broadcasting):
     """Its operand is the second bottom if there is one, and else its first parameter."""
 
+    has_channel_vectors = True
     bottom_counts = (1, 2)
     can_set_grads = True
 
     def _operand(self, bottoms: Blobs) -> Blob:
         return bottoms[1] if len(bottoms) == 2 else self.blobs[0]
 
-    def _operand_grad(self, wanted: Sequence[bool], bottoms: Blobs) -> Array | None:
+    def _operand_grad(self, propagate_down: Sequence[bool], bottoms: Blobs) -> Array | None:
         """Where the operand's gradient goes, if it is needed."""
         if len(bottoms) == 2:
-            return self._spread(bottoms[1].grads.overwrite()) if wanted[1] else None
+            return self._spread(bottoms[1].grads.overwrite()) if propagate_down[1] else None
         return self._spread(self.param_grad(0)) if self.needs_param_grad[0] else None
 
 
@@ -75,12 +76,14 @@ class Bias(_Affine):
         bias = self._spread(self._operand(bottoms).values.read())
         ops.map(total, bottoms[0].values.read(), bias, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         dy = tops[0].grads.read()
-        if bias_grad := self._operand_grad(wanted, bottoms):
+        if bias_grad := self._operand_grad(propagate_down, bottoms):
             adds = len(bottoms) == 1 and self.adds_to_grads
             ops.reduce(identity, dy, out=bias_grad, accumulate=adds)
-        if wanted[0] and bottoms[0] is not tops[0]:
+        if propagate_down[0] and bottoms[0] is not tops[0]:
             ops.map(identity, dy, out=bottoms[0].grads.overwrite())
 
 
@@ -128,17 +131,19 @@ class Scale(_Affine):
     def forward_with(self, previous: Layer, ops: Ops, bottoms: Blobs, tops: Blobs) -> bool:
         """After a BatchNorm, its saved input and statistics stand for this layer's saved input."""
         if norm := self._partner(previous):
-            norm.standardize(ops, bottoms, tops)
+            norm.normalize(ops, bottoms, tops)
             self._borrow(norm.moments)
             self._apply(ops, tops, tops)
         return bool(norm)
 
     def backward_with(
-        self, previous: Layer, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs
+        self, previous: Layer, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
     ) -> bool:
         """The two layers' gradients need the same pair of sums."""
         norm = self._partner(previous)
-        if not (norm and wanted[0]) or (self._keeps_input and self._borrowed is not norm.moments):
+        if not (norm and propagate_down[0]) or (
+            self._keeps_input and self._borrowed is not norm.moments
+        ):
             return False
         dy, factors = tops[0].grads.read(), self.blobs[0].values.read()
         self._sum_gradients_by(ops, norm.moments, dy)
@@ -167,19 +172,23 @@ class Scale(_Affine):
         formula = _scale_and_shift if self._options.bias_term else product
         ops.map(formula, bottoms[0].values.read(), *small, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         dy = tops[0].grads.read()
         if self._borrowed:
             self._borrowed.reshape(around_axis(1, dy.shape))
             self._sum_gradients_by(ops, self._borrowed, dy)
         else:
-            self._sum_gradients(ops, dy, wanted, bottoms)
-        if wanted[0]:
+            self._sum_gradients(ops, dy, propagate_down, bottoms)
+        if propagate_down[0]:
             self._propagate(ops, tops, bottoms)
 
-    def _sum_gradients(self, ops: Ops, dy: Array, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def _sum_gradients(
+        self, ops: Ops, dy: Array, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         x, adds = self._input.read(), self.adds_to_grads
-        scale_grad, bias_grad = self._operand_grad(wanted, bottoms), None
+        scale_grad, bias_grad = self._operand_grad(propagate_down, bottoms), None
         if self._options.bias_term and self.needs_param_grad[-1]:
             bias_grad = self._spread(self.param_grad(-1))
         if scale_grad and bias_grad and self._learned:
@@ -211,6 +220,10 @@ def _slope_grad(x: Value, dy: Value) -> Value:
 class PReLU(_Broadcasting):
     """A ReLU that learns its negative slope, for each channel or with `channel_shared` for all."""
 
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return axes if spec.prelu_param.channel_shared else {*axes} - {1}
+
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.prelu_param
         filler = options.filler if options.HasField("filler") else FillerParameter(value=0.25)
@@ -227,11 +240,13 @@ class PReLU(_Broadcasting):
             self._input.save(ops)
         ops.map(relu, bottoms[0].values.read(), slopes, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         x, dy = self._input.read(), tops[0].grads.read()
         if self.needs_param_grad[0]:
             slope_grad = self._spread(self.blobs[0].grads.modify())
             ops.reduce(_slope_grad, x, dy, out=slope_grad, accumulate=True)
-        if wanted[0]:
+        if propagate_down[0]:
             slopes = self._spread(self.blobs[0].values.read())
             ops.map(relu_grad, x, dy, slopes, out=bottoms[0].grads.overwrite())

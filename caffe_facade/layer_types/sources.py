@@ -20,6 +20,7 @@ Option = TypeVar("Option")
 class Input(Layer):
     """Tops that the user fills, and may reshape."""
 
+    is_input = True
     bottom_counts = (0, 0)
     top_counts = (1, None)
 

@@ -14,7 +14,7 @@ from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
 
 
-def _gain_of_deviation(variance: Value, eps: Value) -> Value:
+def _inverse_of_deviation(variance: Value, eps: Value) -> Value:
     return 1.0 / (sqrt(variance) + eps)
 
 
@@ -23,8 +23,8 @@ def _gradient_moments(y: Value, dy: Value, share: Value) -> tuple[Value, Value]:
     return part, part * y
 
 
-def _standardize_grad(y: Value, dy: Value, dy_mean: Value, overlap: Value, gain: Value) -> Value:
-    return (dy - dy_mean - overlap * y) * gain
+def _standardize_grad(y: Value, dy: Value, dy_mean: Value, overlap: Value, inv_std: Value) -> Value:
+    return (dy - dy_mean - overlap * y) * inv_std
 
 
 @register
@@ -57,21 +57,25 @@ class MVN(Layer):
             return
         moments, eps = self._moments, self._options.eps
         moments.measure(ops, x)
-        ops.map(_gain_of_deviation, moments.variances.read(), eps, out=moments.gains.overwrite())
-        ops.map(standardize, x, moments.means.read(), moments.gains.read(), out=y)
+        ops.map(
+            _inverse_of_deviation, moments.variances.read(), eps, out=moments.inv_std.overwrite()
+        )
+        ops.map(standardize, x, moments.means.read(), moments.inv_std.read(), out=y)
         if self.runs_backward:
             self._y.save(ops)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         # Caffe writes this diff whether or not it is wanted, and so do we.
         dy, dx = self._grouped(tops[0].grads.read()), self._grouped(bottoms[0].grads.overwrite())
         if not self._options.normalize_variance:
             self._centre(ops, dy, dx)
             return
-        y, gains = self._grouped(self._y.read()), self._moments.gains.read()
+        y, inv_std = self._grouped(self._y.read()), self._moments.inv_std.read()
         means, share = (self._dy_means, self._overlaps), 1 / max(self._moments.group_size, 1)
         ops.reduce(_gradient_moments, y, dy, share, out=[m.overwrite() for m in means])
-        ops.map(_standardize_grad, y, dy, *(m.read() for m in means), gains, out=dx)
+        ops.map(_standardize_grad, y, dy, *(m.read() for m in means), inv_std, out=dx)
 
     def _grouped(self, array: Array) -> Array:
         return array.reshape(*self._moments.sizes)

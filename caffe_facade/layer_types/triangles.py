@@ -1,6 +1,6 @@
 """The upper triangle of matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from caffe_facade.backends.formula import Value, where
 from caffe_facade.backends.protocol import Ops
@@ -8,6 +8,7 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer
 from caffe_facade.layer_types.registry import register
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 def _kept(x: Value, flag: Value) -> Value:
@@ -19,6 +20,10 @@ class Triu(Layer):
     """y[..., i, j] = x[..., i, j] where j - i >= diagonal, else 0."""
 
     works_in_place = True
+
+    @classmethod
+    def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:
+        return axes[:-2]
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         # One for each diagonal, from the bottom left: flags[rows + j - i] serves element (i, j).
@@ -39,8 +44,10 @@ class Triu(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         self._mask(ops, bottoms[0].values, tops[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             self._mask(ops, tops[0].grads, bottoms[0].grads)
 
     def _mask(self, ops: Ops, source: Tensor, target: Tensor) -> None:

@@ -23,7 +23,9 @@ def log_forward(node: Node) -> None:
 
 def log_backward(node: Node) -> None:
     start = f"    [Backward] Layer {node.name},"
-    for name, bottom, wanted in zip(node.spec.bottom, node.bottoms, node.wanted, strict=True):
+    for name, bottom, wanted in zip(
+        node.spec.bottom, node.bottoms, node.propagate_down, strict=True
+    ):
         if wanted:
             glog.info(f"{start} bottom blob {name} diff: {_magnitude(bottom.grads):g}")
     for index, learns in enumerate(node.layer.needs_param_grad):

@@ -8,7 +8,7 @@ import numpy as np
 
 from caffe_facade.blob import Blob
 from caffe_facade.layer_types.base import Source
-from caffe_facade.net.net import Net
+from caffe_facade.net.executor import Executor
 from caffe_facade.net.node import Node
 
 _SMALLER_STEPS = "If the loss had been growing, lower base_lr or set clip_gradients."
@@ -33,19 +33,19 @@ def find_bad_weights(nodes: Iterable[Node]) -> Culprit | None:
     return Culprit(bad[0], f"{cause}. {_SMALLER_STEPS}")
 
 
-def run_checked(net: Net, add_to_loss: bool) -> Culprit | None:
+def run_checked(net: Executor, add_to_loss: bool) -> Culprit | None:
     """A forward pass, layer by layer, that traces the first NaN or bad loss to where it began.
 
     An infinity that leads to neither, such as a mask before a softmax, is not to blame.
     """
     origins: dict[Blob, Culprit] = {}
-    for index, node in enumerate(net._graph.nodes):
+    for index, node in enumerate(net.graph.nodes):
         if not node.tops:  # It cannot go bad, and may write a file.
             continue
         inputs = _largest(node.bottoms)  # Now, as it may work in place.
         inherited = next((origins[blob] for blob in node.bottoms if blob in origins), None)
         if node.bottoms or isinstance(node.layer, Source):  # A Python layer's data cannot rewind.
-            net._passes.forward(index, index + 1, add_to_loss)
+            net.forward(index, index + 1, add_to_loss)
             add_to_loss = True
         cause = _examine(node, inputs)
         for top, weight in zip(node.tops, node.loss_weights, strict=True):
@@ -54,7 +54,7 @@ def run_checked(net: Net, add_to_loss: bool) -> Culprit | None:
                 origins[top] = inherited or Culprit(node, cause)
                 if weight or np.isnan(top.values.peek()).any():
                     return origins[top]
-        if any(node.loss_weights) and add_to_loss and not isfinite(net._passes.read_loss()):
+        if any(node.loss_weights) and add_to_loss and not isfinite(net.read_loss()):
             return Culprit(node, "its top is finite, but overflows once it is weighted and summed.")
     return None
 

@@ -2,7 +2,7 @@
 
 from caffe_facade import glog, ranks
 from caffe_facade.backends.protocol import FLOAT_BYTES
-from caffe_facade.blob import Blob
+from caffe_facade.blob.blob import Blob, name_blob
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, WeightsError
 from caffe_facade.formats.names import printable
@@ -74,7 +74,7 @@ class Graph:
         spec.ClearField("blobs")
         node = Node(layer, bottoms, tops, top_names, weights)
         self.nodes.append(node)
-        if spec.type == "Input":
+        if layer.is_input:
             self.inputs += top_names
         return node
 
@@ -82,7 +82,7 @@ class Graph:
         name, bottoms = layer.spec.top[position], layer.spec.bottom
         if name not in self.blobs:
             self.blobs[name] = Blob((0,))
-            self.blobs[name]._name_as(f"blob {name!r}")
+            name_blob(self.blobs[name], f"blob {name!r}")
         elif bottoms[position : position + 1] != [name]:
             raise DefinitionError(f"its top {name!r} is already made by another layer. Rename it.")
         elif not layer.works_in_place:

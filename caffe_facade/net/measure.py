@@ -4,45 +4,45 @@ from collections.abc import Callable
 from time import perf_counter
 
 from caffe_facade import glog, runtime
-from caffe_facade.net.net import Net
+from caffe_facade.net.executor import Executor
 from caffe_facade.net.scores import Scores
 
 
-def score_net(net: Net, iterations: int) -> None:
+def score_net(net: Executor, iterations: int) -> None:
     glog.info(f"Running for {iterations} iterations.")
-    scores, loss = Scores(net._graph), 0.0
+    scores, loss = Scores(net.graph), 0.0
     for iteration in range(iterations):
-        net._passes.forward()
-        loss += net._passes.read_loss()
+        net.forward()
+        loss += net.read_loss()
         scores.add_batch()
-        for name, value in Scores.of_last_batch(net._graph).elements():
+        for name, value in Scores.of_last_batch(net.graph).elements():
             glog.info(f"Batch {iteration}, {name} = {value:g}")
     glog.info(f"Loss: {loss / iterations:g}")
     for line in scores.lines():
         glog.info(line)
 
 
-def time_net(net: Net, iterations: int) -> None:
+def time_net(net: Executor, iterations: int) -> None:
     """Layers run one at a time, with a wait after each, so a whole pass is faster than the sum."""
-    passes, names = net._passes, net._layer_names
+    names = [node.name for node in net.graph.nodes]
     layers = range(len(names))
     glog.info("Performing Forward")
-    _time_each(passes.forward, layers)  # These first runs compile and record the kernels.
-    passes.forward()
-    net._graph.faults.check()
-    glog.info(f"Initial loss: {passes.read_loss():g}")
+    _time_each(net.forward, layers)  # These first runs compile and record the kernels.
+    net.forward()
+    net.graph.faults.check()
+    glog.info(f"Initial loss: {net.read_loss():g}")
     glog.info("Performing Backward")
-    _time_each(passes.backward, layers[::-1])
+    _time_each(net.backward, layers[::-1])
     if not runtime.active_device().is_host:
         for _ in range(2):  # cuDNN's workspace has its size now. These record and capture for it.
-            _time_each(passes.forward, layers)
-            _time_each(passes.backward, layers[::-1])
+            _time_each(net.forward, layers)
+            _time_each(net.backward, layers[::-1])
     glog.info("*** Benchmark begins ***")
     glog.info(f"Testing for {iterations} iterations.")
     forwards, backwards, start = [], [], perf_counter()
     for iteration in range(1, iterations + 1):
-        forwards.append(_time_each(passes.forward, layers))
-        backwards.append(_time_each(passes.backward, layers[::-1])[::-1])
+        forwards.append(_time_each(net.forward, layers))
+        backwards.append(_time_each(net.backward, layers[::-1])[::-1])
         both = sum(forwards[-1]) + sum(backwards[-1])
         glog.info(f"Iteration: {iteration} forward-backward time: {both:g} ms.")
     total = 1000 * (perf_counter() - start)

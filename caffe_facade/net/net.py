@@ -7,24 +7,55 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from caffe_facade import runtime
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import ByName
 from caffe_facade.blob.transfer import copy_into
-from caffe_facade.engine.plan_cache import Engines
+from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.spelling import suggestion
-from caffe_facade.layer_types.python import Python
 from caffe_facade.net.batching import Batches, Results
+from caffe_facade.net.executor import Executor
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.movable import Movable
 from caffe_facade.net.node import in_layer
-from caffe_facade.net.passes import Passes
 from caffe_facade.net.saving import save_weights
 from caffe_facade.net.weights import load_weights, share_weights
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
+
+
+class Movable:
+    """Moves a net, or a solver with its nets, to a device of its own."""
+
+    _executor: Executor
+
+    @property
+    def device(self) -> str:
+        """Where the next pass will run: "cpu" or "cuda:N"."""
+        return cast(str, vars(self).get("device", str(self._executor.context.choice.mode)))
+
+    @device.setter
+    def device(self, value: Any) -> None:
+        # pycaffe has no such member, so scripts keep their own under this name. It moves nothing.
+        vars(self)["device"] = value
+
+    def to(self, device: object) -> Self:
+        """Run on "cpu", "cuda", "cuda:N" or GPU number N from now on, whatever the mode.
+
+        A solver and its nets always move together, with all their values.
+        """
+        self._executor.context.move(runtime.parse_device(device))
+        return self
+
+    def cuda(self, index: int | None = None) -> Self:
+        """Move to a GPU: by default the one of `set_device`."""
+        return self.to("cuda" if index is None else f"cuda:{index}")
+
+    def cpu(self) -> Self:
+        """Move to the CPU."""
+        return self.to("cpu")
 
 
 class Net(Movable):
@@ -61,29 +92,21 @@ class Net(Movable):
         definition = read_net(network_file)
         definition.state.phase, definition.state.level = phase, level or 0
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
-        self._build(definition, os.fsdecode(network_file), Engines())
+        self._build(definition, os.fsdecode(network_file), DeviceContext())
         if weights is not None:
             load_weights(self._graph, weights, strict)
 
-    @classmethod
-    def _from_definition(cls, definition: NetParameter, source: str, engines: Engines) -> Self:
-        net = cls.__new__(cls)
-        net._build(definition, source, engines)
-        return net
-
-    def _build(self, definition: NetParameter, source: str, engines: Engines) -> None:
+    def _build(self, definition: NetParameter, source: str, context: DeviceContext) -> None:
         if not definition.layer:
             raise DefinitionError(f"{source}: it defines no layers.")
         self._graph = graph = Graph(definition, source)
-        self._passes = Passes(graph, engines)
-        self._engines, nodes = engines, graph.nodes
+        self._executor = Executor(graph, context)
+        nodes = graph.nodes
         for blob in (blob for node in nodes for blob in (*node.tops, *node.layer.blobs)):
-            blob._placement = engines.placement
+            blob.values.choice = context.choice
         self._layer_names, self._blob_names = [node.name for node in nodes], list(graph.blobs)
-        self._passes.logs_debug_info = definition.debug_info
-        self.layers: list[Any] = [
-            n.layer.user if isinstance(n.layer, Python) else n.layer for n in nodes
-        ]
+        self._executor.logs_debug_info = definition.debug_info
+        self.layers: list[Any] = [node.layer.public for node in nodes]
         self.layer_dict = ByName(zip(self._layer_names, self.layers, strict=True))
         self.blobs = ByName(graph.blobs)
         self.params = ByName((n.name, n.layer.blobs) for n in nodes if n.layer.blobs)
@@ -163,39 +186,39 @@ class Net(Movable):
         """pycaffe's pass by layer numbers, which returns the loss."""
         self._check_range(start, end)
         self._run_forward(start, end)
-        return self._passes.read_loss()
+        return self._executor.read_loss()
 
     def _backward(self, start: int, end: int) -> None:
         self._check_range(end, start)
         self._run_backward(end, start)
 
     def _run_forward(self, first: int, last: int) -> None:
-        if self._passes.reuse:
-            self._passes.reuse.check_forward_from(first)
-        self._passes.forward(first, last + 1)
+        if self._executor.reuse:
+            self._executor.reuse.check_forward_from(first)
+        self._executor.forward(first, last + 1)
         self._graph.faults.check()
 
     def _run_backward(self, first: int, last: int) -> None:
-        if self._passes.reuse and self._passes.reuse.for_training:
-            self._passes.reuse.check_backward_from(last)
-        self._passes.backward(first, last + 1)
+        if self._executor.reuse and self._executor.reuse.for_training:
+            self._executor.reuse.check_backward_from(last)
+        self._executor.backward(first, last + 1)
         self._graph.faults.check_backward()
 
     def before_forward(self, callback: Callable[[int], object]) -> None:
         """Call this with each layer's index, before the layer runs forward."""
-        self._passes.forward_callbacks.before.append(callback)
+        self._executor.forward_callbacks.before.append(callback)
 
     def after_forward(self, callback: Callable[[int], object]) -> None:
         """Call this with each layer's index, after the layer has run forward."""
-        self._passes.forward_callbacks.after.append(callback)
+        self._executor.forward_callbacks.after.append(callback)
 
     def before_backward(self, callback: Callable[[int], object]) -> None:
         """As `before_forward`, also for the layers that need no backward pass."""
-        self._passes.backward_callbacks.before.append(callback)
+        self._executor.backward_callbacks.before.append(callback)
 
     def after_backward(self, callback: Callable[[int], object]) -> None:
         """As `after_forward`, also for the layers that need no backward pass."""
-        self._passes.backward_callbacks.after.append(callback)
+        self._executor.backward_callbacks.after.append(callback)
 
     def reshape(self) -> None:
         """Carry changed input shapes through the net now. `forward` does so by itself."""
@@ -209,12 +232,12 @@ class Net(Movable):
         Only inputs, outputs and the blobs in `keep` stay readable, and there is no `backward`.
         """
         names = [*self.inputs, *self.outputs, *([keep] if isinstance(keep, str) else keep)]
-        self._passes.reuse_memory(self._named(names).values())
+        self._executor.reuse_memory(self._named(names).values())
         return self
 
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, to which `backward` adds."""
-        self._passes.clear_param_diffs()
+        self._executor.run([self._executor.clear_step()])
 
     def copy_from(self, weights: AnyPath, *, strict: bool = False) -> None:
         """Load a caffemodel into the layers of the same names. A failed load changes nothing.
@@ -228,7 +251,7 @@ class Net(Movable):
         """Use the very weights of `other` in the layers of the same names."""
         if not isinstance(other, Net):
             raise UsageError(f"share_with takes a Net, not {other!r}. copy_from takes a file.")
-        share_weights(self._graph, other._graph)
+        share_weights(self._graph, executor_of(other).graph)
 
     def save(self, path: AnyPath) -> None:
         """Write the weights as a caffemodel."""
@@ -244,7 +267,7 @@ class Net(Movable):
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
         """Give the net's MemoryData layer its float32 items, which it reads without copying."""
-        node = next((n for n in self._graph.nodes if n.spec.type == "MemoryData"), None)
+        node = next((n for n in self._graph.nodes if n.layer.takes_arrays), None)
         if node is None:
             raise UsageError(f"{self._graph.source} has no MemoryData layer to take arrays.")
         with located(self._graph.source), in_layer(node.spec):
@@ -321,7 +344,19 @@ class Net(Movable):
             given = array.data_view if isinstance(array, Blob) else array
             with located(f"{source}: blob {name!r}"):
                 # As in pycaffe, the batch is never broadcast.
-                copy_into(getattr(blob, side), self._engines.placement.device, given, exact_axes=1)
+                copy_into(getattr(blob, side), self._executor.device, given, exact_axes=1)
+
+
+def net_from(definition: NetParameter, source: str, context: DeviceContext | None = None) -> Net:
+    """`source` says where the definition came from. Nets with one `context` move together."""
+    net = Net.__new__(Net)
+    net._build(definition, source, context or DeviceContext())  # noqa: SLF001 (A constructor.)
+    return net
+
+
+def executor_of(net: Net) -> Executor:
+    """For the rest of the package. A net's own members are those that scripts may use."""
+    return net._executor  # noqa: SLF001
 
 
 def _is_phase_name(argument: object) -> bool:

@@ -23,7 +23,7 @@ class Node:
     tops: list[Blob]
     top_names: list[str]
     loss_weights: list[float]
-    wanted: list[bool] = field(default_factory=list)  # The bottoms that get a gradient.
+    propagate_down: list[bool] = field(default_factory=list)  # Which bottoms get a gradient.
     saved_shapes: dict[int, Shape] = field(default_factory=dict)  # As a fork's file had them.
 
     @property

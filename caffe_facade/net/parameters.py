@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from caffe_facade.blob import Blob
+from caffe_facade.blob.blob import Blob, name_blob
+from caffe_facade.blob.lists import hold_in_net
 from caffe_facade.blob.storage import Storage
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.net.node import Node
@@ -27,9 +28,9 @@ class ParameterTable:
         specs, blobs = node.spec.param, node.layer.blobs
         if len(specs) > len(blobs):
             raise DefinitionError(f"it has {len(specs)} `param` entries for {len(blobs)} blobs.")
-        blobs._in_net = True
+        hold_in_net(blobs)
         for index, blob in enumerate(blobs):
-            blob._name_as(f"parameter {index} of {node.name!r}")
+            name_blob(blob, f"parameter {index} of {node.name!r}")
             options = ParamSpec()
             if index < len(specs):
                 options.CopyFrom(specs[index])
@@ -49,7 +50,7 @@ def distinct(parameters: Sequence[Parameter]) -> dict[int, Parameter]:
         tied.setdefault(parameter.blob.grads.storage, []).append(index)
     found = dict(enumerate(parameters))
     for indices in (group for group in tied.values() if len(group) > 1):
-        given, *others = sorted(indices, key=lambda index: parameters[index].blob._borrows)
+        given, *others = sorted(indices, key=lambda index: parameters[index].blob.grads.is_assigned)
         uses = [use for index in others for use in found.pop(index).uses]
         found[given] = replace(found[given], uses=found[given].uses + uses)
     return found

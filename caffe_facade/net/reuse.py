@@ -1,9 +1,10 @@
 """Which blobs must stay readable after a pass, once `reuse_memory` has let the others go."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from caffe_facade.blob import Blob
 from caffe_facade.blob.storage import Storage
+from caffe_facade.engine.recorder import Op
 from caffe_facade.errors import UsageError
 from caffe_facade.layer_types.base import HostLayer
 from caffe_facade.net.graph import Graph
@@ -29,18 +30,24 @@ class Reuse:
             node.layer.runs_backward &= for_training
         for name, blob in graph.blobs.items():
             if blob not in readable:
-                blob._refusal = (
+                blob.values.refusal = blob.grads.refusal = (
                     f"{graph.source}: blob {name!r} cannot be used, as the net reuses its memory. "
                     + _REMEDY
                 )
 
-    def observed(self, start: int, stop: int) -> set[Storage]:
-        """Of the storages that layers `start` to `stop` use, those that something else may read."""
-        observed = set()
-        for node in self._graph.nodes[start:stop]:
+    def observed(self, finished: range, pending: range, ops: Sequence[Op]) -> set[Storage]:
+        """Of the storages that a segment's ops use, those that something may read after it.
+
+        The segment does the last of the work of the `finished` layers, and some of the `pending`.
+        """
+        nodes = self._graph.nodes
+        labels = {nodes[index].label for index in pending}
+        observed = {use.array.storage for op in ops if labels & {*op.layers} for use in op.uses}
+        for node in nodes[finished.start : finished.stop]:
             for blob in *node.bottoms, *node.tops, *node.layer.blobs:
                 span = self._spans.get(blob)
-                if not span or blob in self._lasting or span.start < start or span.stop > stop:
+                is_inner = span and span[0] in finished and span[-1] in finished
+                if blob in self._lasting or not is_inner:
                     observed |= {blob.values.storage, blob.grads.storage}
         return observed
 

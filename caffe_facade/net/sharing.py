@@ -26,7 +26,7 @@ def take_own_part(nodes: Sequence[Node]) -> None:
     """By `solver_rank` and `solver_count`, for a training net."""
     ranks.check()
     # Caffe reads all of a MemoryData layer's arrays, so its scripts give each rank its own.
-    nodes = [node for node in nodes if node.spec.type != "MemoryData"]
+    nodes = [node for node in nodes if not node.layer.takes_arrays]
     # These ranks cannot talk yet. Without a seed, only a constant gives them one shuffle.
     keys = [key if rng.is_seeded() else 1 for key in order_keys(nodes)]
     share_out(nodes, ranks.solver_rank(), ranks.solver_count(), keys)
@@ -34,7 +34,7 @@ def take_own_part(nodes: Sequence[Node]) -> None:
 
 def can_share_out(nodes: Sequence[Node]) -> bool:
     """Whether ranks can split a test, and get the result of one process."""
-    return not any(node.layer.needs_every_batch or node.spec.type == "Input" for node in nodes)
+    return not any(node.layer.needs_every_batch or node.layer.is_input for node in nodes)
 
 
 def _sources(nodes: Sequence[Node]) -> list[Source]:

@@ -22,15 +22,6 @@ from caffe_facade.net.unmatched import Match, report_unmatched
 from caffe_facade.proto.caffe_pb2 import BlobProto
 
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
-# By type, blobs saved and blobs needed: the weights are of another fork's layer of that name.
-_FORK_HINTS = {
-    ("BatchNorm", 5, 3): "It is NVCaffe's: give it batch_norm_param { scale_bias: true }.",
-    ("BN", 4, 2): "It is PSPNet's BN, not SegNet's: give it bn_param { eps: 1e-5 }.",
-    ("BN", 2, 4): "It is SegNet's BN, not PSPNet's: give it bn_param { bn_mode: INFERENCE }.",
-    ("Normalize", 0, 1): "It is the Normalize of caffe-windows, which is not supported, not SSD's.",
-}
-# Forks disagree on the axes around these layers' vectors: (C,), (1, C) or (1, C, 1, 1).
-_PER_CHANNEL_TYPES = ("BatchNorm", "BN", "Normalize", "Scale", "Bias")
 
 
 def load_weights(graph: Graph, path: AnyPath, strict: bool = False) -> None:
@@ -57,7 +48,8 @@ def matching_params(node: Node, saved_count: int) -> list[Blob]:
     """A layer's parameters, if it has as many as were saved."""
     blobs = list(node.layer.blobs)
     if saved_count != len(blobs):
-        hint = _FORK_HINTS.get((node.spec.type, saved_count, len(blobs)), _RENAME_HINT)
+        hints = {(saved, needed): hint for saved, needed, hint in node.layer.fork_hints}
+        hint = hints.get((saved_count, len(blobs)), _RENAME_HINT)
         raise _wrong_count(node.name, saved_count, len(blobs), hint)
     return blobs
 
@@ -100,7 +92,7 @@ def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
                     match.copies.append((blob, data))
                     if diff is not None:
                         match.diffs.append((blob, diff))
-                if node.spec.type == "BN":  # Each fork that has one loads only its own shapes.
+                if node.layer.keeps_saved_shapes:
                     match.fork_shapes.append((node, dict(enumerate(map(read_shape, blobs)))))
     return match
 
@@ -151,7 +143,7 @@ def _read_dataset(node: Node, index: int, group: hdf5.Group) -> HostArray:
 def _is_same_vector(node: Node, saved: Shape, needed: Shape) -> bool:
     """Whether only axes of length 1 differ, and not as in a matrix (1, N) that is transposed."""
     saved_lengths, lengths = ([n for n in shape if n != 1] for shape in (saved, needed))
-    is_per_channel = min(len(saved), len(needed)) <= 1 or node.spec.type in _PER_CHANNEL_TYPES
+    is_per_channel = min(len(saved), len(needed)) <= 1 or node.layer.has_channel_vectors
     return is_per_channel and len(lengths) <= 1 and saved_lengths == lengths
 
 

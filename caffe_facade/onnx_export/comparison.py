@@ -12,7 +12,7 @@ from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ExportError
 from caffe_facade.layer_types.recurrent import LSTM, RNN
-from caffe_facade.net import Net
+from caffe_facade.net.net import Net, executor_of
 from caffe_facade.net.node import Node
 from caffe_facade.onnx_export.report import Difference
 from caffe_facade.onnx_export.samples import draw_inputs
@@ -60,7 +60,7 @@ class Comparison:
             for name, shape in shapes.items():
                 self._net.blobs[name].reshape(*shape)
             self._net.reshape()
-            inputs = draw_inputs(self._net._graph, random)
+            inputs = draw_inputs(executor_of(self._net).graph, random)
             with _runtime_errors():
                 theirs = dict(zip(self.needed, session.run(self.needed, inputs), strict=True))
             differences += [
@@ -75,7 +75,7 @@ class Comparison:
         net, start = self._net, 0
         for name, values in inputs.items():
             net.blobs[name].data[...] = values
-        for index, node in enumerate(net._graph.nodes):
+        for index, node in enumerate(executor_of(net).graph.nodes):
             if isinstance(node.layer, LSTM | RNN):
                 node.layer.forget()
             if self._taps.get(node):

@@ -4,11 +4,10 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 
-from caffe_facade.engine.plan_cache import Engines
 from caffe_facade.errors import ExportError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.net import Net
+from caffe_facade.net.net import Net, net_from
 from caffe_facade.net.rewrite import active_layers
 from caffe_facade.onnx_export.registry import objection_to
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, NetState
@@ -30,7 +29,7 @@ def build_net(model: AnyPath, state: NetState, shapes: Shapes) -> Net:
             raise ExportError(f"these layers cannot be exported to ONNX:{''.join(lines)}")
         _set_shapes([layer for layer in layers if layer.type == "Input"], shapes)
     definition = NetParameter(name=definition.name, layer=layers, state=definition.state)
-    return Net._from_definition(definition, source, Engines()).cpu()
+    return net_from(definition, source).cpu()
 
 
 def _as_input(memory: LayerParameter, used: set[str]) -> LayerParameter:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from caffe_facade import glog
 from caffe_facade.errors import ExportError, FileError, UsageError
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.net import Net
+from caffe_facade.net.net import Net, executor_of
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.definition import Shapes, build_net
@@ -51,10 +51,10 @@ def export_onnx(
     stages = [stages] if isinstance(stages, str) else stages
     net = build_net(model, NetState(phase=TEST, level=level, stage=stages), input_shape)
     _load(net, weights)
-    axes = Axes(net._graph)
-    translation = Translation(net._graph, axes)
+    axes = Axes(executor_of(net).graph)
+    translation = Translation(executor_of(net).graph, axes)
     translation.builder.prune(value.label for value in translation.outputs.values())
-    with drafted(translation, axes, net._graph.name or "net", target) as draft:
+    with drafted(translation, axes, executor_of(net).graph.name or "net", target) as draft:
         differences = _compare(net, translation, axes, draft, tolerance) if check else []
         files = draft.publish()
     ends = (_dimensions(values, axes) for values in (translation.inputs, translation.outputs))

@@ -11,7 +11,6 @@ from caffe_facade.backends.protocol import HostArray
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 
-_MOVE_VALUES = ("Concat", "Flatten", "Permute", "Reshape", "Slice", "Split", "Tile")
 _Draw = Callable[[np.random.Generator, Node, Shape], NDArray[np.generic]]
 
 
@@ -51,7 +50,7 @@ def draw_inputs(graph: Graph, random: np.random.Generator) -> dict[str, HostArra
         for blob in blobs:
             if blob in shapes:
                 yield blob
-            elif makers[blob].spec.type in _MOVE_VALUES:
+            elif makers[blob].layer.only_moves_values:
                 yield from sources(makers[blob].spec.bottom)
 
     for node in graph.nodes:

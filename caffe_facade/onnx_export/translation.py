@@ -26,7 +26,7 @@ class Translation:
             self._bind(name, Value(self.builder, Label(name)))
         self.inputs = dict(self._current)
         for node in graph.nodes:
-            if node.spec.type != "Input":
+            if not node.layer.is_input:
                 self._convert(node)
         # Caffe counts an input that nothing reads among the outputs.
         names = [name for name in graph.outputs if self._current[name] is not self.inputs.get(name)]

@@ -4,7 +4,6 @@ import contextlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 
 from caffe_facade.backends.geometry import Shape
 from caffe_facade.backends.protocol import FLOAT_BYTES
@@ -12,14 +11,13 @@ from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, FileError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.names import printable
-from caffe_facade.layer_types.convolution import Convolution, Deconvolution
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.net.rewrite import active_layers
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, Phase
+from caffe_facade.reports.tables import scaled, table
 
 _HEADINGS = ("Layer", "Type", "Output", "Parameters", "FLOPs", "Memory")
-_TEXT_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class _Row:
             self.node.spec.type,
             ", ".join(shapes),
             f"{self.parameters:,}" if self.parameters else shared,
-            _scaled(self.flops, 1000, " KMGTP") if self.flops else "",
+            scaled(self.flops, 1000, " KMGTP") if self.flops else "",
             _memory(self.elements) if self.elements else "",
         )
 
@@ -61,12 +59,12 @@ def summarize(model: str, state: NetState, shapes: Mapping[str, Shape]) -> str:
         ) from error
     rows = list(_rows(graph, {layer.name for layer in layers}))
     parameters, elements = sum(row.parameters for row in rows), sum(row.elements for row in rows)
-    flops = _scaled(sum(row.flops for row in rows), 1000, " KMGTP")
+    flops = scaled(sum(row.flops for row in rows), 1000, " KMGTP")
     total = ("Total", f"{len(rows)} layers", "", f"{parameters:,}", flops, _memory(elements))
     return "\n".join(
         [
             f"{printable(definition.name or model)}, {Phase.Name(definition.state.phase)} phase\n",
-            *_table([row.cells() for row in rows], total),
+            *table(_HEADINGS, [row.cells() for row in rows], total, text_columns=3),
             f"\nWeights take {_memory(parameters)}, and blobs {_memory(elements)}. Training with "
             f"SGD takes about {_memory(3 * parameters + 2 * elements)}, plus workspace.",
             "FLOPs are two for each multiply-add by a weight, in a forward pass of the batch.",
@@ -109,39 +107,9 @@ def _rows(graph: Graph, defined: set[str]) -> Iterator[_Row]:
     for node in graph.nodes:
         elements = new_elements(node.tops)
         if node.name in defined:  # The others are automatic splits.
-            yield _Row(node, new_elements(node.layer.blobs), 2 * _multiply_adds(node), elements)
-
-
-def _multiply_adds(node: Node) -> int:
-    kind, weights = node.spec.type, node.layer.blobs
-    if isinstance(node.layer, Convolution | Deconvolution):
-        sides = node.tops if isinstance(node.layer, Convolution) else node.bottoms
-        return sum(blob.count for blob in sides) * prod(weights[0].shape[1:])
-    if kind == "InnerProduct":
-        return node.bottoms[0].count * node.spec.inner_product_param.num_output
-    if kind in ("LSTM", "RNN"):
-        steps, streams = node.bottoms[0].shape[:2]
-        matrices = [blob.count for blob in weights if len(blob.shape) == 2]
-        # A static input's matrix comes second, and is applied once for all steps.
-        static = matrices.pop(1) if len(matrices) > (2 if kind == "LSTM" else 3) else 0
-        return streams * (steps * sum(matrices) + static)
-    return 0
-
-
-def _table(rows: Sequence[Sequence[str]], total: Sequence[str]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, total, strict=True)]
-    rule = ["-" * width for width in widths]
-    for row in (_HEADINGS, rule, *rows, rule, total):
-        yield "  ".join(
-            cell.ljust(width) if column < _TEXT_COLUMNS else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
+            flops = 2 * node.layer.multiply_adds(node.bottoms, node.tops)
+            yield _Row(node, new_elements(node.layer.blobs), flops, elements)
 
 
 def _memory(elements: int) -> str:
-    return _scaled(elements * FLOAT_BYTES, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
-
-
-def _scaled(amount: int, step: int, units: Sequence[str]) -> str:
-    power = sum(amount >= step**power for power in range(1, len(units)))
-    return f"{amount / step**power:.{1 if power else 0}f} {units[power]}"
+    return scaled(elements * FLOAT_BYTES, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))

@@ -16,10 +16,10 @@ from caffe_facade.backends.protocol import HostArray, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import CaffeError, DivergenceError
 from caffe_facade.layer_types.base import HostLayer, Source
-from caffe_facade.net import Net
 from caffe_facade.net.diagnosis import Culprit, find_bad_weights, run_checked
-from caffe_facade.net.marks import NetMark, mark_net, resume_net
+from caffe_facade.net.executor import Executor
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.positions import NetMark, net_position, restore_net_position
 from caffe_facade.solvers.schedules import Schedule
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -44,14 +44,16 @@ def _note(code: Value, kept: Value, good: Value, loss: Value, site: Value) -> tu
 class _Checkpoint(NamedTuple):
     iteration: int
     schedule_step: int
-    mark: NetMark
+    position: NetMark
     statistics: list[HostArray]
 
 
 class DivergenceWatch:
-    def __init__(self, options: SolverParameter, source: str, net: Net, schedule: Schedule) -> None:
+    def __init__(
+        self, options: SolverParameter, source: str, net: Executor, schedule: Schedule
+    ) -> None:
         self._options, self._source, self._net, self._schedule = options, source, net, schedule
-        layers = [node.layer for node in net._graph.nodes]
+        layers = [node.layer for node in net.graph.nodes]
         # A bad pass spoils these, as a fault does not freeze them.
         self._statistics = [
             blob.values
@@ -69,13 +71,13 @@ class DivergenceWatch:
     def watching(self, iteration: int) -> Iterator[None]:
         """The block may raise `BadLossError`."""
         self._take_checkpoint(iteration)
-        self._net._passes.watch_loss(self._record)
+        self._net.watch_loss(self._record)
         self._is_on = True
         try:
             yield
         finally:
             self._is_on = False
-            self._net._passes.watch_loss(None)
+            self._net.watch_loss(None)
 
     def before_iteration(self, iteration: int) -> None:
         last, self._has_stopped = self._checkpoint, False
@@ -87,8 +89,8 @@ class DivergenceWatch:
     def check_weights(self, iteration: int) -> None:
         """A bad gradient spoils them before the loss shows it, and max pooling can hide them."""
         if self._is_on or self._has_stopped:
-            self._net._graph.faults.check()
-            if culprit := find_bad_weights(self._net._graph.nodes):
+            self._net.graph.faults.check()
+            if culprit := find_bad_weights(self._net.graph.nodes):
                 raise self._error("training has diverged by", iteration, culprit)
 
     def explain(self, fault: BadLossError, reached: int) -> DivergenceError:
@@ -96,35 +98,35 @@ class DivergenceWatch:
         net, start, batches = self._net, self._checkpoint, self._options.iter_size
         assert start and not self._is_on
         done = min(int(self._good_passes.peek().item()) // batches, reached - start.iteration)
-        resume_net(net, start.mark)
+        restore_net_position(net, start.position)
         for _ in range(done * batches):
-            net._passes.forward(for_backward=False)
-        net._engines.release_all()  # Layer by layer, every blob needs memory of its own.
-        before = mark_net(net)
+            net.forward(for_backward=False)
+        net.context.release_all()  # Layer by layer, every blob needs memory of its own.
+        before = net_position(net)
         self._restore_statistics(start)
-        culprit = find_bad_weights(net._graph.nodes)
+        culprit = find_bad_weights(net.graph.nodes)
         for batch in range(batches):
             culprit = culprit or run_checked(net, add_to_loss=batch > 0)
-        resume_net(net, before)
+        restore_net_position(net, before)
         self._restore_statistics(start)
         self._schedule.rewind(start.schedule_step, range(start.iteration, start.iteration + done))
         return self._error(f"the loss is {fault.loss} at", start.iteration + done, culprit)
 
     def _take_checkpoint(self, iteration: int) -> None:
-        self._net._graph.faults.check()
+        self._net.graph.faults.check()
         statistics = [tensor.peek().copy() for tensor in self._statistics]
-        mark = mark_net(self._net)
-        self._checkpoint = _Checkpoint(iteration, self._schedule.step, mark, statistics)
-        self._good_passes.storage.write(self._net._passes.placement.device, 0.0)
+        position = net_position(self._net)
+        self._checkpoint = _Checkpoint(iteration, self._schedule.step, position, statistics)
+        self._good_passes.storage.write(self._net.device, 0.0)
 
     def _restore_statistics(self, checkpoint: _Checkpoint) -> None:
         for tensor, values in zip(self._statistics, checkpoint.statistics, strict=True):
             tensor.host()[...] = values
 
     def _record(self, ops: Ops) -> None:
-        status, site = self._net._graph.faults.site_for(BadLossError)
+        status, site = self._net.graph.faults.site_for(BadLossError)
         noted = status[:1], status[1:2], self._good_passes.modify()
-        ops.map(_note, *noted, self._net._passes.loss.read().reshape(1), site, out=noted)
+        ops.map(_note, *noted, self._net.loss.read().reshape(1), site, out=noted)
 
     def _error(self, finding: str, iteration: int, culprit: Culprit | None) -> DivergenceError:
         self._has_stopped = True

@@ -8,10 +8,10 @@ from caffe_facade.backends.formula import Value, equal, where
 from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.plan import Work
-from caffe_facade.net.passes import Passes
+from caffe_facade.net.executor import Executor
 
 _FIRST_ROOM = 256
-_MOST_KEPT = 2**24  # Slots are numbered in float32.
+_MAX_KEPT = 2**24  # Slots are numbered in float32.
 
 
 def _put(old: Value, number: Value, slot: Value, loss: Value) -> Value:
@@ -21,8 +21,8 @@ def _put(old: Value, number: Value, slot: Value, loss: Value) -> Value:
 class LossWindow:
     """A ring that grows as it fills, since a huge `average_loss` is a way to say "all"."""
 
-    def __init__(self, size: int, passes: Passes) -> None:
-        self._size, self._passes = min(size, _MOST_KEPT), passes
+    def __init__(self, size: int, executor: Executor) -> None:
+        self._size, self._executor = min(size, _MAX_KEPT), executor
         self._losses, self._numbers, self._slot = Tensor(), Tensor(), Tensor()
         self._batches: list[int] = []  # How many batches each loss is the sum of.
         self._latest: int
@@ -44,13 +44,9 @@ class LossWindow:
         self._hold(losses[-self._size :], batches[-self._size :])
         self._is_resumed = True
 
-    def add(self, batches: int) -> None:
-        """Note the net's present loss, which is a sum over so many batches."""
-        self._passes.plans.run(self._passes.placement.device, self.prepare(batches))
-
     def prepare(self, batches: int) -> Work:
-        """As `add`, for the caller to run once."""
-        device = self._passes.placement.device
+        """Work, to be run once, that notes the net's loss, which is a sum over so many batches."""
+        device = self._executor.device
         if self._filled == len(self._batches) < self._size:
             self._hold(*self.contents())
         self._latest = (self._latest + 1) % len(self._batches)
@@ -81,4 +77,4 @@ class LossWindow:
 
     def _record(self, ops: Ops) -> None:
         losses, slot = self._losses.modify(), self._slot.read()
-        ops.map(_put, losses, self._numbers.read(), slot, self._passes.loss.read(), out=losses)
+        ops.map(_put, losses, self._numbers.read(), slot, self._executor.loss.read(), out=losses)

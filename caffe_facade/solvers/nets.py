@@ -1,10 +1,13 @@
-"""Finds and builds the train and test nets that a solver definition names."""
+"""Builds the train and test nets that a solver definition names, with their starting weights."""
+
+from collections.abc import Sequence
 
 from caffe_facade import glog
-from caffe_facade.engine.plan_cache import Engines
-from caffe_facade.errors import DefinitionError, located
+from caffe_facade.engine.plan_cache import DeviceContext
+from caffe_facade.errors import CaffeError, DefinitionError, located
 from caffe_facade.formats.definitions import read_net, upgrade_net
-from caffe_facade.net import Net
+from caffe_facade.net.net import Net, executor_of, net_from
+from caffe_facade.net.weights import load_weight_files
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from caffe_facade.solvers import paths
 
@@ -21,14 +24,14 @@ def build_nets(options: SolverParameter, solver_file: str) -> tuple[Net, list[Ne
         )
     train = given[0], getattr(options, given[0])
     tests = _test_origins(options, train)
-    engines = Engines()
+    context = DeviceContext()
     glog.info(f"Creating training net from {_describe(train)}")
-    net = _build(train, NetState(phase=TRAIN), options.train_state, engines, solver_file)
+    net = _build(train, NetState(phase=TRAIN), options.train_state, context, solver_file)
     test_nets = []
     for index, origin in enumerate(tests):
         glog.info(f"Creating test net (#{index}) specified by {_describe(origin)}")
         state = options.test_state[index] if options.test_state else NetState()
-        test_nets.append(_build(origin, NetState(phase=TEST), state, engines, solver_file))
+        test_nets.append(_build(origin, NetState(phase=TEST), state, context, solver_file))
     return net, test_nets
 
 
@@ -56,7 +59,7 @@ def _describe(origin: _Origin) -> str:
 
 
 def _build(
-    origin: _Origin, state: NetState, overrides: NetState, engines: Engines, solver_file: str
+    origin: _Origin, state: NetState, overrides: NetState, context: DeviceContext, solver_file: str
 ) -> Net:
     source, content = origin
     if isinstance(content, str):
@@ -71,4 +74,21 @@ def _build(
     state.MergeFrom(definition.state)
     state.MergeFrom(overrides)
     definition.state.CopyFrom(state)
-    return Net._from_definition(definition, source, engines)
+    return net_from(definition, source, context)
+
+
+def load_starting_weights(nets: Sequence[Net], paths: Sequence[str]) -> None:
+    """`nets` are the training net, and then the test nets."""
+    for path in paths:
+        glog.info(f"Finetuning from {path}")
+    if paths:
+        load_weight_files([executor_of(net).graph for net in nets], paths)
+
+
+def reload_untrained_layers(net: Net, test_nets: Sequence[Net], paths: Sequence[str]) -> None:
+    """Before resuming, as no snapshot holds the weights that only a test net has."""
+    if any(name not in net.params for test_net in test_nets for name in test_net.params):
+        try:
+            load_starting_weights([net, *test_nets], paths)
+        except CaffeError as error:  # Training itself does not need them.
+            glog.warning(f"The layers that only a test net has will start afresh. {error}")

@@ -19,8 +19,8 @@ from caffe_facade.net.saving import (
 from caffe_facade.net.weights import load_weights
 from caffe_facade.partials import settle
 from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
-from caffe_facade.solvers.marks import RankMark
 from caffe_facade.solvers.paths import snapshot_prefix
+from caffe_facade.solvers.positions import RankMark
 from caffe_facade.solvers.recovery import digest_of, find_state, find_weights, have_changed
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater

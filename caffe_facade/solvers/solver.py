@@ -1,35 +1,49 @@
-"""The training loop, with its tests, log lines and snapshots."""
+"""The solver as scripts see it: the training loop, with its tests, log lines and snapshots."""
 
 import operator
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from caffe_facade import glog
+from caffe_facade import glog, runtime, trace
 from caffe_facade.errors import UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.spelling import suggestion
+from caffe_facade.net.executor import Step
+from caffe_facade.net.gradients import set_lr_mults
+from caffe_facade.net.net import Movable, Net, executor_of
 from caffe_facade.net.scores import Scores
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import BadLossError
 from caffe_facade.solvers.signals import Effect
-from caffe_facade.solvers.stepwise import StepwiseSolver
+from caffe_facade.solvers.state import TrainingState
 
 
-class Solver(StepwiseSolver):
+class Solver(Movable):
     """Trains `net` as a solver file says, on the device of the current mode.
 
-    As in pycaffe, only `init_solve` obeys the file's `solver_mode` and `device_id`.
+    As in pycaffe, only `init_solve` obeys the file's `solver_mode` and `device_id`. By hand,
+    `forward_backward`, `compute_update_value`, `update` and `iter += 1` make one step.
     """
 
+    _fixed_type: ClassVar[str | None] = None
+
+    def __init__(self, solver_file: AnyPath) -> None:
+        self._build(read_solver(solver_file), os.fsdecode(solver_file))
+
     def _build(self, options: SolverParameter, source: str) -> None:
-        super()._build(options, source)
+        options.type = self._fixed_type or options.type
+        self._state = state = TrainingState(options, source)
+        self._executor = state.executor
+        self.param, self.net, self.test_nets = options, state.net, state.test_nets
+        self.train_accuracy = self.val_loss = self.val_accuracy = 0.0
+        self.train_info = ""
         self._on_start: list[Callable[[], object]] = []
         self._on_gradients_ready: list[Callable[[], object]] = []
-        self._show_progress: Callable[[], object] = lambda: None  # It must not look at the nets.
-        self._last_update: Hashable = None
+        self._saved_at: int | None = None
 
     def add_callback(
         self, on_start: Any, on_gradients_ready: Callable[[], object] | None = None
@@ -47,20 +61,23 @@ class Solver(StepwiseSolver):
 
     def step(self, iterations: int) -> None:
         """Run so many iterations, testing, logging and snapshotting at the file's intervals."""
-        options, stop = self.param, self._iter + operator.index(iterations)
-        self._losses.restart()
-        self._last_display = perf_counter(), self._iter
-        while self._iter < stop and Effect.STOP not in self._team.requests:
-            if self._is_due(options.test_interval) and (self._iter or options.test_initialization):
-                self._marks.note_test(self._iter, self._team)
+        options, stop = self.param, self._state.iteration + operator.index(iterations)
+        self._state.losses.restart()
+        self._last_display = perf_counter(), self._state.iteration
+        while self._state.iteration < stop and Effect.STOP not in self._state.strategy.requests:
+            if self._is_due(options.test_interval) and (
+                self._state.iteration or options.test_initialization
+            ):
+                self._state.positions.note_test(self._state.iteration, self._state.strategy)
                 self.run_test()
-                if Effect.STOP in self._team.requests:
+                if Effect.STOP in self._state.strategy.requests:
                     break
-            self._watch.before_iteration(self._iter)
-            self._iterate(displays=self._is_due(options.display))
-            self._show_progress()
-            self._team.end_iteration()
-            if self._take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
+            self._state.watch.before_iteration(self._state.iteration)
+            with trace.span("iteration", "solver"):
+                self._executor.run(self._iteration(displays=self._is_due(options.display)))
+            self._state.show_progress()
+            self._state.strategy.end_iteration()
+            if self._state.strategy.take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
                 self._snapshot_in_loop()
 
     def solve(self, state_file: AnyPath | None = None, *, allow_nan: bool = False) -> None:
@@ -70,18 +87,18 @@ class Solver(StepwiseSolver):
         solver as it was before that iteration.
         """
         options = self.param
-        with located(self._source):
-            self._schedule.check()
-            if options.snapshot_after_train and self._team.leads:
-                self._snapshots.check_writable()
+        with located(self._state.source):
+            self._state.schedule.check()
+            if options.snapshot_after_train and self._state.strategy.leads:
+                self._state.snapshots.check_writable()
         self._begin_solving(state_file)
         try:
-            with nullcontext() if allow_nan else self._watch.watching(self._iter):
+            with nullcontext() if allow_nan else self._state.watch.watching(self._state.iteration):
                 self._train_to_the_end()
         except BadLossError as fault:
-            error = self._watch.explain(fault, self._iter)
-            self._iter = error.iteration
-            self._losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
+            error = self._state.watch.explain(fault, self._state.iteration)
+            self._state.iteration = error.iteration
+            self._state.losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
             try:
                 raise error from None
             finally:
@@ -89,85 +106,279 @@ class Solver(StepwiseSolver):
 
     def _train_to_the_end(self) -> None:
         options, self._saved_at = self.param, None
-        self.step(options.max_iter - self._iter)
-        self._graph.faults.check()
-        with self._team.rewriting():
-            self._watch.check_weights(self._iter)  # Training ends with the same on every rank.
-        is_wanted = self._take_request(Effect.SNAPSHOT) or options.snapshot_after_train
-        if is_wanted and self._saved_at != self._iter:
+        self.step(options.max_iter - self._state.iteration)
+        self._state.graph.faults.check()
+        with self._state.strategy.rewriting():
+            self._state.watch.check_weights(
+                self._state.iteration
+            )  # Training ends with the same on every rank.
+        is_wanted = (
+            self._state.strategy.take_request(Effect.SNAPSHOT) or options.snapshot_after_train
+        )
+        if is_wanted and self._saved_at != self._state.iteration:
             self._snapshot_in_loop()
-        if self._take_request(Effect.STOP):
+        if self._state.strategy.take_request(Effect.STOP):
             glog.info("Optimization stopped early.")
             return
         if self._is_due(options.display):
-            self._watch.before_iteration(self._iter)
-            self._passes.forward(for_backward=False)
-            self._graph.faults.check()
-            self._losses.add(1)
-            self._train_loss = None
-            glog.info(f"Iteration {self._iter}, loss = {self._smoothed_loss():g}")
+            self._state.watch.before_iteration(self._state.iteration)
+            self._executor.forward(for_backward=False)
+            self._state.graph.faults.check()
+            self._executor.run([self._state.losses.prepare(batches=1)])
+            self._state.train_loss = None
+            glog.info(f"Iteration {self._state.iteration}, loss = {self._smoothed_loss():g}")
         if self._is_due(options.test_interval):
             self.run_test()
         self.output_finish()
 
     def apply_update(self) -> None:
         """Update the weights from the present diffs, and count an iteration."""
-        displays = self._is_due(self.param.display)
-        if displays:
-            self.output_learning_rate()
-        self._compute_update(and_apply=True)
-        self._iter += 1
-        self._team.after_update(self._iter)
-        if displays:
-            self._updater.log_clipping()
+        self._executor.run(self._update(displays=self._is_due(self.param.display)))
 
-    _apply_update = apply_update  # As in Caffe, `step` does not call a subclass's own.
+    @property
+    def iter(self) -> int:
+        """The number of updates so far."""
+        return self._state.iteration
+
+    @iter.setter
+    def iter(self, iteration: int) -> None:
+        self._state.iteration = operator.index(iteration)
+
+    @property
+    def train_loss(self) -> float:
+        """The loss of the latest iteration. Only reading it makes the host wait for the GPU."""
+        if self._state.train_loss is None:
+            self._state.graph.faults.check()
+            self._state.train_loss = self._state.losses.latest()
+        return self._state.train_loss
+
+    @train_loss.setter
+    def train_loss(self, loss: float) -> None:
+        self._state.train_loss = float(loss)
+
+    @property
+    def max_iter(self) -> int:
+        """The solver file's `max_iter`."""
+        return self.param.max_iter
+
+    @property
+    def test_interval(self) -> int:
+        """The solver file's `test_interval`."""
+        return self.param.test_interval
+
+    @property
+    def snapshot_interval(self) -> int:
+        """The solver file's `snapshot`."""
+        return self.param.snapshot
+
+    @property
+    def display(self) -> int:
+        """The solver file's `display`."""
+        return self.param.display
+
+    def init_solve(self, state_file: AnyPath | None = "") -> None:
+        """Apply `solver_mode` and `device_id` where the file states them; resume, or start at 0."""
+        options = self.param
+        stated = options.HasField("solver_mode")
+        on_gpu = options.solver_mode == options.GPU if stated else runtime.check_mode_gpu()
+        with located(self._state.source):
+            if not on_gpu:
+                runtime.set_mode_cpu()  # Which must not fail for want of the GPU in device_id.
+            elif options.HasField("device_id"):
+                runtime.use_gpu(options.device_id)
+            else:
+                runtime.set_mode_gpu()
+        if not state_file:
+            self._state.iteration = self._state.schedule.step = 0
+        self._begin_solving(state_file)
+
+    def forward_backward(self) -> None:
+        """Clear the parameters' diffs, and sum the gradients of `iter_size` batches into them."""
+        self._executor.run(self._state.gradient_steps())
+
+    def compute_update_value(self) -> None:
+        """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
+        self._executor.run(self._state.update_steps(and_apply=False))
+
+    def update(self) -> None:
+        """data -= diff, for every parameter."""
+        self._state.updater.apply()
+        self._state.strategy.after_update(self._state.iteration + 1)
+
+    def get_learning_rate(self) -> float:
+        """The rate of an update at the present `iter`."""
+        with located(self._state.source):
+            return self._state.schedule.rate(self._state.iteration)
+
+    @property
+    def lr(self) -> float:
+        """The same as `get_learning_rate()`."""
+        return self.get_learning_rate()
+
+    def share_weights(self, net: Net) -> None:
+        """Have `net` use the very weights that this solver trains."""
+        net.share_with(self.net)
+
+    def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
+        """Have the blobs of all its nets take turns with the same memory. Returns the solver.
+
+        Only inputs, outputs, losses and the blobs in `keep` stay readable.
+        """
+        names, nets = [keep] if isinstance(keep, str) else list(keep), [self.net, *self.test_nets]
+        known = {name for net in nets for name in net.blobs}
+        if unknown := [name for name in names if name not in known]:
+            hint = suggestion(str(unknown[0]), known)
+            raise UsageError(
+                f"{self._state.source}: no net has a blob {unknown[0]!r}. {hint}".rstrip()
+            )
+        for net in nets:
+            wanted = {*net.inputs, *net.outputs, *names}
+            kept = [blob for name, blob in net.blobs.items() if name in wanted]
+            if net is self.net or not executor_of(net).reuse:
+                executor_of(net).reuse_memory(kept, for_training=net is self.net)
+        return self
+
+    def clear_history(self) -> None:
+        """Forget the momentum."""
+        with self._state.strategy.rewriting():
+            self._state.updater.clear_history()
+
+    def set_lr_mult(self, layer: str, *multipliers: float) -> None:
+        """Set a layer's `lr_mult`: one for all of its blobs, or one for each. Zero freezes."""
+        set_lr_mults(self._state.graph, layer, multipliers)
+        self._executor.plans.forget()
+        self._state.updater.follow_multipliers()
+
+    def run_test(self) -> None:
+        """Run the test nets. The first with outputs `loss` or `accuracy` sets `val_...` of them."""
+        self._state.graph.faults.check()
+        found: dict[str, float] = {}
+        with trace.span("test", "solver"), self._state.strategy.consensus(with_history=False):
+            for index in range(len(self.test_nets)):
+                if (scores := self._test(index)) is None:
+                    break
+                for name in ("loss", "accuracy"):
+                    if (mean := scores.mean(name)) is not None:
+                        found.setdefault(name, mean)
+        self.val_loss = found.get("loss", self.val_loss)
+        self.val_accuracy = found.get("accuracy", self.val_accuracy)
+
+    test = run_test
+
+    def calculate_train_info(self) -> None:
+        """Set `train_info` and `train_accuracy` from the train net's present outputs."""
+        self._note_train_scores(Scores.of_last_batch(self._state.graph))
+
+    def output_train_info(self) -> None:
+        """Log `train_info`."""
+        glog.info(self.train_info)
+
+    def output_train_loss(self) -> None:
+        """Log `train_loss`."""
+        glog.info(f"Iteration {self._state.iteration}, loss = {self.train_loss:g}")
+
+    def output_learning_rate(self) -> None:
+        """Log the present rate."""
+        glog.info(f"Iteration {self._state.iteration}, lr = {self.get_learning_rate():g}")
+
+    def output_finish(self) -> None:
+        """Log the end of training."""
+        glog.info("Optimization Done.")
+
+    def snapshot(self) -> None:
+        """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
+        with trace.span("snapshot", "solver"):
+            self._state.save()
+
+    def restore(self, state_file: AnyPath) -> None:
+        """Load a solver state and its weights, and take the data and the random streams there.
+
+        `"latest"`, or a folder, stands for the newest whole snapshot with this solver's prefix.
+        """
+        self._state.restore(state_file)
 
     def _is_due(self, interval: int) -> bool:
-        return interval != 0 and self._iter % interval == 0
+        return interval != 0 and self._state.iteration % interval == 0
 
-    def _iterate(self, displays: bool) -> None:
+    def _iteration(self, displays: bool) -> Iterator[Step]:
+        """With no callback, display, Python layer or other rank, all of it is one segment."""
         if has_callbacks := bool(self._on_start):
-            self._passes.clear_param_diffs()
-        for callback in self._on_start:
-            callback()
-        self._passes.logs_debug_info = displays and self.param.debug_info
-        if self._can_run_as_one and not (displays or has_callbacks):
-            self._iterate_as_one()
-            return
-        self._find_gradients(clears=not has_callbacks)
+            yield self._executor.clear_step()  # The callbacks may add to the diffs.
+            yield from self._on_start
+        self._executor.logs_debug_info = displays and self.param.debug_info
+        yield from self._state.gradient_steps(clears=not has_callbacks)
         if displays:
-            self._display()
-        for callback in self._on_gradients_ready:
-            callback()
-        self._apply_update()
+            yield self._display
+        yield from self._on_gradients_ready
+        yield from self._update(displays)
 
-    def _iterate_as_one(self) -> None:
-        with located(self._source):
-            update = self._updater.prepare(self._iter, self._schedule.advance(self._iter), True)
-        last, self._last_update = self._last_update or update.key, update.key
-        if update.key == last:
-            self._run_as_one(update)
-        else:  # A script that varies the momentum should not have the whole net recorded each time.
-            self._run_as_one()
-            self._updater.run(update)
-        self._iter += 1
+    def _update(self, displays: bool) -> Iterator[Step]:
+        if displays:
+            yield self.output_learning_rate
+        yield from self._state.update_steps(and_apply=True)
+        yield self._state.count_update
+        if displays:
+            yield self._state.updater.log_clipping
 
     def _smoothed_loss(self) -> float:
-        losses = self._team.gather(self._losses.smoothed())
+        losses = self._state.strategy.gather(self._state.losses.smoothed())
         return sum(losses) / len(losses)
 
     def _display(self) -> None:
-        scores, gather = Scores.of_last_batch(self._graph), self._team.gather
+        scores, gather = Scores.of_last_batch(self._state.graph), self._state.strategy.gather
         self._note_train_scores(scores.pooled(gather) if scores.fits_with(gather) else scores)
         loss, now = self._smoothed_loss(), perf_counter()
-        seconds, done = now - self._last_display[0], self._iter - self._last_display[1]
-        self._last_display = now, self._iter
+        seconds, done = now - self._last_display[0], self._state.iteration - self._last_display[1]
+        self._last_display = now, self._state.iteration
         glog.info(
-            f"Iteration {self._iter} ({done / (seconds or 1):g} iter/s, "
+            f"Iteration {self._state.iteration} ({done / (seconds or 1):g} iter/s, "
             f"{seconds:g}s/{self.param.display} iters), loss = {loss:g}"
         )
         self.output_train_info()
+
+    def _note_train_scores(self, scores: Scores) -> None:
+        self.train_info = "\n".join(_output_lines("Train", scores))
+        if (accuracy := scores.mean("accuracy")) is not None:
+            self.train_accuracy = accuracy
+
+    def _begin_solving(self, state_file: AnyPath | None) -> None:
+        glog.info(f"Solving {self._state.graph.name}")
+        glog.info(f"Learning Rate Policy: {self.param.lr_policy}")
+        if state_file:
+            glog.info(f"Restoring previous solver status from {os.fsdecode(state_file)}")
+            self.restore(state_file)
+
+    def _test(self, index: int) -> Scores | None:
+        """Returns None if a signal cut the test short."""
+        glog.info(f"Iteration {self._state.iteration}, Testing net (#{index})")
+        net, batches = self.test_nets[index], self.param.test_iter[index]
+        net.share_with(self.net)
+        executor, loss = executor_of(net), 0.0
+        scores = Scores(executor.graph)
+        for _ in self._state.strategy.test_batches(index, batches):
+            self._state.strategy.keep_alive()
+            # The last display has run another pass since the final snapshot, which must stand.
+            if (
+                self._state.strategy.take_request(Effect.SNAPSHOT)
+                and self._saved_at != self._state.iteration
+            ):
+                self._snapshot_in_loop()
+            if Effect.STOP in self._state.strategy.requests:
+                glog.info("Test interrupted.")
+                return None
+            executor.forward()
+            scores.add_batch()
+            if self.param.test_compute_loss:
+                loss += executor.read_loss() / batches
+        if self.param.test_compute_loss:
+            glog.info(f"Test loss: {sum(self._state.strategy.gather(loss)):g}")
+        scores = scores.pooled(self._state.strategy.gather)
+        glog.info("\n".join(_output_lines("Test", scores)))
+        return scores
+
+    def _snapshot_in_loop(self) -> None:
+        self.snapshot()
+        self._saved_at = self._state.iteration
 
 
 class SGDSolver(Solver):
@@ -206,7 +417,8 @@ class AdamSolver(SGDSolver):
     _fixed_type = "Adam"
 
 
-_CLASSES = {"SGD": SGDSolver} | {str(kind._fixed_type): kind for kind in SGDSolver.__subclasses__()}
+_CLASSES = {kind.__name__.removesuffix("Solver"): kind for kind in SGDSolver.__subclasses__()}
+_CLASSES["SGD"] = SGDSolver
 
 
 def get_solver(solver_file: AnyPath) -> Solver:
@@ -217,5 +429,14 @@ def get_solver(solver_file: AnyPath) -> Solver:
 def solver_from(options: SolverParameter, source: str) -> Solver:
     kind = _CLASSES.get(options.type, Solver)  # The base class reports an unknown type.
     solver = kind.__new__(kind)
-    solver._build(options, source)
+    solver._build(options, source)  # noqa: SLF001 (A second constructor.)
     return solver
+
+
+def state_of(solver: Solver) -> TrainingState:
+    """For the rest of the package. A solver's own members are those that scripts may use."""
+    return solver._state  # noqa: SLF001
+
+
+def _output_lines(phase: str, scores: Scores) -> list[str]:
+    return [f"    {phase} net output #{n}: {line}" for n, line in enumerate(scores.lines())]

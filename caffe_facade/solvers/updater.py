@@ -11,7 +11,7 @@ from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Work
-from caffe_facade.engine.plan_cache import Engines, Plans
+from caffe_facade.engine.plan_cache import DeviceContext, PlanCache
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.proto.caffe_pb2 import SolverParameter
@@ -28,13 +28,13 @@ class _Step:
     applies: bool
 
     def __call__(self, weight: Value, grad: Value, *others: Value) -> tuple[Value, ...]:
-        fault, rate, squares, clip, share, lr_mult, decay, *rest = others
+        fault, squares, rate, clip, share, weight_decay, lr_mult, decay_mult, *rest = others
         history, constants = rest[: self.rule.history_slots], rest[self.rule.history_slots :]
         if self.clips:
             norm = sqrt(squares)
             grad = grad * where(norm > clip, clip / norm, 1.0)
         pull = indicator(weight > 0.0) - indicator(weight < 0.0) if self.l1 else weight
-        grad = grad * share + decay * pull
+        grad = grad * share + weight_decay * decay_mult * pull
         step, new_history = self.rule.compute(grad, rate * lr_mult, history, constants)
         step = where(fault > 0.0, 0.0, step)
         kept = [where(fault > 0.0, *pair) for pair in zip(history, new_history, strict=True)]
@@ -45,6 +45,19 @@ def _subtract(weight: Value, step: Value, fault: Value) -> Value:
     return where(fault > 0.0, weight, weight - step)
 
 
+class _DeviceScalar:
+    """A number that ops read from memory, and that is written there only when it changes."""
+
+    def __init__(self) -> None:
+        self.tensor = Tensor()
+        self._written: tuple[Device, float] | None = None
+
+    def set(self, device: Device, value: float) -> None:
+        if self._written != (device, value):
+            self.tensor.storage.write(device, float(value))
+            self._written = device, value
+
+
 class Updater:
     """Where the parameters are a shard, `over_shards` turns a sum over them into one over all."""
 
@@ -53,7 +66,7 @@ class Updater:
         options: SolverParameter,
         parameters: Sequence[Parameter],
         faults: FaultLog,
-        engines: Engines,
+        context: DeviceContext,
         over_shards: Callable[[float], float] | None = None,
     ) -> None:
         rule = RULES[options.type]
@@ -63,40 +76,39 @@ class Updater:
             )
         rule.check(options)
         self._options, self._rule = options, rule
-        self._plans, self._placement = Plans(engines, faults), engines.placement
+        self._plans, self._choice = PlanCache(context, faults), context.choice
         self._parameters, self._faults, self._over_shards = parameters, faults, over_shards
         # In Caffe's order: every parameter's first history, then every second one.
         self.history = [
             Tensor(p.blob.shape) for _ in range(rule.history_slots) for p in self._parameters
         ]
-        # These stay on the device, so that a recorded update serves every iteration.
-        self._rate, self.squares = Tensor(), Tensor()
-        self._rate_written: tuple[Device, float] | None = None
+        # Settings stay on the device, so that one recorded update serves whatever they become.
+        self._settings = [_DeviceScalar() for _ in range(4 + len(rule.constants))]
+        self.squares = Tensor()
 
     def compute(self, iteration: int, rate: float, and_apply: bool) -> None:
-        """Replace each diff by the step to subtract, as scripts expect to find it afterwards."""
-        self.run(self.prepare(iteration, rate, and_apply))
-
-    def run(self, update: Work) -> None:
-        self._plans.run(self._placement.device, update)
+        self._plans.run(self._choice.device, self.prepare(iteration, rate, and_apply))
 
     def prepare(self, iteration: int, rate: float, and_apply: bool) -> Work:
-        """As `compute`, for the caller to run. Unless this is a shard, the diffs may come later."""
-        device, options = self._placement.device, self._options
+        """Work that replaces each diff by the step to subtract, where scripts expect to find it.
+
+        Unless the parameters are a server's shard, the diffs need not be ready until it runs.
+        """
+        device, options = self._choice.device, self._options
         rate *= self._rule.rate_factor(options, iteration)
-        if self._rate_written != (device, rate):
-            self._rate.storage.write(device, rate)
-            self._rate_written = device, rate
+        constants = (getattr(options, name) for name in self._rule.constants)
+        values = rate, options.clip_gradients, 1 / options.iter_size, options.weight_decay
+        for setting, value in zip(self._settings, (*values, *constants), strict=True):
+            setting.set(device, value)
         l1 = options.regularization_type == "L1"
         step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
         if step.clips and self._over_shards:
             self._plans.run(device, Work("squares", self._record_squares))
             self.squares.storage.write(device, self._over_shards(float(self.squares.peek())))
-        settings = options.clip_gradients, options.iter_size, options.weight_decay
-        return Work((step, settings, self._constants()), partial(self._record_step, step))
+        return Work(("update", step), partial(self._record_step, step))
 
     def apply(self) -> None:
-        self._plans.run(self._placement.device, Work("subtract", self._record_subtraction))
+        self._plans.run(self._choice.device, Work("subtract", self._record_subtraction))
 
     def history_of(self, index: int) -> list[Tensor]:
         return self.history[index :: len(self._parameters)]
@@ -105,7 +117,7 @@ class Updater:
         for index, parameter in enumerate(self._parameters):
             if not (only_frozen and parameter.options.lr_mult):
                 for tensor in self.history_of(index):
-                    tensor.storage.write(self._placement.device, 0.0)
+                    tensor.storage.write(self._choice.device, 0.0)
 
     def follow_multipliers(self) -> None:
         self._plans.forget()
@@ -128,9 +140,6 @@ class Updater:
                 f"by scale factor {limit / norm:g}"
             )
 
-    def _constants(self) -> tuple[float, ...]:
-        return tuple(getattr(self._options, name) for name in self._rule.constants)
-
     def _all_grads(self) -> list[Tensor]:
         """Rebinding any of them may change which parameters are distinct."""
         return [parameter.blob.grads for parameter in self._parameters]
@@ -146,8 +155,8 @@ class Updater:
         self.check_shapes()
         if step.clips and not self._over_shards:
             self._record_squares(ops)
-        options, rows = self._options, []
-        shared = self._faults.code, self._rate.read(), self.squares.read()
+        settings, rows = [setting.tensor.read() for setting in self._settings], []
+        shared, constants = (self._faults.code, self.squares.read(), *settings[:4]), settings[4:]
         for index, parameter in distinct(self._parameters).items():
             blob, own = parameter.blob, parameter.options
             history = [tensor.modify().reshape(*blob.shape) for tensor in self.history_of(index)]
@@ -155,10 +164,8 @@ class Updater:
                 blob.values.modify() if step.applies else blob.values.read(),
                 blob.grads.modify(),
             )
-            decay = options.weight_decay * own.decay_mult
-            scalars = options.clip_gradients, 1 / options.iter_size, own.lr_mult, decay
-            inputs: list[Operand] = [weight, grad, *shared, *scalars, *history]
-            inputs += self._constants()
+            multipliers = own.lr_mult, own.decay_mult
+            inputs: list[Operand] = [weight, grad, *shared, *multipliers, *history, *constants]
             rows.append(Row(inputs, [grad, *history, weight] if step.applies else [grad, *history]))
         ops.map_each(step, rows)
         return self._all_grads()

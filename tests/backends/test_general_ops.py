@@ -7,7 +7,7 @@ from caffe_facade.backends.protocol import Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Work
-from caffe_facade.engine.plan_cache import Engines, Plans
+from caffe_facade.engine.plan_cache import DeviceContext, PlanCache
 from tests.support import assert_close
 
 
@@ -18,7 +18,7 @@ def tensor(values):
 
 
 def run(record):
-    Plans(Engines(), FaultLog("test")).run(runtime.active_device(), Work("test", record))
+    PlanCache(DeviceContext(), FaultLog("test")).run(runtime.active_device(), Work("test", record))
 
 
 def mixture(a, b, scale):

@@ -104,7 +104,7 @@ def test_a_strict_load_names_the_layers_left_over_on_either_side(script, demo, c
     assert "'ip2'" in printed and "'scores'" in printed
 
 
-@example("docs/python.md#inference-in-less-memory")
+@example("docs/python.md#less-memory")
 def test_only_the_kept_blob_stays_readable(script, demo):
     names = runpy.run_path(script)
     assert names["features"].shape[1:] == (500,)

@@ -11,6 +11,7 @@ import caffe_facade as caffe
 from caffe_facade.backends.cpu import CPU
 from caffe_facade.backends.cuda.memory import CudaMemory
 from caffe_facade.backends.protocol import Access
+from caffe_facade.net.net import executor_of
 from tests.gpu.support import blob_of, scale
 from tests.support import inputs, layer, make_net
 
@@ -194,7 +195,7 @@ def test_any_mix_of_views_loans_passes_and_modes_matches_numpy(seed):
             random.choice([caffe.set_mode_cpu, caffe.set_mode_gpu])()
         elif chance < 0.2:
             # `net.forward` would read y, and so hide what a solver's passes leave behind.
-            net._passes.forward()
+            executor_of(net).forward()
             x.model = np.where(x.model > 0, x.model, x.model * 0.5)
             y.model = np.where(x.model > 0, x.model, x.model * 2)
         else:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade.net.net import executor_of
 from tests import gpusim, layers
 from tests.layers.cases import Case, labels
 
@@ -95,6 +96,6 @@ def test_passes_on_a_gpu_copy_nothing_to_the_host(random, case):
         net.blobs[name].data[...] = value
     before = gpusim.counters()
     for _ in range(2):  # The second round finds everything newer on the device.
-        net._passes.forward()
-        net._passes.backward()
+        executor_of(net).forward()
+        executor_of(net).backward()
     assert (gpusim.counters() - before).bytes_to_host == 0

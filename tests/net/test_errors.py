@@ -12,6 +12,7 @@ from caffe_facade.errors import (
     UsageError,
     WeightsError,
 )
+from caffe_facade.net.net import executor_of
 from tests.support import inputs, layer, make_net, write
 
 X = inputs(x=(2, 4, 5, 5), label=(3,))
@@ -125,6 +126,6 @@ def test_copying_a_view_to_the_host_reports_a_bad_label():
     net = make_net(inputs(x=(1, 2), label=[1]) + layer("SoftmaxWithLoss", "x label"))
     view = net.blobs["y"].data_view
     net.blobs["label"].data[...] = 5
-    net._passes.forward()  # As in a solver's step, which does not wait for the result.
+    executor_of(net).forward()  # As in a solver's step, which does not wait for the result.
     with pytest.raises(DataError, match="label 5 is out of range"):
         view.to_numpy()

@@ -159,7 +159,8 @@ def test_running_out_of_host_memory_gives_the_size_and_leaves_the_net_usable():
     """
     in_pass, size, in_blob, result, in_setup = under_a_cap(script, 640)
     assert in_pass.startswith("HostMemoryError")
-    assert "layer 'absval' (AbsVal): blob 'b': the host is out of memory: 256.0 MiB more" in in_pass
+    assert "layer 'absval' (AbsVal)" in in_pass
+    assert "blob 'b': the host is out of memory: 256.0 MiB more" in in_pass
     assert "the diff of blob 'x': the host is out of memory: 1024.0 MiB more" in in_blob
     assert (size, result) == (str(2**25 + 1), "[0.0, 1.0]")
     assert in_setup.startswith("HostMemoryError")

@@ -15,6 +15,7 @@ from caffe_facade.errors import FileError, WeightsError
 from caffe_facade.formats import blobs
 from caffe_facade.proto.caffe_pb2 import SolverState
 from caffe_facade.solvers.signals import Effect
+from caffe_facade.solvers.solver import state_of
 from tests.support import data_layer, layer, lenet_files, lenet_solver, write, write_lmdb
 
 COUNT, AUGMENT = 13, "transform_param { crop_size: 6 mirror: true scale: 0.01 }"
@@ -156,7 +157,7 @@ def test_a_run_stopped_in_a_test_repeats_that_test(arrays, capfd):
     expected = log_from(4, capfd)
     stopped = start("", 1)
     stopped.test_nets[0].after_forward(
-        lambda _: stopped.iter == 4 and stopped._team.request(Effect.STOP)
+        lambda _: stopped.iter == 4 and state_of(stopped).strategy.request(Effect.STOP)
     )
     stopped.solve()
     assert "Test interrupted." in capfd.readouterr().err

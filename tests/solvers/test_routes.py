@@ -7,7 +7,7 @@ import caffe_facade as caffe
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.plan import Plan
 from caffe_facade.errors import DataError
-from caffe_facade.solvers.training import optimize
+from caffe_facade.solvers.run import Overrides, optimize
 from tests.support import SMALL_LENET, assert_all_close, inputs, layer, lenet_solver, write
 
 
@@ -15,7 +15,7 @@ from tests.support import SMALL_LENET, assert_all_close, inputs, layer, lenet_so
 def plans(monkeypatch):
     """The plans that run."""
     seen, run = [], Plan.run
-    monkeypatch.setattr(Plan, "run", lambda plan, check: (seen.append(plan), run(plan, check)))
+    monkeypatch.setattr(Plan, "run", lambda plan, *rest: (seen.append(plan), run(plan, *rest)))
     return seen
 
 
@@ -49,18 +49,18 @@ def test_a_step_is_one_plan_for_each_batch(device, plans, options):
 
 
 def test_the_progress_bar_does_not_cut_a_step(plans):
-    optimize(lenet_solver("max_iter: 5 snapshot_after_train: false"), {})
+    optimize(lenet_solver("max_iter: 5 snapshot_after_train: false"), Overrides())
     assert len(plans) == 5
 
 
-def test_a_varying_momentum_records_only_the_update_again(plans):
+def test_a_varying_momentum_records_nothing_again(plans):
     solver, twin = lenet_solver(), clearing_and_adding(lenet_solver())
     for each in twin, solver:
         plans.clear()
         for momentum in 0.1, 0.2, 0.3, 0.4:
             each.param.momentum = momentum
             each.step(1)
-    assert plans[1] is plans[3] is plans[5]
+    assert len(set(plans)) == 1
     assert_all_close(state_of(solver), state_of(twin), 1e-6)
 
 

@@ -14,6 +14,7 @@ import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.errors import FileError, WeightsError
 from caffe_facade.solvers.signals import Effect
+from caffe_facade.solvers.solver import state_of
 from tests.formats.test_whole_files import files_limited_to
 from tests.support import inputs, layer, lenet_files, lenet_solver, run_python, write
 
@@ -97,7 +98,7 @@ def test_a_signal_in_the_last_test_leaves_the_last_snapshot_alone():
     options = "max_iter: 4 display: 4 test_interval: 4 test_iter: 2 test_initialization: false"
     lenet_solver(options).solve()
     unbroken, solver = snapshot_files(), lenet_solver(options)
-    solver.test_nets[0].after_forward(lambda _: solver._team.request(Effect.SNAPSHOT))
+    solver.test_nets[0].after_forward(lambda _: state_of(solver).strategy.request(Effect.SNAPSHOT))
     solver.solve()
     assert snapshot_files() == unbroken
 

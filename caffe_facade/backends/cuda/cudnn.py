@@ -197,13 +197,13 @@ class Descriptor:
         self._attributes, self.pointer = ATTRIBUTES[kind], c_void_p()
         _call("cudnnBackendCreateDescriptor", kind, byref(self.pointer))
         # cuDNN may go on referring to what a descriptor was made from, so that is destroyed later.
-        self._sources: list[object] = list(attributes.values())
-        weakref.finalize(self, _destroy, self.pointer, self._sources).atexit = False
+        self.sources: list[object] = list(attributes.values())
+        weakref.finalize(self, _destroy, self.pointer, self.sources).atexit = False
         for name, value in attributes.items():
             number, type_ = self._attributes[name]
             values = value if isinstance(value, tuple | list | bytes) else [value]
             array = _array(type_, len(values))(*(getattr(v, "pointer", v) for v in values))
-            self._sources.append(array)
+            self.sources.append(array)
             _call("cudnnBackendSetAttribute", self.pointer, number, type_, len(array), array)
         if attributes:
             _call("cudnnBackendFinalize", self.pointer)
@@ -216,7 +216,7 @@ class Descriptor:
     def descriptors(self, name: str, kind: Kind, most: int = 1) -> list["Descriptor"]:
         blanks = [Descriptor(kind) for _ in range(most)]
         for blank in blanks:
-            blank._sources.append(self)
+            blank.sources.append(self)
         return blanks[: self._get(name, most, (c_void_p * most)(*(b.pointer for b in blanks)))]
 
     def count(self, name: str) -> int:

@@ -11,23 +11,23 @@ from caffe_facade.backends.cuda.driver import call
 class Event:
     def __init__(self, context: Context, timed: bool = False) -> None:
         flags = 0 if timed else driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING
-        self._handle = call("cuEventCreate", flags)
-        destroy = functools.partial(call, "cuEventDestroy", self._handle)
+        self.handle = call("cuEventCreate", flags)
+        destroy = functools.partial(call, "cuEventDestroy", self.handle)
         context.release_with(self, destroy, wait=False)
 
     def record(self, stream: Any) -> None:
-        call("cuEventRecord", self._handle, stream)
+        call("cuEventRecord", self.handle, stream)
 
     def hold_back(self, stream: Any) -> None:
         """Make `stream` wait for the latest `record`. A later one does not move that wait."""
-        call("cuStreamWaitEvent", stream, self._handle, 0)
+        call("cuStreamWaitEvent", stream, self.handle, 0)
 
     def wait(self) -> None:
-        call("cuEventSynchronize", self._handle)
+        call("cuEventSynchronize", self.handle)
 
     def milliseconds_since(self, earlier: "Event") -> float:
         """Both are timed, and have been reached."""
-        return float(call("cuEventElapsedTime", earlier._handle, self._handle))
+        return float(call("cuEventElapsedTime", earlier.handle, self.handle))
 
 
 class SideStream:

@@ -7,8 +7,8 @@ from caffe_facade.backends.protocol import Ops
 from caffe_facade.layer_types.base import Blobs
 
 
-def clear_grads(ops: Ops, wanted: Sequence[bool], bottoms: Blobs, first: int) -> None:
+def clear_grads(ops: Ops, propagate_down: Sequence[bool], bottoms: Blobs, first: int) -> None:
     """Those from `first` on get zeros. Published nets ask for these, so they cannot be refused."""
-    for bottom, is_wanted in zip(bottoms[first:], wanted[first:], strict=True):
-        if is_wanted:
+    for bottom, propagates in zip(bottoms[first:], propagate_down[first:], strict=True):
+        if propagates:
             ops.map(zero, out=bottom.grads.overwrite())

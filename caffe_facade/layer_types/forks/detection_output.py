@@ -116,6 +116,8 @@ class DetectionOutput(HostLayer):
             rows[:, 0] = np.arange(len(counts))
         return rows
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         for bottom in range(len(bottoms)):
-            self.refuse_gradient(wanted, bottom, "predictions")
+            self.refuse_gradient(propagate_down, bottom, "predictions")

@@ -24,6 +24,8 @@ def _relu6_grad(x: Value, dy: Value, slope: Value) -> Value:
 class ReLU6(Elementwise):
     """A ReLU that gives at most 6. In place, y stands for x in the gradient."""
 
+    is_elementwise = True
+
     @property
     def slope(self) -> float:
         return self.spec.relu6_param.negative_slope
@@ -31,8 +33,10 @@ class ReLU6(Elementwise):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         ops.map(_relu6, bottoms[0].values.read(), self.slope, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             x, dy = bottoms[0].values.read(), tops[0].grads.read()
             ops.map(_relu6_grad, x, dy, self.slope, out=bottoms[0].grads.overwrite())
 
@@ -62,15 +66,17 @@ class Axpy(Layer):
         out = self._planes(tops[0].values.overwrite())
         ops.map(_axpy, self._gates(a), self._planes(x), self._planes(y), out=out)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         (a, x, y), dy = bottoms, self._planes(tops[0].grads.read())
-        if wanted[0]:
+        if propagate_down[0]:
             da = self._gates(a.grads.overwrite())
             ops.reduce(product, self._planes(x.values.read()), dy, out=da)
-        if wanted[1]:
+        if propagate_down[1]:
             dx = self._planes(x.grads.overwrite())
             ops.map(product, self._gates(a.values.read()), dy, out=dx)
-        if wanted[2]:
+        if propagate_down[2]:
             ops.map(identity, dy, out=self._planes(y.grads.overwrite()))
 
     def _planes(self, array: Array) -> Array:

@@ -29,6 +29,10 @@ class Normalize(Layer):
     """y = scale * x / sqrt(sum of x² + eps), over channels, or with `across_spatial` an item."""
 
     works_in_place = True
+    has_channel_vectors = True
+    fork_hints = (
+        (0, 1, "It is the Normalize of caffe-windows, which is not supported, not SSD's."),
+    )
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         if self.spec.HasField("normalize_param"):
@@ -65,13 +69,15 @@ class Normalize(Layer):
         y = tops[0].values.overwrite().reshape(*self._sizes)
         ops.map(_product, x, gains.read(), scales, out=y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
         x, dy = (a.reshape(*self._sizes) for a in (self._input.read(), tops[0].grads.read()))
         gains, scales = self._gains.read(), _column(self.blobs[0].values.read())
         if self.needs_param_grad[0]:
             out = _column(self.blobs[0].grads.modify())
             ops.reduce(_product, x, gains, dy, out=out, accumulate=True)
-        if wanted[0]:
+        if propagate_down[0]:
             ops.reduce(_product, x, scales, dy, out=self._overlaps.overwrite())
             dx = bottoms[0].grads.overwrite().reshape(*self._sizes)
             ops.map(_input_grad, x, dy, gains, scales, self._overlaps.read(), out=dx)

@@ -94,8 +94,10 @@ class PriorBox(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         ops.map(identity, self.priors.read(), out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        clear_grads(ops, wanted, bottoms, first=0)
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        clear_grads(ops, propagate_down, bottoms, first=0)
 
 
 def _require_positive(name: str, values: Sequence[float]) -> None:

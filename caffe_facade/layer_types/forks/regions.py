@@ -69,11 +69,13 @@ class ROIPooling(_RegionPooling):
         places = self._places.overwrite() if self.runs_backward else None
         ops.region_maxima(self._shape, x, bins, out=tops[0].values.overwrite(), places=places)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
             ops.region_maxima_grad(self._shape, dy, self._bins.read(), self._places.read(), out=dx)
-        clear_grads(ops, wanted, bottoms, first=1)
+        clear_grads(ops, propagate_down, bottoms, first=1)
 
 
 @register
@@ -99,8 +101,10 @@ class PSROIPooling(_RegionPooling):
         x, bins = bottoms[0].values.read(), self._cut(ops, bottoms, rounds_first=True)
         ops.region_means(self._shape, x, bins, out=tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
             ops.region_means_grad(self._shape, dy, self._bins.read(), out=dx)
-        clear_grads(ops, wanted, bottoms, first=1)
+        clear_grads(ops, propagate_down, bottoms, first=1)

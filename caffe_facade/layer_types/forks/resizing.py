@@ -98,8 +98,10 @@ class Interp(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         self._resampling.forward(ops, bottoms[0].values.read(), tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             self._resampling.backward(ops, tops[0].grads.read(), bottoms[0].grads.overwrite())
 
 
@@ -153,15 +155,17 @@ class Upsample(Layer):
         else:
             self._resampling.forward(ops, x, y)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             dy, dx = tops[0].grads.read(), bottoms[0].grads.overwrite()
             if self.unpools:
                 mask = self._checked_mask(ops, bottoms, tops)
                 ops.unpool_grad(_planes(dy), mask, out=_planes(dx))
             else:
                 self._resampling.backward(ops, dy, dx)
-        clear_grads(ops, wanted, bottoms, first=1)
+        clear_grads(ops, propagate_down, bottoms, first=1)
 
     def _checked_mask(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> Array:
         mask, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_PLACE)

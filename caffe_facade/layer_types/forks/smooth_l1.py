@@ -57,13 +57,15 @@ class SmoothL1Loss(Loss):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         average(ops, _loss, *self._arguments(bottoms), count=self._items, out=tops[0].values)
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        for bottom, is_wanted, side in zip(bottoms, wanted, (1, -1), strict=False):
-            if is_wanted:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        for bottom, propagates, side in zip(bottoms, propagate_down, (1, -1), strict=False):
+            if propagates:
                 factors = tops[0].grads.read(), side / (self._items or 1)
                 dx = _flat(bottom.grads.overwrite())
                 ops.map(_grad, *self._arguments(bottoms), *factors, out=dx)
-        clear_grads(ops, wanted, bottoms, first=2)
+        clear_grads(ops, propagate_down, bottoms, first=2)
 
     def _arguments(self, bottoms: Blobs) -> list[Operand]:
         arrays = (_flat(bottom.values.read()) for bottom in bottoms)

@@ -20,8 +20,10 @@ class Transposition(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         _transpose(ops, bottoms[0].values.read(), self.view, self.order, tops[0].values.overwrite())
 
-    def backward(self, ops: Ops, tops: Blobs, wanted: Sequence[bool], bottoms: Blobs) -> None:
-        if wanted[0]:
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
             view = tuple(self.view[axis] for axis in self.order)
             inverse = tuple(map(self.order.index, range(len(view))))
             _transpose(ops, tops[0].grads.read(), view, inverse, bottoms[0].grads.overwrite())
@@ -35,6 +37,8 @@ def _transpose(ops: Ops, x: Array, view: Shape, order: Shape, out: Array) -> Non
 @register
 class Permute(Transposition):
     """The axes that `order` leaves out follow it, in their own order."""
+
+    only_moves_values = True
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         self.view, given = bottoms[0].shape, list(self.spec.permute_param.order)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_facade.backends.protocol import HostArray
-from caffe_facade.layer_types.scaled_batch_norm import ScaledBatchNorm
+from caffe_facade.layer_types.batch_norm import ScaledBatchNorm
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
 
@@ -44,7 +44,7 @@ def batch_norm(site: Site, x: Value) -> Value:
         statistics = [] if site.layer.training else [mean, variance]
         return normalized_and_scaled(x, site.layer.eps, *affine, *statistics)
     eps = site.spec.batch_norm_param.eps
-    if not site.layer.uses_sums:
+    if not site.layer.use_global_stats:
         return standardized(x, eps)
     mean, variance, (weight,) = site.arrays
     share = 1 / weight if weight else 0

@@ -27,7 +27,7 @@ def _gives_statistics(spec: LayerParameter) -> str | None:
 @converts("BN", unless=_gives_statistics)
 def bn(site: Site, x: Value) -> Value:
     layer, vectors = site.layer, site.arrays
-    if layer.uses_batch:
+    if not layer.use_global_stats:
         return normalized_and_scaled(x, layer.eps, *vectors[:2])
     if layer.has_statistics:
         return normalized_and_scaled(x, layer.eps, *vectors)

@@ -16,7 +16,7 @@ _LEAST = {"sync_every": 1, "sync_hosts_every": 1, "staleness": 0}
 
 
 @dataclass(frozen=True)
-class Strategy:
+class StrategyOptions:
     name: str = "allreduce"
     fp16: bool = False
     sync_every: int = 1

@@ -4,17 +4,17 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from caffe_facade import glog, runtime
+from caffe_facade import glog, runtime, trace
 from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import SolverParameter
-from caffe_facade.solvers.finetuning import reload_untrained_layers
+from caffe_facade.solvers.nets import reload_untrained_layers
 from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
-from caffe_facade.solvers.solver import Solver, solver_from
+from caffe_facade.solvers.solver import Solver, solver_from, state_of
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,14 @@ class Overrides:
     stages: Sequence[str] = ()
     signals: Mapping[str, Effect] = field(default_factory=dict)
     allow_nan: bool = False
+    trace: str | None = None
 
 
 def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
     options, source = read_options(solver_file, overrides), os.fsdecode(solver_file)
     _choose_device(options, source, overrides.gpus)
     solver = start(options, source, overrides.snapshot)
-    optimize(solver, overrides.signals, overrides.allow_nan)
+    optimize(solver, overrides)
     return solver
 
 
@@ -67,17 +68,22 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
     return solver
 
 
-def optimize(solver: Solver, signals: Mapping[str, Effect], allow_nan: bool = False) -> None:
-    if solver._team.leads and not solver.param.snapshot_after_train:
+def optimize(solver: Solver, overrides: Overrides) -> None:
+    state = state_of(solver)
+    if state.strategy.leads and not solver.param.snapshot_after_train:
         try:
-            solver._snapshots.check_writable()
+            state.snapshots.check_writable()
         except CaffeError as error:  # Only a signal would ask for one, so the run may go ahead.
             glog.warning(f"A signal will not be able to save this run: {error}")
-    with signal_effects(solver._team.request, signals):
+    timeline = overrides.trace
+    if timeline and (rank := state.strategy.rank):
+        stem, extension = os.path.splitext(timeline)
+        timeline = f"{stem}.rank{rank}{extension}"
+    with signal_effects(state.strategy.request, overrides.signals), trace.recording_to(timeline):
         glog.info("Starting Optimization")
         with progress_bar("Training", solver.max_iter, solver.iter) as advance:
-            solver._show_progress = advance
-            solver.solve(allow_nan=allow_nan)
+            state.show_progress = advance
+            solver.solve(allow_nan=overrides.allow_nan)
 
 
 def asks_for_gpu(options: SolverParameter) -> bool:

@@ -1,0 +1,103 @@
+"""Times a plan op by op, and counts each op's arithmetic and memory traffic."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import prod
+from time import perf_counter
+
+import numpy as np
+
+from caffe_facade import trace
+from caffe_facade.backends.formula import Formula, Term, Value, formula_name
+from caffe_facade.backends.protocol import Array, Device, Engine, Program, Stage
+from caffe_facade.engine.plan import Plan, lower
+from caffe_facade.engine.recorder import Op
+
+
+class OpTimer:
+    """Runs plans one op at a time, with a wait after each. `seconds` has each op's times."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[Op, list[float]] = defaultdict(list)
+        self._programs: dict[Op, Program] = {}
+
+    def program_for(self, plan: Plan, device: Device, engine: Engine) -> Program:
+        for op in plan.ops:
+            if op not in self._programs:
+                self._programs[op] = lower([op], device, engine)
+        return partial(self._run, plan.ops, device)
+
+    def _run(self, ops: Sequence[Op], device: Device) -> None:
+        device.synchronize()
+        for op in ops:
+            with trace.span(f"{op.kind} {layer_names(op)}".rstrip(), "op"):
+                start = perf_counter()
+                self._programs[op]()
+                device.synchronize()
+                self.seconds[op].append(perf_counter() - start)
+
+
+def layer_names(op: Op) -> str:
+    return "+".join(layer.name for layer in op.layers)
+
+
+def describe(op: Op) -> str:
+    """Its kind, with the formulas that it computes or the epilogue that it has."""
+    parts = list(dict.fromkeys(formula_name(stage.formula) for stage in _stages(op)))
+    if op.kind == "convolve":
+        bias, gain, slope = op.arguments[-1]
+        parts = ["gain"] * bool(gain) + ["bias"] * bool(bias) + ["relu"] * (slope is not None)
+    return f"{op.kind} {', '.join(parts)}".rstrip()
+
+
+def flops_of(op: Op) -> int:
+    """Two for each multiply-add of a product, and one for each operation of a formula.
+
+    A convolution counts as if it were direct. Ops that only compare, move or pool count nothing.
+    """
+    if op.kind.startswith("convolve"):
+        shape = op.arguments[0]
+        return int(2 * shape.images * shape.out_channels * prod(shape.out_size) * shape.fan_in)
+    if op.kind == "gemm":
+        depth = op.arguments[0].shape[0 if op.keywords.get("transpose_a") else 1]
+        return int(2 * op.keywords["out"].size * depth)
+    return sum(
+        prod(np.broadcast_shapes(*(array.shape for array in stage.arrays)))
+        * (_operations(stage.formula, len(stage.inputs)) + stage.sums * len(stage.outputs))
+        for stage in _stages(op)
+    )
+
+
+def bytes_of(op: Op) -> int:
+    """Each element that it reads, and each that it writes, once. Workspaces are left out."""
+    touched: dict[tuple[object, range, bool], int] = {}
+    for array, reads, writes in op.uses:
+        for is_write in [False] * reads + [True] * writes:
+            touched[array.storage, array.extent, is_write] = _distinct_bytes(array)
+    return sum(touched.values())
+
+
+def _distinct_bytes(array: Array) -> int:
+    count = prod(size for size, step in zip(array.shape, array.strides, strict=True) if step)
+    return min(count, len(array.extent)) * array.dtype.size
+
+
+def _stages(op: Op) -> Iterator[Stage]:
+    if op.stage:
+        yield op.stage
+    elif op.kind == "by_channel":
+        yield from op.arguments[0]
+    elif op.kind == "map_each":
+        yield from (Stage(op.arguments[0], *row) for row in op.arguments[1])
+
+
+def _operations(formula: Formula, arguments: int) -> int:
+    results = formula(*(Value("argument") for _ in range(arguments)))
+    left: list[Term] = list(results) if isinstance(results, tuple) else [results]
+    seen: set[Value] = set()
+    while left:
+        if isinstance(term := left.pop(), Value) and term not in seen:
+            seen.add(term)
+            left += term.operands
+    return sum(value.operation not in ("argument", "copy") for value in seen)

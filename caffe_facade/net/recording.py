@@ -1,0 +1,91 @@
+"""Has a range of layers shape their tops, and record their forward or backward ops."""
+
+from collections.abc import Sequence
+
+from caffe_facade.backends.formula import product, zero
+from caffe_facade.backends.protocol import Ops, Row
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.engine.recorder import Recorder
+from caffe_facade.net.gradients import sole_writers
+from caffe_facade.net.graph import Graph
+from caffe_facade.net.node import Node
+
+
+def reshape(nodes: Sequence[Node]) -> list[Tensor]:
+    """Returns the tensors whose shapes decide what these layers record."""
+    # A Python layer's reshape runs with its forward, and often loads data: it must not run twice.
+    built_in = [node for node in nodes if not node.layer.runs_user_code]
+    for node in built_in:
+        node.reshape()
+    return [b.values for n in built_in for b in (*n.bottoms, *n.tops, *n.layer.blobs)]
+
+
+def record_forward(nodes: Sequence[Node], loss: Tensor, ops: Recorder) -> None:
+    left = list(reversed(nodes))
+    while left:
+        node = left.pop()
+        if left and _record_forward_together(node, left[-1], ops):
+            node = left.pop()
+        else:
+            with ops.in_layers(node.label):
+                node.layer.forward(ops, node.bottoms, node.tops)
+        for top, weight in zip(node.tops, node.loss_weights, strict=True):
+            if weight:  # The top's diff holds the weight.
+                with ops.in_layers(node.label):
+                    terms = top.values.read(), top.grads.read()
+                    ops.reduce(product, *terms, out=loss.modify(), accumulate=True)
+
+
+def record_backward(
+    graph: Graph, start: int, stop: int, sets_grads: bool, ops: Recorder
+) -> list[Tensor]:
+    """Returns the tensors whose rebinding would change the ops, as `Work.record` may."""
+    left = graph.nodes[start:stop]
+    writers = sole_writers(graph.nodes) if sets_grads else set()
+    for node in left:
+        node.layer.adds_to_grads = node not in writers
+    while left:
+        node = left.pop()
+        if not node.layer.runs_backward:
+            continue
+        if left and _record_backward_together(left[-1], node, ops):
+            left.pop()
+        else:
+            with ops.in_layers(node.label):
+                node.layer.backward(ops, node.tops, node.propagate_down, node.bottoms)
+    return _param_grads(graph) if sets_grads else []
+
+
+def record_clear(graph: Graph, sets_grads: bool, ops: Ops) -> list[Tensor]:
+    writers = sole_writers(graph.nodes) if sets_grads else set()
+    rows = []
+    for parameter in graph.parameters.learnable:
+        node, index = parameter.uses[0]
+        if not (node in writers and node.layer.needs_param_grad[index]):
+            rows.append(Row([], [parameter.blob.grads.overwrite()]))
+    ops.map_each(zero, rows)
+    return _param_grads(graph)
+
+
+def _param_grads(graph: Graph) -> list[Tensor]:
+    """Rebinding any of them may change which layers are the sole writers of their own."""
+    return [blob.grads for node in graph.nodes for blob in node.layer.blobs]
+
+
+def _record_forward_together(first: Node, second: Node, ops: Recorder) -> bool:
+    with ops.in_layers(first.label, second.label):
+        return _continues_in_place(first, second) and second.layer.forward_with(
+            first.layer, ops, first.bottoms, second.tops
+        )
+
+
+def _record_backward_together(first: Node, second: Node, ops: Recorder) -> bool:
+    with ops.in_layers(second.label, first.label):
+        return _continues_in_place(first, second) and second.layer.backward_with(
+            first.layer, ops, second.tops, second.propagate_down, first.bottoms
+        )
+
+
+def _continues_in_place(first: Node, second: Node) -> bool:
+    is_in_place = len(first.tops) == 1 and first.tops == second.bottoms == second.tops
+    return is_in_place and not any(first.loss_weights)

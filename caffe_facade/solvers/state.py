@@ -1,0 +1,111 @@
+"""All that a solver holds, and the steps that make up one of its iterations."""
+
+from collections.abc import Callable, Iterator
+
+from caffe_facade import glog, rng
+from caffe_facade.errors import DefinitionError, located
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.refusals import located_in, refuse_solver_fields
+from caffe_facade.formats.spelling import suggestion
+from caffe_facade.net.executor import Executor, Step, end_segment
+from caffe_facade.net.net import executor_of
+from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.divergence import DivergenceWatch
+from caffe_facade.solvers.losses import LossWindow
+from caffe_facade.solvers.nets import build_nets, load_starting_weights
+from caffe_facade.solvers.paths import snapshot_prefix, weight_files
+from caffe_facade.solvers.positions import Positions
+from caffe_facade.solvers.rules import RULES
+from caffe_facade.solvers.schedules import Schedule
+from caffe_facade.solvers.snapshots import Snapshots
+from caffe_facade.solvers.strategy import Strategy
+from caffe_facade.solvers.updater import Updater
+
+
+class TrainingState:
+    def __init__(self, options: SolverParameter, source: str) -> None:
+        """`source` says where the options came from, for errors and for relative paths."""
+        self.options, self.source = options, source
+        if options.snapshot and not options.HasField("snapshot_prefix"):
+            options.snapshot_prefix = snapshot_prefix(options, source)
+        with located_in(source):
+            refuse_solver_fields(options)
+            _check(options)
+            if options.random_seed >= 0:
+                rng.seed_new_streams(options.random_seed)
+            self.net, self.test_nets = build_nets(options, source)
+            self.executor = executor = executor_of(self.net)
+            self.graph = graph = executor.graph
+            parameters = graph.parameters.learnable
+            self.updater = Updater(options, parameters, graph.faults, executor.context)
+            self.strategy = Strategy(executor, self.updater)
+            self.schedule = Schedule(options)
+            self.snapshots = Snapshots(options, source, graph, self.updater, self.schedule)
+            if options.snapshot and self.strategy.leads:
+                self.snapshots.check_writable()
+            load_starting_weights([self.net, *self.test_nets], weight_files(options, source))
+        for tester in self.test_executors:
+            tester.logs_debug_info = options.debug_info
+        self.losses = LossWindow(options.average_loss, executor)
+        self.positions = Positions(executor, self.test_executors, self.losses)
+        self.watch = DivergenceWatch(options, source, executor, self.schedule)
+        self.iteration = 0
+        self.train_loss: float | None = 0.0  # None while it has not been fetched.
+        self.show_progress: Callable[[], object] = lambda: None  # It must not look at the nets.
+        glog.info("Solver scaffolding done.")
+
+    @property
+    def test_executors(self) -> list[Executor]:
+        return [executor_of(net) for net in self.test_nets]
+
+    def gradient_steps(self, clears: bool = True) -> Iterator[Step]:
+        """Sum the gradients of `iter_size` batches in the parameters' diffs, and note the loss."""
+        executor, batches = self.executor, self.options.iter_size
+        self.strategy.begin_iteration()
+        sets_grads = clears and executor.may_set_grads
+        if clears:
+            yield executor.clear_step(sets_grads)
+        for batch in range(batches):
+            yield from executor.forward_steps(add_to_loss=batch > 0)
+            if batch == batches - 1:
+                yield from self.strategy.backward_steps(sets_grads)
+            else:
+                yield from executor.backward_steps(sets_grads=sets_grads)
+                yield end_segment  # Before the data layers overwrite this batch.
+            sets_grads = False
+        self.train_loss = None
+        yield self.losses.prepare(batches)
+
+    def update_steps(self, and_apply: bool) -> Iterator[Step]:
+        """Turn the diffs into the step to subtract, and subtract it if `and_apply`."""
+        with located(self.source):
+            rate = self.schedule.advance(self.iteration)
+        return self.strategy.update_steps(self.iteration, rate, and_apply)
+
+    def count_update(self) -> None:
+        self.iteration += 1
+        self.strategy.after_update(self.iteration)
+
+    def save(self) -> None:
+        with self.strategy.consensus(with_history=True):
+            self.watch.check_weights(self.iteration)
+            positions = self.positions.gather(self.iteration, self.strategy)
+            if self.strategy.leads:
+                with located(self.source):
+                    self.snapshots.save(self.iteration, positions)
+
+    def restore(self, state_file: AnyPath) -> None:
+        with self.strategy.rewriting():
+            self.iteration, positions = self.snapshots.restore(state_file)
+        self.positions.resume(self.iteration, positions, self.strategy)
+
+
+def _check(options: SolverParameter) -> None:
+    if options.type not in RULES:
+        raise DefinitionError(
+            f"unknown solver type {options.type!r}. {suggestion(options.type, RULES)}"
+            f"The types are: {', '.join(RULES)}."
+        )
+    for name in ("average_loss", "iter_size"):
+        if (value := getattr(options, name)) < 1:
+            raise DefinitionError(f"{name} is {value}, but must be at least 1.")
