@@ -22,11 +22,11 @@ from caffe_facade.backends.cuda import convolution, cudnn
 from caffe_facade.backends.cuda.cudnn_choice import Chooser
 from caffe_facade.backends.cuda.cudnn_engines import ranking_lookup
 from caffe_facade.backends.cuda.ops import CudaOps
-from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Task
-from caffe_facade.backends.formula import Formula
-from caffe_facade.backends.geometry import Lrn
-from caffe_facade.backends.loops import plan_loop
-from caffe_facade.backends.protocol import FLOAT_BYTES, Array, HostArray, Operand, Resolver, Row
+from caffe_facade.backends.cuda.passes import NO_EPILOGUE, EpilogueArguments, Operands, Task
+from caffe_facade.ops.formula import Formula
+from caffe_facade.ops.geometry import Lrn
+from caffe_facade.ops.loops import plan_loop
+from caffe_facade.ops.protocol import FLOAT_BYTES, Array, HostArray, Operand, Resolver, Row
 
 H100 = Path(__file__).parents[1] / "tests/gpusim/cudnn/h100.json"
 
@@ -112,7 +112,7 @@ class CountingOps(CudaOps):
         super()._launch(file, name, threads, *arguments)
 
     def _convolve(
-        self, task: Task, addresses: Operands, out: Array, epilogue: Epilogue = NO_EPILOGUE
+        self, task: Task, addresses: Operands, out: Array, epilogue: EpilogueArguments = NO_EPILOGUE
     ) -> None:
         choice = self._chooser.choose(task)
         for engine, _ in choice.calls:
@@ -124,7 +124,7 @@ class CountingOps(CudaOps):
         if choice.why_off_tensor_cores:
             self._cost.off_tensor_cores.append(f"{task}. {choice.why_off_tensor_cores}")
         self._count(2 * out.size * (epilogue != NO_EPILOGUE))
-        convolution.finish_outputs(self._program, task.shape, addresses.y, epilogue)
+        convolution.apply_epilogue(self._program, task.shape, addresses.y, epilogue)
 
     def _count_loop(
         self,

@@ -20,7 +20,7 @@ def trainer(prototxt: str, gpu: bool = False) -> Callable[[int], float]:
             f'base_lr: {RATE} momentum: {MOMENTUM} weight_decay: {DECAY} lr_policy: "fixed" '
             f"solver_mode: {'GPU' if gpu else 'CPU'} net_param {{ {prototxt} }}"
         )
-        solver = caffe.get_solver(path)
+        solver = caffe.get_solver(path).reuse_memory()  # As `caffe train` does.
     net = solver.net
     if net.inputs:
         images, labels = net.blobs["data"], net.blobs["label"]

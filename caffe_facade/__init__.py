@@ -4,11 +4,10 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from caffe_facade import _caffe, errors, pycuda_util  # noqa: F401 (scripts reach for _caffe)
+from caffe_facade._caffe import Timer
 from caffe_facade.backends.cuda import skcuda_hook as _skcuda_hook
 from caffe_facade.blob import Blob
 from caffe_facade.errors import CaffeError
-from caffe_facade.glog import info as log
-from caffe_facade.glog import init_log
 from caffe_facade.layer_types import layer_type_list
 from caffe_facade.layer_types.python import Layer, forbid_python_layers, register_layer
 from caffe_facade.net import Net
@@ -44,7 +43,8 @@ from caffe_facade.solvers import (
     Solver,
     get_solver,
 )
-from caffe_facade.timer import Timer
+from caffe_facade.util.glog import info as log
+from caffe_facade.util.glog import init_log
 
 __version__ = "1.0.0"
 __all__ = [

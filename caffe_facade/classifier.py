@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_facade import io
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.io.transformer import transformer_for_images
 from caffe_facade.net import Net
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import TEST
 
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from caffe_facade import glog
 from caffe_facade.errors import UsageError
 from caffe_facade.formats.definitions import upgrade_net
 from caffe_facade.formats.files import AnyPath, write_bytes
 from caffe_facade.formats.names import printable
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, Phase, PoolingParameter
+from caffe_facade.util import glog
 
 LAYER_STYLE_DEFAULT = {"shape": "box", "style": "filled,rounded", "fillcolor": "#C9DCF5"}
 NEURON_LAYER_STYLE = {**LAYER_STYLE_DEFAULT, "fillcolor": "#D3EDCB"}  # Layers that work in place.

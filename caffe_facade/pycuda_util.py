@@ -12,12 +12,12 @@ from caffe_facade import runtime
 from caffe_facade.backends.cuda import driver, pycuda_interop
 from caffe_facade.backends.cuda.cublas import Cublas
 from caffe_facade.backends.cuda.device import CudaDevice
-from caffe_facade.backends.limits import MOST_ELEMENTS
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.blob import Blob
-from caffe_facade.blob.storage import publish_host_writes
+from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.errors import ShapeError, UsageError
+from caffe_facade.ops.limits import MAX_ELEMENTS
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 __all__ = [
     "CaffeCudaContext",
@@ -166,8 +166,8 @@ def _span(caller: str, gpu: CudaDevice, array: Any) -> _Span:
         raise UsageError(f"{caller} takes blobs and gpuarrays, not {type(array).__name__}.")
     if array.dtype != np.float32:
         raise UsageError(f"{caller} takes float32 arrays, not {array.dtype}.")
-    if array.size > MOST_ELEMENTS:
-        raise ShapeError(f"{caller} takes up to {MOST_ELEMENTS} elements, not {array.size}.")
+    if array.size > MAX_ELEMENTS:
+        raise ShapeError(f"{caller} takes up to {MAX_ELEMENTS} elements, not {array.size}.")
     if not array.size:
         return _Span(0, 0, array)
     if not array.flags.c_contiguous:

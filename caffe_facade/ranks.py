@@ -2,8 +2,8 @@
 
 import operator
 
-from caffe_facade import glog
 from caffe_facade.errors import UsageError
+from caffe_facade.util import glog
 
 _count, _rank = 1, 0
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from caffe_facade import glog
 from caffe_facade.backends.cpu import CPU
 from caffe_facade.backends.cuda import cublas, driver
 from caffe_facade.backends.cuda.device import CudaDevice, open_device, require_device
-from caffe_facade.backends.protocol import Device
 from caffe_facade.errors import DeviceError, UsageError
+from caffe_facade.ops.protocol import Device
+from caffe_facade.util import glog
 
 
 class Mode(NamedTuple):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade import glog, runtime
+from caffe_facade import runtime
 from caffe_facade.backends.cuda import cudnn, nccl
 from caffe_facade.layer_types import registry
+from caffe_facade.util import glog
 from tests import gpusim
 from tests.distributed.support import can_make_hosts
 from tests.gpu.check.peers import torch_is_for_cuda

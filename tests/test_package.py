@@ -10,9 +10,9 @@ ORDER = [
     "__main__",
     "cli",
     "__init__ demo",
-    "classifier detector draw onnx_export reports tools",
-    "coord_map io launchers pycaffe",
-    "_caffe alias timer",
+    "classifier detector draw onnx_export tools",
+    "checkout_shims coord_map io pycaffe",
+    "_caffe alias",
     "distributed net_spec",
     "solvers pycuda_util",
     "net",
@@ -21,8 +21,9 @@ ORDER = [
     "blob",
     "formats runtime",
     "backends proto ranks rng",
-    "trace",
-    "errors glog partials progress",
+    "ops",
+    "util",
+    "errors",
 ]
 RANKS = {part: rank for rank, row in enumerate(ORDER) for part in row.split()}
 

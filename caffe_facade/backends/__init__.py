@@ -1,1 +1,1 @@
-"""The ops protocol and its two implementations. Nothing here knows of protobuf or layers."""
+"""The two implementations of the ops protocol. Nothing here knows of protobuf or of layers."""

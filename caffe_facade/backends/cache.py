@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from caffe_facade import glog
+from caffe_facade.util import glog
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

@@ -5,13 +5,13 @@ from typing import Any, SupportsInt
 
 from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.cuda.pycuda_interop import as_gpuarray
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
-from caffe_facade.blob.storage import publish_host_writes
+from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.blob.transfer import copy_into
 from caffe_facade.blob.view import ArrayView, view_of
 from caffe_facade.errors import ShapeError, UsageError, located
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 
 
 class Blob:

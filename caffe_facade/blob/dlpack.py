@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from caffe_facade.backends.arrays import Access, Array
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.device import open_device
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import UsageError
+from caffe_facade.ops.array import Access, Array
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray
 
 CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLPack's device types.
 _FLOAT32 = 2, 32, 1  # Its code for floats, the bits, the lanes.

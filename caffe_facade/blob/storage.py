@@ -1,49 +1,31 @@
 """Memory on the host and on one GPU that reads as a single array.
 
-A *lease* is a NumPy view that Python holds, and a *loan* is a device address that it holds.
-Either can be written without our knowledge. With only one kind about, that side simply counts
-as the newer one. When a lease is open while the device may change too, the host copy is saved,
-and the elements that come to differ from it are the host's writes.
-
-Python drops a Ctrl-C that arrives in a finalizer. So leases and loans end through weak references
-whose callback is in C, and only a lease on lent memory has a finalizer, to upload its writes.
+Memory that is borrowed on one side only simply counts as newer there. When a NumPy view is open
+while the device may change too, the host copy is saved, and the elements that come to differ from
+it are the host's writes. `borrowers` explains leases and loans.
 """
 
 import enum
-import sys
 import threading
-import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade.backends.cpu.memory import aligned_zeros
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Access, Device, DeviceMemory, HostArray
-from caffe_facade.blob.epochs import BINDINGS, READINESS
-from caffe_facade.errors import DeviceError, located
+from caffe_facade.blob.borrowers import Borrowers, Loan, publish_host_writes
+from caffe_facade.blob.epochs import BINDINGS, ReadinessWatch
+from caffe_facade.errors import located
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Access, Device, DeviceMemory, HostArray
 
 
 class _Newest(enum.Enum):
     HOST = enum.auto()
     DEVICE = enum.auto()
     BOTH = enum.auto()
-
-
-_FOR_GOOD = object()  # Stands among the loans for a bare address, whose end we cannot see.
-_leased_and_lent: set["Storage"] = set()
-
-
-def publish_host_writes() -> None:
-    """Let lent device memory see what has been written through views that are still open.
-
-    This also ends the calling thread's work on the host, which `Storage.acquire` began.
-    """
-    for storage in _leased_and_lent.copy():
-        storage.settle(finished_thread=threading.get_ident())
 
 
 class Storage:
@@ -53,7 +35,7 @@ class Storage:
         """`purpose` names it, should there be no memory for it."""
         self.count, self.purpose = count, purpose
         self._changes, self._is_watched = 0, False
-        self._is_skipped = self._is_restless = False
+        self._readiness = ReadinessWatch()
         self.moves = 0  # Counts changes of the device address, which make recorded plans stale.
         self._host: HostArray | None = None
         self._host_address = 0
@@ -61,9 +43,7 @@ class Storage:
         self._memory: DeviceMemory | None = None
         self._newest = _Newest.BOTH
         self._saved: HostArray | None = None
-        self._leases: set[weakref.ref[_Lease]] = set()
-        self._loans: set[object] = set()
-        self._host_threads: set[int] = set()  # Those in a CPU pass over lent memory.
+        self._borrowers = Borrowers()
         self._check_writer: Callable[[], None] | None = None
         self.keeps_checks = True  # Not one that a check refers to, or neither would be freed.
         self._lock = threading.RLock()  # Leases end in whichever thread drops them.
@@ -76,7 +56,7 @@ class Storage:
     def discard_unused(self) -> None:
         """Be blank again, if only its address has been asked for. That must not be used."""
         with self._lock:
-            if not self._changes and not self._loans:
+            if not self._changes and not self._borrowers.loans:
                 self._host = self._device = self._memory = None
                 self._newest = _Newest.BOTH
                 self._note_move()
@@ -98,16 +78,16 @@ class Storage:
         """
         self._changes += access is not Access.READ
         if device.is_host:
-            if self._loans:
+            if self._borrowers.loans:
                 # Counts as a lease, or another thread's call would stop the watch in mid-pass.
-                self._host_threads.add(threading.get_ident())
+                self._borrowers.host_threads.add(threading.get_ident())
             self._open_host()
             return self._host_address
         with self._lock:
-            self._stir()
+            self._readiness.invalidate()
             memory = self._memory_on(device)
             if self._newest is not _Newest.HOST:
-                watching = bool(self._leases or self._loans)
+                watching = bool(self._borrowers)
                 self._push_host_writes()
                 if not watching:
                     self._saved = None
@@ -115,7 +95,7 @@ class Storage:
                 if Access.READ in access:
                     memory.upload(self._host_array())
                 self._newest = _Newest.BOTH
-                self._saved = self._host_array().copy() if self._leases else None
+                self._saved = self._host_array().copy() if self._borrowers.leases else None
             if Access.WRITE in access:
                 self._newest = _Newest.DEVICE
                 self._check_writer = check_writer if self.keeps_checks else None
@@ -136,28 +116,28 @@ class Storage:
     def stays_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
         """Whether it is ready until `READINESS` advances. Each storage causes that at most once."""
         with nullcontext() if device.is_host else self._lock:  # A forked child may find it held.
-            self._is_skipped = not self._is_restless
-            return self._is_skipped and self.is_ready(device, access, check_writer)
+            return self._readiness.begin() and self.is_ready(device, access, check_writer)
 
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
         self._changes += 1
-        lease = _Lease(self, self._host_array(), shape)
-        self._leases.add(weakref.ref(lease, self._leases.discard))
+        view = self._borrowers.add_lease(self, self._host_array(), shape)
         self._open_host()
-        return np.asarray(lease)
+        return view
 
     def version(self) -> int | None:
         """Differs after any change to the elements. It is None while one could go unseen."""
         self._is_watched = True
-        self._stir()
-        return None if self._leases or self._loans else self._changes
+        self._readiness.invalidate()
+        return None if self._borrowers else self._changes
 
     def peek(self) -> HostArray:
         """The current elements, to be read at once. Unlike a lease, this causes no later upload."""
         with self._lock:
             self._push_host_writes()
-            if self._memory is None or not (self._loans or self._newest is _Newest.DEVICE):
+            if self._memory is None or not (
+                self._borrowers.loans or self._newest is _Newest.DEVICE
+            ):
                 return self._host_array()
             with self._named():
                 fetched = aligned_zeros(self.count)
@@ -168,7 +148,7 @@ class Storage:
         """Raise any fault in the work that last wrote the elements. Every host read does so."""
         check, self._check_writer = self._check_writer, None
         if check:
-            self._stir()
+            self._readiness.invalidate()
             check()
 
     def write(self, device: Device, values: HostArray | float) -> None:
@@ -186,66 +166,60 @@ class Storage:
     def write_host(self, shape: Shape, values: HostArray) -> None:
         """As `lease(shape)[...] = values`, but fetches nothing that is about to be replaced."""
         with self._lock:
-            if prod(shape) == self.count and not (self._loans or self._leases):
-                self._stir()
+            if prod(shape) == self.count and not self._borrowers:
+                self._readiness.invalidate()
                 self._newest = _Newest.HOST
         self.lease(shape)[...] = values
 
     def leave_other_devices(self, device: Device) -> None:
         """Give back the memory on any other GPU, unless it is on loan."""
         with self._lock:
-            if self._memory is not None and self._device is not device and not self._loans:
+            if (
+                self._memory is not None
+                and self._device is not device
+                and not self._borrowers.loans
+            ):
                 self._open_host()
                 self._device = self._memory = None
                 self._note_move()
 
-    def lend(self, device: Device) -> "Loan":
+    def lend(self, device: Device) -> Loan:
         with self._lock:
             loan = Loan(self, self._memory_on(device))
-            self._begin_loan(device, weakref.ref(loan, self._loans.discard))
+            self._begin_loan(device, loan)
             return loan
 
     def lend_for_good(self, device: Device) -> int:
         with self._lock:
-            return self._begin_loan(device, _FOR_GOOD)
+            return self._begin_loan(device, None)
 
     def settle(self, finished_thread: int = 0) -> None:
         """Send the host's writes to the device, and stop watching for them if no view is left."""
         with self._lock:
-            self._host_threads.discard(finished_thread)
-            leased = bool(self._leases)  # A lease may end at any time, after one more write.
+            self._borrowers.host_threads.discard(finished_thread)
+            leased = bool(
+                self._borrowers.leases
+            )  # A lease may end at any time, after one more write.
             self._push_host_writes()
-            if self._host_threads and self._loans:
+            if self._borrowers.host_threads and self._borrowers.loans:
                 return
             if not leased:
                 self._saved = None
-            if not (leased and self._loans):
-                _leased_and_lent.discard(self)
-
-    def _stir(self) -> None:
-        """Goes with every change that could leave it less ready."""
-        if self._is_skipped:
-            self._is_skipped, self._is_restless = False, True
-            READINESS.advance()
+            if not (leased and self._borrowers.loans):
+                self._borrowers.stop_watching(self)
 
     def _note_move(self) -> None:
         self.moves += 1
-        self._stir()
+        self._readiness.invalidate()
         BINDINGS.advance()
 
-    def _begin_loan(self, device: Device, loan: object) -> int:
+    def _begin_loan(self, device: Device, loan: Loan | None) -> int:
         """The device counts as newer from now until the host fetches after the last loan."""
         address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
-        self._loans.add(loan)
-        if self._leases:
-            self._watch_leases()
+        self._borrowers.add_loan(loan)
+        if self._borrowers.leases:
+            self._borrowers.watch_leases(self)
         return address
-
-    def _watch_leases(self) -> None:
-        _leased_and_lent.add(self)
-        for reference in self._leases.copy():
-            if (lease := reference()) and not lease.finalizer:
-                lease.finalizer = _Settler(self)
 
     def _open_host(self) -> None:
         """Make the host copy current, for someone who may then write to it."""
@@ -254,14 +228,14 @@ class Storage:
             self._newest = _Newest.HOST
             return
         with self._lock:
-            self._stir()
+            self._readiness.invalidate()
             self._push_host_writes()
-            lent = bool(self._loans)
+            lent = bool(self._borrowers.loans)
             if lent or self._newest is _Newest.DEVICE:
                 self._memory.download(host)
             if lent:
                 self._saved = host.copy()
-                self._watch_leases()
+                self._borrowers.watch_leases(self)
             else:
                 self._newest, self._saved = _Newest.HOST, None
         self.check_writer()
@@ -274,7 +248,7 @@ class Storage:
             return
         host = self._host_array().copy()  # Another thread may be writing through its view.
         changed = _differences(host, saved)
-        if changed.all() or (self._newest is _Newest.BOTH and not self._loans):
+        if changed.all() or (self._newest is _Newest.BOTH and not self._borrowers.loans):
             memory.upload(host)
         else:
             merged = np.empty_like(host)
@@ -300,7 +274,7 @@ class Storage:
             if self._memory is not None:
                 # Moving to another GPU. Loans keep the old memory, but no longer follow the blob.
                 self._open_host()
-                self._loans.clear()
+                self._borrowers.loans.clear()
                 self._newest, self._saved = _Newest.HOST, None
             if not memory.starts_as_zeros:
                 self._newest = _Newest.HOST  # Its zeros are uploaded, if they come to be read.
@@ -312,34 +286,3 @@ class Storage:
 def _differences(a: HostArray, b: HostArray) -> NDArray[np.bool_]:
     """Compares bits, as NaN would differ from itself, and -0 would not differ from 0."""
     return np.asarray(a.view(np.uint32) != b.view(np.uint32))
-
-
-class _Lease:
-    """The base object of a view, which NumPy keeps for as long as any array derived from it."""
-
-    def __init__(self, storage: Storage, host: HostArray, shape: Shape) -> None:
-        self._storage = storage
-        self.finalizer: _Settler | None = None
-        data = host.ctypes.data, False
-        self.__array_interface__ = {"version": 3, "typestr": "=f4", "shape": shape, "data": data}
-
-
-class _Settler:
-    """Ends just after the lease that holds it."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not exiting():
-            # A failed device stays failed, so the next call reports this where it can be caught.
-            with suppress(DeviceError):
-                self._storage.settle()
-
-
-class Loan:
-    """Keeps device memory alive, and counts as a possible writer to it, until it is dropped."""
-
-    def __init__(self, storage: Storage, memory: DeviceMemory) -> None:
-        self.storage, self._memory = storage, memory
-        self.address = memory.address

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from caffe_facade.backends.arrays import Access, Array
 from caffe_facade.backends.cuda.device import CudaDevice, open_device
-from caffe_facade.backends.formula import identity
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.limits import MOST_ELEMENTS
-from caffe_facade.backends.protocol import FLOAT_BYTES, Device, HostArray
+from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.blob.dlpack import Memory, memory_on_gpu
-from caffe_facade.blob.storage import publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError, UsageError
+from caffe_facade.ops.array import Access, Array
+from caffe_facade.ops.formula import identity
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.limits import MAX_ELEMENTS
+from caffe_facade.ops.protocol import FLOAT_BYTES, Device, HostArray
 
 
 def copy_into(tensor: Tensor, device: Device, source: Any, exact_axes: int = 0) -> None:
@@ -57,7 +57,7 @@ def _packed(memory: Memory, gpu: CudaDevice) -> Tensor:
 
 def _gather(memory: Memory, gpu: CudaDevice, target: Tensor) -> None:
     low, high = _extent(memory)
-    if high - low > MOST_ELEMENTS * FLOAT_BYTES:
+    if high - low > MAX_ELEMENTS * FLOAT_BYTES:
         raise UsageError("That view spans over 2^31 elements of its array. Make it contiguous.")
     publish_host_writes()
     whole = target.count == target.storage.count

@@ -7,14 +7,14 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from caffe_facade.backends.arrays import Access, Array
 from caffe_facade.backends.cuda.device import open_device
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import dlpack
-from caffe_facade.blob.storage import Loan, publish_host_writes
+from caffe_facade.blob.borrowers import Loan, publish_host_writes
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.blob.transfer import to_numpy
+from caffe_facade.ops.array import Access, Array
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.runtime import Mode
 
 _Index = SupportsIndex | slice | EllipsisType | None

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from caffe_facade.data.databases import BACKENDS
+from caffe_facade.data.db.databases import BACKENDS
 from caffe_facade.tools.cifar import convert_cifar
 
 

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from caffe_facade import glog
 from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.cli.flags import add_gpu_flag, chosen_gpus
+from caffe_facade.util import glog
 
 
 def add_flags(parser: ArgumentParser) -> None:

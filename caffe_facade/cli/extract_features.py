@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import comma_list, positive, use_first_gpu
-from caffe_facade.data.databases import BACKENDS
+from caffe_facade.data.db.databases import BACKENDS
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST
 from caffe_facade.tools.features import extract_features

@@ -4,10 +4,11 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from caffe_facade import glog, runtime
+from caffe_facade import runtime
 from caffe_facade.backends.cuda import driver
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.data.databases import BACKENDS
+from caffe_facade.data.db.databases import BACKENDS
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.util import glog
 
 
 def add_flag(parser: ArgumentParser, name: str, help: str, **options: Any) -> None:

@@ -5,8 +5,8 @@ from argparse import SUPPRESS, ArgumentError, ArgumentParser
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from caffe_facade import glog
 from caffe_facade.cli.flags import add_flag
+from caffe_facade.util import glog
 
 # All that glog takes. Those that `glog` does not look at are accepted, and do nothing.
 _SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr", "stop_logging_if_full_disk")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from caffe_facade.launchers import write_launchers
+from caffe_facade.checkout_shims import write_launchers
 
 
 def add_flags(parser: ArgumentParser) -> None:

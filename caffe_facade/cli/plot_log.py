@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_flag
-from caffe_facade.reports.curves import plot_logs
+from caffe_facade.tools.curves import plot_logs
 
 
 def add_flags(parser: ArgumentParser) -> None:

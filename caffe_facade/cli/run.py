@@ -2,7 +2,7 @@
 
 from argparse import REMAINDER, ArgumentParser, Namespace
 
-from caffe_facade.launchers import run_script
+from caffe_facade.checkout_shims import run_script
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_flag, add_state_flags, named_shape
 from caffe_facade.proto.caffe_pb2 import NetState, Phase
-from caffe_facade.reports.summary import summarize
+from caffe_facade.tools.summary import summarize
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from caffe_facade import trace
 from caffe_facade.cli.flags import (
     add_flag,
     add_model_flags,
@@ -13,8 +12,9 @@ from caffe_facade.cli.flags import (
 from caffe_facade.net.measure import time_net
 from caffe_facade.net.net import Net, executor_of
 from caffe_facade.proto.caffe_pb2 import Phase
-from caffe_facade.reports.ops import time_ops
 from caffe_facade.runtime import set_precision
+from caffe_facade.tools.op_table import time_ops
+from caffe_facade.util import trace
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from caffe_facade.cli.flags import (
     positive,
     whole,
 )
-from caffe_facade.distributed.communicator import KINDS
+from caffe_facade.distributed.comm.communicator import KINDS
 from caffe_facade.distributed.job import Job, run_job
 from caffe_facade.distributed.options import STRATEGIES, StrategyOptions
 from caffe_facade.distributed.watchdog import DEFAULT_TIMEOUT

@@ -5,20 +5,19 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from caffe_facade import glog, rng
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
+from caffe_facade import rng
 from caffe_facade.data.datums import decode_datum, stack_datums
+from caffe_facade.data.db.records import Database, Record
 from caffe_facade.data.images import Colors, read_image
 from caffe_facade.data.lists import Entry, read_image_list
-from caffe_facade.data.orders import Order
 from caffe_facade.data.parallel import map_images
-from caffe_facade.data.positions import Position
-from caffe_facade.data.records import Database, Record
-from caffe_facade.data.sharing import EVERYTHING, Portion, Share
+from caffe_facade.data.sampler import UNSHARDED, BatchSlice, Order, Position, Shard
 from caffe_facade.data.transform import Image, Images, Transform
 from caffe_facade.errors import DataError, located
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import ImageDataParameter
+from caffe_facade.util import glog
 
 Item = TypeVar("Item")
 _SMALL_RECORD = 2**14
@@ -35,25 +34,25 @@ class BatchReader:
     def __init__(self, database: Database, size: int, transform: Transform) -> None:
         self._database, self._size, self._colors = database, size, transform.colors
         self.streams = [rng.Stream()]
-        self._assembler, self._share = _Assembler[Record](transform, self.streams[0]), EVERYTHING
+        self._assembler, self._shard = _Assembler[Record](transform, self.streams[0]), UNSHARDED
 
-    def share(self, share: Share) -> None:
-        self._share = share
+    def shard(self, shard: Shard) -> None:
+        self._shard = shard
 
     def first_shape(self) -> Shape:
         records, _ = self._database.read(Position().key, 1)
-        return self._size, *self._batch(records, EVERYTHING.portion(0, 1)).images.shape[1:]
+        return self._size, *self._batch(records, UNSHARDED.batch_slice(0, 1)).images.shape[1:]
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         """The batch at `position`, and the position after it."""
-        share, size = self._share, self._size
+        shard, size = self._shard, self._size
         records, next_key = self._database.read(
-            position.key, share.size * size, share.records(size)
+            position.key, shard.size * size, shard.records(size)
         )
-        batch = self._batch(records, share.portion(position.batches, size))
+        batch = self._batch(records, shard.batch_slice(position.batches, size))
         return batch, Position(position.batches + 1, next_key)
 
-    def _batch(self, records: list[Record], portion: Portion) -> Batch:
+    def _batch(self, records: list[Record], batch_slice: BatchSlice) -> Batch:
         def describe(record: Record) -> str:
             return self._database.describe(record[0])
 
@@ -63,8 +62,10 @@ class BatchReader:
         # Small records cost more to handle one by one than to copy together.
         is_small = len(records[0][1]) <= _SMALL_RECORD
         if is_small and (stack := stack_datums([value for _, value in records])):
-            return self._assembler.transformed(*stack, lambda row: describe(records[row]), portion)
-        return self._assembler.batch(records, load, describe, portion)
+            return self._assembler.transformed(
+                *stack, lambda row: describe(records[row]), batch_slice
+            )
+        return self._assembler.batch(records, load, describe, batch_slice)
 
 
 class ImageListReader:
@@ -82,22 +83,22 @@ class ImageListReader:
         self._assembler = _Assembler[Entry](transform, stream)
         self._skip_stream = rng.Stream() if options.rand_skip else None
         self._shuffles, self._rand_skip = options.shuffle, options.rand_skip
-        self._share, self.order_key = EVERYTHING, stream.name + 1
+        self._shard, self.order_key = UNSHARDED, stream.name + 1
         self.streams = [stream, *self._order.streams, *filter(None, [self._skip_stream])]
         self._log_skip()
 
-    def share(self, share: Share) -> None:
-        self._share = share
-        self._order.follow(share.key)
+    def shard(self, shard: Shard) -> None:
+        self._shard = shard
+        self._order.follow(shard.key)
         if self._skip_stream:
-            self._skip_stream.rename(share.key + self._shuffles)
+            self._skip_stream.rename(shard.key + self._shuffles)
         self._log_skip()
 
     def first_shape(self) -> Shape:
-        return self._size, *self._batch(EVERYTHING.portion(0, 1)).images.shape[1:]
+        return self._size, *self._batch(UNSHARDED.batch_slice(0, 1)).images.shape[1:]
 
     def read(self, position: Position) -> tuple[Batch, Position]:
-        batch = self._batch(self._share.portion(position.batches, self._size))
+        batch = self._batch(self._shard.batch_slice(position.batches, self._size))
         return batch, Position(position.batches + 1)
 
     @property
@@ -108,12 +109,15 @@ class ImageListReader:
         if self._skip_stream:
             glog.info(f"Skipping first {self._skipped} data points.")
 
-    def _batch(self, portion: Portion) -> Batch:
-        first, count = self._skipped + portion.batch * portion.batch_size, len(self._entries)
-        numbers = range(first, first + portion.batch_size)[portion.rows]
+    def _batch(self, batch_slice: BatchSlice) -> Batch:
+        first, count = (
+            self._skipped + batch_slice.batch * batch_slice.batch_size,
+            len(self._entries),
+        )
+        numbers = range(first, first + batch_slice.batch_size)[batch_slice.rows]
         places = (divmod(number, count) for number in numbers)
         entries = [self._entries[self._order.of(epoch, count)[place]] for epoch, place in places]
-        return self._assembler.batch(entries, self._load, self._describe, portion)
+        return self._assembler.batch(entries, self._load, self._describe, batch_slice)
 
     def _describe(self, entry: Entry) -> str:
         return f"{entry.name!r} in {self._source}:{entry.line}"
@@ -134,7 +138,7 @@ class _Assembler(Generic[Item]):
         items: Sequence[Item],
         load: Callable[[Item], tuple[Image, int]],
         describe: Callable[[Item], str],
-        portion: Portion,
+        batch_slice: BatchSlice,
     ) -> Batch:
         def load_or_explain(item: Item) -> tuple[Image, int]:
             try:
@@ -145,14 +149,14 @@ class _Assembler(Generic[Item]):
 
         images, labels = zip(*map_images(load_or_explain, items, self._image_size), strict=True)
         self._image_size = images[0].size
-        return self.transformed(images, labels, lambda row: describe(items[row]), portion)
+        return self.transformed(images, labels, lambda row: describe(items[row]), batch_slice)
 
     def transformed(
         self,
         images: Images,
         labels: Sequence[int],
         describe: Callable[[int], str],
-        portion: Portion,
+        batch_slice: BatchSlice,
     ) -> Batch:
         common: Shape = ()
         for row, image in enumerate(images[:1] if isinstance(images, np.ndarray) else images):
@@ -166,5 +170,5 @@ class _Assembler(Generic[Item]):
                     )
             except DataError as error:
                 raise DataError(f"{describe(row)}: {error}") from None
-        values = self._transform.apply(images, common, self._stream, portion)
+        values = self._transform.apply(images, common, self._stream, batch_slice)
         return Batch(values, np.array(labels, np.float32))

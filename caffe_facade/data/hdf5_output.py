@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import FileError, ShapeError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.files import file_errors
-from caffe_facade.partials import copy_permissions, partial_folder, publish, sync
+from caffe_facade.ops.protocol import HostArray
+from caffe_facade.util.atomic_write import copy_permissions, partial_folder, publish, sync
 
 Rows = Mapping[str, HostArray]
 

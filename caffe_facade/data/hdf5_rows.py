@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.lists import read_file_list
-from caffe_facade.data.orders import Order
-from caffe_facade.data.positions import Position
-from caffe_facade.data.sharing import EVERYTHING, Share
+from caffe_facade.data.sampler import UNSHARDED, Order, Position, Shard
 from caffe_facade.errors import DataError
 from caffe_facade.formats import hdf5
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import HDF5DataParameter
+from caffe_facade.util import glog
 
 
 class RowReader:
@@ -31,21 +29,21 @@ class RowReader:
         self._paths = read_file_list(options.source)
         glog.info(f"Number of HDF5 files: {len(self._paths)}")
         self._file_order, self._row_order = Order(options.shuffle), Order(options.shuffle)
-        self._share, self.order_key = EVERYTHING, self._file_order.key
+        self._shard, self.order_key = UNSHARDED, self._file_order.key
         self.streams = [*self._file_order.streams, *self._row_order.streams]
         self._loaded: tuple[str, list[NDArray[Any]]] | None = None
         self.shapes: list[Shape] = []
         self.shapes = [(self._size, *array.shape[1:]) for array in self._file(0)]
 
-    def share(self, share: Share) -> None:
-        self._share = share
-        self._file_order.follow(share.key)
-        self._row_order.follow(share.key + 1)
+    def shard(self, shard: Shard) -> None:
+        self._shard = shard
+        self._file_order.follow(shard.key)
+        self._row_order.follow(shard.key + 1)
 
     def read(self, position: Position) -> tuple[list[HostArray], Position]:
         batch = [np.empty(shape, np.float32) for shape in self.shapes]
-        ahead = np.array(self._share.records(self._size))  # Counted from `position`.
-        left = self._share.size * self._size
+        ahead = np.array(self._shard.records(self._size))  # Counted from `position`.
+        left = self._shard.size * self._size
         while left:
             passed, position = self._copy_rows(position, left, ahead, batch)
             ahead, left = ahead - passed, left - passed

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from caffe_facade.errors import CaffeError, DataError
-from caffe_facade.formats.contents import describe
+from caffe_facade.formats.sniff import describe
 
 Tag = ExifTags.Base
-_OPENCV_MOST_PIXELS = 2**30
+_OPENCV_MAX_PIXELS = 2**30
 _PNG_START, _CHUNK_FRAMING = b"\x89PNG\r\n\x1a\n", 12
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"sRGB", b"IDAT", b"IEND")
 _WIDE_COLORS = re.compile(r"(RGB[AX]?;16)([BLN])")
@@ -35,13 +35,13 @@ def open_image(content: bytes, formats: tuple[str, ...] | None = None) -> Iterat
     """Reads the header alone. What Pillow raises, then or in the block, becomes a `DataError`."""
     try:
         with Image.open(io.BytesIO(content), formats=formats) as picture:
-            if picture.width * picture.height > _OPENCV_MOST_PIXELS:
-                raise _too_large(_OPENCV_MOST_PIXELS)
+            if picture.width * picture.height > _OPENCV_MAX_PIXELS:
+                raise _too_large(_OPENCV_MAX_PIXELS)
             yield picture
     except (CaffeError, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise _too_large(min(2 * (Image.MAX_IMAGE_PIXELS or 0), _OPENCV_MOST_PIXELS)) from None
+        raise _too_large(min(2 * (Image.MAX_IMAGE_PIXELS or 0), _OPENCV_MAX_PIXELS)) from None
     except UnidentifiedImageError:
         if found := describe(content):
             raise BadImageError(f"it is {found}, not an image.") from None

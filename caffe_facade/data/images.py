@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
 from caffe_facade.errors import DataError, UsageError, located
 from caffe_facade.formats.files import read_bytes
+from caffe_facade.util import glog
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture

@@ -5,10 +5,10 @@ import re
 import sys
 from typing import NamedTuple
 
-from caffe_facade import glog
 from caffe_facade.errors import DataError
-from caffe_facade.formats.contents import Kind, mismatch, read_text_as
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.sniff import Kind, mismatch, read_text_as
+from caffe_facade.util import glog
 
 _BLANKS = " \t\xa0\ufeff"
 # NumPy and MATLAB save 3 as 3.0e+00. Caffe would misread any other exponent.

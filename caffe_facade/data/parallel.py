@@ -9,19 +9,19 @@ from caffe_facade.backends.cpu.threads import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 8  # More would only wait for the GIL.
-_LEAST_VALUES = 2**14  # A smaller image is mostly work for the interpreter.
+_MAX_THREADS = 8  # More would only wait for the GIL.
+_MIN_VALUES = 2**14  # A smaller image is mostly work for the interpreter.
 
 
 def map_images(
-    function: Callable[[Item], Result], items: Sequence[Item], image_size: int = _LEAST_VALUES
+    function: Callable[[Item], Result], items: Sequence[Item], image_size: int = _MIN_VALUES
 ) -> list[Result]:
     """As `list(map(function, items))`, down to which error is raised.
 
     Starting a thread costs less than one image, so none is kept for a fork to lose.
     """
-    helper_count = min(thread_count(), _MOST_THREADS, len(items)) - 1
-    if helper_count < 1 or image_size < _LEAST_VALUES:
+    helper_count = min(thread_count(), _MAX_THREADS, len(items)) - 1
+    if helper_count < 1 or image_size < _MIN_VALUES:
         return list(map(function, items))
     waiting = deque(enumerate(items))
     results: dict[int, Result] = {}

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade import rng
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.data.images import Colors
 from caffe_facade.data.parallel import map_images
-from caffe_facade.data.sharing import Portion
+from caffe_facade.data.sampler import BatchSlice
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.blobs import read_data
 from caffe_facade.formats.messages import read_binary_message
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import BlobProto, TransformationParameter
 
 Image = NDArray[Any]  # (channels, height, width), of bytes or floats.
@@ -49,16 +49,20 @@ class Transform:
         return channels, self._crop or height, self._crop or width
 
     def apply(
-        self, images: Images, shape: Shape, stream: rng.Stream, portion: Portion
+        self, images: Images, shape: Shape, stream: rng.Stream, batch_slice: BatchSlice
     ) -> HostArray:
-        """That portion of a batch, from images whose `output_shape` is `shape`."""
+        """That slice of a batch, from images whose `output_shape` is `shape`."""
         batch = np.empty((len(images), *shape), np.float32)
         _, height, width = shape
         is_plain = not self._crop and not self._mirror
         if is_plain and isinstance(images, np.ndarray):
             self._convert(images, self._mean, batch)
             return batch
-        choices = stream.at(portion.batch).random((portion.batch_size, 3))[portion.rows].tolist()
+        choices = (
+            stream.at(batch_slice.batch)
+            .random((batch_slice.batch_size, 3))[batch_slice.rows]
+            .tolist()
+        )
 
         def fill(row: int) -> None:
             image, (down, across, flip) = images[row], choices[row]

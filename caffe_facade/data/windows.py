@@ -1,23 +1,71 @@
-"""Batches of windows, drawn at random from images and warped to a square."""
+"""R-CNN's window files, and batches of windows drawn from them at random and warped to a square."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from caffe_facade import glog, rng
-from caffe_facade.backends.limits import require_blob_shape
-from caffe_facade.backends.protocol import HostArray
+from caffe_facade import rng
 from caffe_facade.data import images
 from caffe_facade.data.batches import Batch
+from caffe_facade.data.lists import read_lines
 from caffe_facade.data.parallel import map_images
-from caffe_facade.data.positions import Position
-from caffe_facade.data.sharing import EVERYTHING, Share
+from caffe_facade.data.sampler import UNSHARDED, Position, Shard
 from caffe_facade.data.transform import read_mean
-from caffe_facade.data.window_files import read_window_file
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.files import read_bytes
+from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import TransformationParameter, WindowDataParameter
+from caffe_facade.util import glog
+
+# The path runs to the end of its line, or to the numbers that end that line.
+_HEADER = re.compile(r"#\s*\d+\s+(\S.*?)\s+(\d+)\s+\d+\s+\d+\s+(\d{1,9})(?!\S)")
+_WINDOW = re.compile(
+    r"\s+([+-]?\d{1,9})\s+([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"
+    + 4 * r"\s+([+-]?\d{1,9})"
+    + r"(?!\S)"
+)
+_BLANKS = re.compile(r"\s*")
+
+
+class WindowFile(NamedTuple):
+    paths: list[str]
+    channels: int
+    windows: NDArray[np.int32]  # Rows of image, label, x1, y1, x2, y2. Corners are inclusive.
+    overlaps: NDArray[np.float32]
+    lines: list[int]  # Where each image's header starts.
+
+
+def read_window_file(path: str) -> WindowFile:
+    lines = read_lines(path)
+    text, at = "\n".join(line for _, line in lines), 0
+
+    def take(pattern: re.Pattern[str], needed: str) -> tuple[str, ...]:
+        nonlocal at
+        if not (found := pattern.match(text, at)):
+            number, line = lines[text.count("\n", 0, at + 1)]
+            raise DataError(f"{path}:{number}: {needed} is needed at or after {line!r}.")
+        at = found.end()
+        return found.groups()
+
+    paths: list[str] = []
+    windows, overlaps, starts, counted, index = [], [], [], 0, 0
+    while at < len(text):
+        index, counted = index + text.count("\n", counted, at), at
+        starts.append(lines[index][0])
+        name, channels, count = take(_HEADER, "`# INDEX PATH CHANNELS HEIGHT WIDTH WINDOWS`")
+        rows = [take(_WINDOW, "`LABEL OVERLAP X1 Y1 X2 Y2`") for _ in range(int(count))]
+        table = [(len(paths), int(label), *map(int, corners)) for label, _, *corners in rows]
+        windows.append(np.array(table, np.int32).reshape(-1, 6))
+        overlaps.append(np.array([float(row[1]) for row in rows], np.float32))
+        paths.append(name)
+        take(_BLANKS, "")
+    return WindowFile(
+        paths, int(channels), np.concatenate(windows), np.concatenate(overlaps), starts
+    )
 
 
 class _Span(NamedTuple):
@@ -49,7 +97,7 @@ class WindowReader:
         self.shape = options.batch_size, channels, self._side, self._side
         require_blob_shape(self.shape)
         self._mean = _centred_mean(transform, channels)
-        self._stream, self._share = rng.Stream(), EVERYTHING
+        self._stream, self._shard = rng.Stream(), UNSHARDED
         self.order_key, self.streams = self._stream.name, [self._stream]
 
         is_object = overlaps >= np.float32(options.fg_threshold)
@@ -67,12 +115,12 @@ class WindowReader:
         for label, count in zip(*np.unique(objects[:, 1], return_counts=True), strict=True):
             glog.info(f"class {label} has {count} samples")
 
-    def share(self, share: Share) -> None:
-        self._share = share
-        self._stream.rename(share.key)
+    def shard(self, shard: Shard) -> None:
+        self._shard = shard
+        self._stream.rename(shard.key)
 
     def read(self, position: Position) -> tuple[Batch, Position]:
-        number, size, rows = self._share.portion(position.batches, self._options.batch_size)
+        number, size, rows = self._shard.batch_slice(position.batches, self._options.batch_size)
         random, quotas = self._stream.at(number), zip(self._pools, self._quotas(size), strict=True)
         windows = np.concatenate([random.choice(pool, count) for pool, count in quotas if count])
         windows, flips = windows[rows], (random.random(size)[rows] < 0.5) & self._mirror

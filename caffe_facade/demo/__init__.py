@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from shutil import which
 
-from caffe_facade import glog, runtime
+from caffe_facade import runtime
 from caffe_facade.errors import FileError
 from caffe_facade.formats.files import file_errors, write_bytes
 from caffe_facade.solvers.run import Overrides, train
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.tools.mnist import convert_mnist
+from caffe_facade.util import glog
 
 _HERE = Path(__file__).parent
 _SUMMARY = """

@@ -1,16 +1,16 @@
 """Training on several processes and machines, over MPI and NCCL."""
 
-from caffe_facade.distributed.communicator import Communicator, create_communicator
-from caffe_facade.distributed.datasets import scatter_dataset
+from caffe_facade.distributed.comm.communicator import Communicator, create_communicator
 from caffe_facade.distributed.nccl_callback import NCCL, has_nccl
-from caffe_facade.distributed.placed_layers import PlacedLayer
-from caffe_facade.distributed.placements import (
+from caffe_facade.distributed.placed.blobs import (
     PlacedBlob,
     Replicate,
     Shard,
     distribute,
     redistribute,
 )
+from caffe_facade.distributed.placed.datasets import scatter_dataset
+from caffe_facade.distributed.placed.layers import PlacedLayer
 from caffe_facade.distributed.solvers import finish, multi_node_solver, synchronized
 
 __all__ = [

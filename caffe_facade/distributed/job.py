@@ -7,12 +7,13 @@ import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from caffe_facade import glog, ranks, runtime
+from caffe_facade import ranks, runtime
 from caffe_facade.backends.cuda import nccl
 from caffe_facade.backends.cuda.device import require_device
-from caffe_facade.distributed import launcher, mpi, watchdog
-from caffe_facade.distributed.communicator import create_communicator, group_of
-from caffe_facade.distributed.group import Group
+from caffe_facade.distributed import launcher, watchdog
+from caffe_facade.distributed.comm import mpi
+from caffe_facade.distributed.comm.communicator import create_communicator, group_of
+from caffe_facade.distributed.comm.group import Group
 from caffe_facade.distributed.options import StrategyOptions
 from caffe_facade.distributed.solvers import join, worker_count
 from caffe_facade.errors import CaffeError, UsageError, located
@@ -22,6 +23,7 @@ from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.recovery import SnapshotFinder
 from caffe_facade.solvers.run import Overrides
 from caffe_facade.solvers.signals import INTERRUPTED_STATUS
+from caffe_facade.util import glog
 
 
 @dataclass(frozen=True)

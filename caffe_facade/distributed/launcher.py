@@ -12,12 +12,12 @@ from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
-from caffe_facade import glog
-from caffe_facade.distributed.mpi import INSTALL_HINT, LAUNCHER_PIPE
+from caffe_facade.distributed.comm.mpi import INSTALL_HINT, LAUNCHER_PIPE
 from caffe_facade.distributed.watchdog import abort
 from caffe_facade.errors import UsageError
 from caffe_facade.solvers.recovery import SnapshotFinder
 from caffe_facade.solvers.signals import Effect
+from caffe_facade.util import glog
 
 _IMPATIENCE_SECONDS = 2  # One Ctrl-C can arrive twice, so a second counts only after so long.
 

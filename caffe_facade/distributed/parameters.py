@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from caffe_facade.distributed.buffers import CHUNK
+from caffe_facade.distributed.comm.buffers import CHUNK
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.parameters import Parameter, distinct

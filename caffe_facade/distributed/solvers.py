@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from caffe_facade import glog, runtime
+from caffe_facade import runtime
 from caffe_facade.backends.cpu.threads import usable_cores
-from caffe_facade.distributed.communicator import Communicator, group_of
-from caffe_facade.distributed.group import Group
+from caffe_facade.distributed.comm.communicator import Communicator, group_of
+from caffe_facade.distributed.comm.group import Group
 from caffe_facade.distributed.options import StrategyOptions
-from caffe_facade.distributed.server import Server
-from caffe_facade.distributed.shards import Shards
+from caffe_facade.distributed.parameter_server.server import Server
+from caffe_facade.distributed.parameter_server.shards import Shards
 from caffe_facade.distributed.strategies import WORKERS
 from caffe_facade.distributed.worker import Worker
 from caffe_facade.errors import UsageError
 from caffe_facade.solvers.solver import Solver, state_of
 from caffe_facade.solvers.strategy import Strategy
+from caffe_facade.util import glog
 
 AnySolver = TypeVar("AnySolver", bound=Solver)
 
@@ -55,7 +56,7 @@ def finish(solver: Solver) -> None:
             pass
         atexit.unregister(worker.leave)
         worker.leave()
-        worker.unshare_tests()
+        worker.unshard_tests()
         state.strategy = Strategy(state.executor, state.updater)
         state.strategy.leads = worker.leads
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.distributed.buffers import Buffer, buffer_on, offsets
-from caffe_facade.distributed.messages import Average, Exchange, Fetch, Push
+from caffe_facade.distributed.comm.buffers import Buffer, buffer_on, offsets
+from caffe_facade.distributed.parameter_server.messages import Average, Exchange, Fetch, Push
 from caffe_facade.distributed.parameters import affects_update, is_statistic, plan_buckets
 from caffe_facade.distributed.worker import Worker
 from caffe_facade.net.executor import Step

@@ -4,20 +4,72 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from caffe_facade.backends.protocol import Device
+import numpy as np
+
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.distributed import parameters
-from caffe_facade.distributed.agreement import Agreement
-from caffe_facade.distributed.buffers import buffer_on, offsets
-from caffe_facade.distributed.group import Group
+from caffe_facade.distributed.comm import mpi, waiting
+from caffe_facade.distributed.comm.buffers import buffer_on, offsets
+from caffe_facade.distributed.comm.group import Group
+from caffe_facade.distributed.comm.waiting import pulse
 from caffe_facade.distributed.options import StrategyOptions
-from caffe_facade.distributed.shards import Shards
-from caffe_facade.distributed.waiting import pulse
+from caffe_facade.distributed.parameter_server.shards import Shards
 from caffe_facade.net.parameters import Parameter, distinct
-from caffe_facade.net.sharing import can_share_out, order_keys, share_out
+from caffe_facade.net.sharding import can_shard, order_keys, shard_sources
+from caffe_facade.ops.protocol import Device
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.state import TrainingState
 from caffe_facade.solvers.strategy import Strategy
+
+_EFFECTS = (Effect.STOP, Effect.SNAPSHOT)
+_NOTHING = np.empty(0, np.uint8)
+
+
+class Agreement:
+    """Has all workers obey a signal to rank 0 after the same iteration, at no cost until one comes.
+
+    Rank 0 calls a vote. Each worker answers, at its next safe point or while it waits for the
+    others, with the number of the first safe point that it has not passed. The highest counts.
+    """
+
+    def __init__(self, comm: mpi.MpiComm) -> None:
+        self._mpi = comm
+        self.wishes: list[Effect] = []
+        self._passed = 0
+        self._calls: list[mpi.Request] = []
+        self._vote: mpi.Request = None
+        self._ballot = np.zeros(1 + len(_EFFECTS), np.int64)
+        waiting.listeners.append(self._listen)
+
+    def at_safe_point(self) -> set[Effect]:
+        """What all workers do here."""
+        if self._mpi.rank == 0 and self.wishes and self._vote is None:
+            wishes, self.wishes = self.wishes, []
+            self._calls = [self._mpi.Isend(_NOTHING, rank) for rank in range(1, self._mpi.size)]
+            self._answer(wishes)
+        self._listen()
+        self._passed += 1
+        if self._vote is None:
+            return set()
+        waiting.wait([*self._calls, self._vote])
+        point, *chosen = self._ballot
+        if self._passed < point:
+            return set()
+        self._vote = None
+        return {effect for effect, wanted in zip(_EFFECTS, chosen, strict=True) if wanted}
+
+    def close(self) -> None:
+        waiting.listeners.remove(self._listen)
+
+    def _listen(self) -> None:
+        if self._vote is None and self._mpi.rank and self._mpi.Iprobe(0):
+            self._mpi.Recv(_NOTHING, 0)
+            self._answer([])
+
+    def _answer(self, wishes: list[Effect]) -> None:
+        self._ballot[...] = [self._passed + 1, *(effect in wishes for effect in _EFFECTS)]
+        self._vote = self._mpi.Iallreduce(mpi.api().IN_PLACE, self._ballot, mpi.api().MAX)
+
 
 Item = TypeVar("Item")
 
@@ -33,22 +85,22 @@ class Worker(Strategy):
         self._state, self._comm, self._options, self._shards = state, comm, options, shards
         self._agreement = Agreement(comm.duplicate())
         tests = (tester.graph for tester in state.test_executors)
-        self._shared_tests = [graph for graph in tests if can_share_out(graph.nodes)]
+        self._sharded_tests = [graph for graph in tests if can_shard(graph.nodes)]
         self._in_consensus = False
 
     def join(self) -> None:
         parameters.require_same_options(self.gather(parameters.common_options(self._state.options)))
         self._follow_rank_0()
         train_net = self._state.graph
-        for graph in train_net, *self._shared_tests:
+        for graph in train_net, *self._sharded_tests:
             keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
-            share_out(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
-        # Sharing out starts the data again, but rank 0 may just have restored a snapshot.
+            shard_sources(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
+        # Sharding starts the data again, but rank 0 may just have restored a snapshot.
         self._state.positions.resume_again(self._state.iteration, self)
 
-    def unshare_tests(self) -> None:
-        for graph in self._shared_tests:
-            share_out(graph.nodes, 0, 1, order_keys(graph.nodes))
+    def unshard_tests(self) -> None:
+        for graph in self._sharded_tests:
+            shard_sources(graph.nodes, 0, 1, order_keys(graph.nodes))
 
     def leave(self) -> None:
         self._agreement.close()
@@ -71,7 +123,7 @@ class Worker(Strategy):
         return self._comm.allgather_obj(own)
 
     def test_batches(self, net: int, batches: int) -> range:
-        if self._state.test_executors[net].graph not in self._shared_tests:
+        if self._state.test_executors[net].graph not in self._sharded_tests:
             return super().test_batches(net, batches)
         # Batches are dealt round without a break, so a test sees those that one process would.
         first = self.dealt_batches[net]

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from caffe_facade.backends.protocol import Access, Array, Device, FaultSite
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import CaffeError, DataError
+from caffe_facade.ops.protocol import Access, Array, Device, FaultSite
 
 _BAD_LABEL = (
     "label {index} is out of range: there are {count} classes, so labels run from 0 to {last}. "
@@ -13,7 +13,7 @@ _BAD_LABEL = (
 )
 
 
-# Makes the error, from the value and the limit in the status block.
+# Makes the error, from the value and the limit that the kernel noted.
 Explanation = Callable[[float, float], CaffeError]
 
 
@@ -29,7 +29,10 @@ class _BadIndex:
 
 
 class FaultLog:
-    """One net's status block. While it holds a fault, the solver's updates change nothing."""
+    """Three floats on a net's device, in which kernels note the first fault: where, value, limit.
+
+    While it holds a fault, the solver's updates change nothing.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source

@@ -7,13 +7,13 @@ leaves every other storage as the first one would, up to rounding. They go by da
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from caffe_facade.backends.formula import identity
-from caffe_facade.backends.protocol import Access, Array
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.fuse_epilogues import fuse_epilogues
 from caffe_facade.engine.fuse_loops import fuse_loops
 from caffe_facade.engine.liveness import Liveness
 from caffe_facade.engine.recorder import Op
+from caffe_facade.ops.formula import identity
+from caffe_facade.ops.protocol import Access, Array
 
 
 def fuse(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op]:

@@ -9,11 +9,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from caffe_facade.backends.formula import Formula, Term, Value, formula_name, relu
-from caffe_facade.backends.protocol import Access, Array, Finish, Operand, Stage
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.liveness import Liveness
 from caffe_facade.engine.recorder import Op, layers_of
+from caffe_facade.ops.formula import Formula, Term, Value, formula_name, relu
+from caffe_facade.ops.protocol import Access, Array, Epilogue, Operand, Stage
 
 
 def fuse_epilogues(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op]:
@@ -55,14 +55,14 @@ def _sole_reader(
 
 def _absorb(convolution: Op, follower: Op) -> list[Op]:
     """The ops that stand for both, of which the last is a convolution. Empty if there are none."""
-    shape, x, weights, finish = convolution.arguments
+    shape, x, weights, epilogue = convolution.arguments
     y, stage, layers = convolution.keywords["out"], follower.stage, layers_of(convolution, follower)
     assert stage
     (out,) = stage.outputs
     read = [
         n for n, a in enumerate(stage.inputs) if isinstance(a, Array) and a.storage is y.storage
     ]
-    if finish.slope is not None or len(read) != 1 or not (y.size == out.size > 0):
+    if epilogue.slope is not None or len(read) != 1 or not (y.size == out.size > 0):
         return []
     others = list(stage.inputs)
     seen = others.pop(read[0])
@@ -71,7 +71,7 @@ def _absorb(convolution: Op, follower: Op) -> list[Op]:
         return []
     before = []
     if stage.formula is relu and read == [0] and not isinstance(others[0], Array):
-        finish = finish._replace(slope=float(others[0]))
+        epilogue = epilogue._replace(slope=float(others[0]))
     else:
         planes = shape.images, shape.out_channels, prod(shape.out_size)
         columns = [_by_channel(operand, out, planes) for operand in others]
@@ -79,12 +79,14 @@ def _absorb(convolution: Op, follower: Op) -> list[Op]:
         if any(column is None for column in columns) or not fold.is_possible(len(others)):
             return []
         channels = shape.out_channels
-        old = [a.reshape(channels, 1) if a else n for a, n in [(finish.gain, 1), (finish.bias, 0)]]
+        old = [
+            a.reshape(channels, 1) if a else n for a, n in [(epilogue.gain, 1), (epilogue.bias, 0)]
+        ]
         gain, bias = (Array(Storage(channels), (channels, 1), Access.WRITE) for _ in range(2))
         inputs = [*old, *(column for column in columns if column is not None)]
         before = [Op.of_stage(Stage(fold, inputs, (gain, bias)), follower.layers)]
-        finish = Finish(bias, gain)
-    return [*before, Op("convolve", (shape, x, weights, finish), {"out": out}, layers)]
+        epilogue = Epilogue(bias, gain)
+    return [*before, Op("convolve", (shape, x, weights, epilogue), {"out": out}, layers)]
 
 
 def _by_channel(operand: Operand, out: Array, planes: tuple[int, int, int]) -> Operand | None:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_facade.backends.formula import Formula, Term, Value, formula_name
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Stage
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.liveness import Liveness
 from caffe_facade.engine.recorder import Op, layers_of
+from caffe_facade.ops.formula import Formula, Term, Value, formula_name
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Stage
 
 # These bound a kernel's size.
 _MAX_OPERANDS, _MAX_STAGES, _MAX_OPS = 20, 16, 64

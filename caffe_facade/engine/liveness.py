@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from caffe_facade.backends.protocol import Access, Array
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.recorder import Op, Use
+from caffe_facade.ops.protocol import Access, Array
 
 
 def find_temporaries(ops: Sequence[Op], observed: Collection[Storage]) -> set[Storage]:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES, Array
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.recorder import Op
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES, Array
 
 _ALIGNMENT = 256 // FLOAT_BYTES  # That of a GPU's own allocations, which cuDNN relies on.
 

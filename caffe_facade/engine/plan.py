@@ -5,16 +5,17 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from caffe_facade.backends.cpu.capacity import require_room
-from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Program
+from caffe_facade.backends.cpu.memory import require_room
+from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.blob.epochs import BINDINGS, READINESS
-from caffe_facade.blob.storage import Storage, publish_host_writes
+from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.fuse import fuse
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.memory import place_in_arena, plan_memory
 from caffe_facade.engine.recorder import Op, Recorder
 from caffe_facade.errors import DeviceError, located
+from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Program
 
 
 class Work(NamedTuple):

@@ -5,14 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from caffe_facade import trace
-from caffe_facade.backends.protocol import Device, Engine
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Plan, Work
 from caffe_facade.engine.profile import OpTimer
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.protocol import Device, Engine
 from caffe_facade.runtime import DeviceChoice, Mode
+from caffe_facade.util import trace
 
 MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
 

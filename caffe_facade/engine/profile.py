@@ -1,6 +1,5 @@
 """Times a plan op by op, and counts each op's arithmetic and memory traffic."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
@@ -8,18 +7,18 @@ from time import perf_counter
 
 import numpy as np
 
-from caffe_facade import trace
-from caffe_facade.backends.formula import Formula, Term, Value, formula_name
-from caffe_facade.backends.protocol import Array, Device, Engine, Program, Stage
 from caffe_facade.engine.plan import Plan, lower
 from caffe_facade.engine.recorder import Op
+from caffe_facade.ops.formula import Formula, Term, Value, formula_name
+from caffe_facade.ops.protocol import Array, Device, Engine, Program, Stage
+from caffe_facade.util import trace
 
 
 class OpTimer:
-    """Runs plans one op at a time, with a wait after each. `seconds` has each op's times."""
+    """Runs plans one op at a time, with a wait after each."""
 
     def __init__(self) -> None:
-        self.seconds: dict[Op, list[float]] = defaultdict(list)
+        self._runs: list[tuple[Op, float]] = []
         self._programs: dict[Op, Program] = {}
 
     def program_for(self, plan: Plan, device: Device, engine: Engine) -> Program:
@@ -28,6 +27,11 @@ class OpTimer:
                 self._programs[op] = lower([op], device, engine)
         return partial(self._run, plan.ops, device)
 
+    def take_runs(self) -> list[tuple[Op, float]]:
+        """The ops that have run since the last call, in order, each with its seconds."""
+        runs, self._runs = self._runs, []
+        return runs
+
     def _run(self, ops: Sequence[Op], device: Device) -> None:
         device.synchronize()
         for op in ops:
@@ -35,7 +39,7 @@ class OpTimer:
                 start = perf_counter()
                 self._programs[op]()
                 device.synchronize()
-                self.seconds[op].append(perf_counter() - start)
+                self._runs.append((op, perf_counter() - start))
 
 
 def layer_names(op: Op) -> str:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from caffe_facade.backends.exclusion import cached_property
-from caffe_facade.backends.protocol import Access, Array, Ops, Stage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
+from caffe_facade.ops.protocol import Access, Array, Ops, Stage
+from caffe_facade.util.fork_safety import cached_property
 
 
 class LayerName(NamedTuple):
@@ -32,6 +32,7 @@ class Op:
     """A call of the method `kind` of `Ops`, whose arrays refer to `Storage`s.
 
     As in that protocol, inputs are among the positional arguments, and outputs are keywords.
+    Only `map_each` and `by_channel` differ: they take a table whose rows have both.
     """
 
     kind: str
@@ -64,7 +65,7 @@ class Op:
                 uses += [Use(x, True, False) for x in part.inputs if isinstance(x, Array)]
                 uses += [Use(y, adds, True) for y in part.outputs]
             return uses
-        adds = self.keywords.get("accumulate", False) or self.kind == "add_rows"
+        adds = self.keywords.get("accumulate", False) or self.kind == "scatter_add"
         # An input that was asked for by `modify`, such as a generator's state, is written too.
         uses = [Use(x, True, x.access is _MODIFY) for x in _arrays_in(self.arguments)]
         outputs = _arrays_in(self.keywords.values())

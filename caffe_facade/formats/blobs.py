@@ -7,11 +7,11 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.limits import require_blob_shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats.wire import Pieces, as_field
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import BlobProto, BlobShape
 
 _LEGACY_AXES = ("num", "channels", "height", "width")

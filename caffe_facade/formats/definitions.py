@@ -1,15 +1,16 @@
 """Net and solver files, brought to their current form."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from caffe_facade import glog
 from caffe_facade.errors import DefinitionError, WeightsError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.formats.old_layers import upgrade_layers
 from caffe_facade.formats.prototxt import read_text_message
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
+from caffe_facade.util import glog
 
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
@@ -101,9 +102,13 @@ def _replace_input_fields(net: NetParameter) -> None:
     if len(shapes) > count or len(dims) % 4:
         glog.warning("Each `input` takes one input_shape or four input_dim. The rest are ignored.")
     if shapes:
-        layer = LayerParameter(name="input", type="Input", top=net.input)
-        for shape in shapes[:count]:
-            layer.input_param.shape.add(dim=shape)
-        net.layer.insert(0, layer)
+        net.layer.insert(0, input_layer("input", net.input, shapes[:count]))
     for name in ("input", "input_shape", "input_dim"):
         net.ClearField(name)
+
+
+def input_layer(name: str, tops: Iterable[str], shapes: Iterable[Sequence[int]]) -> LayerParameter:
+    layer = LayerParameter(name=name, type="Input", top=tops)
+    for shape in shapes:
+        layer.input_param.shape.add(dim=shape)
+    return layer

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from caffe_facade.errors import CaffeError, FileError
-from caffe_facade.partials import copy_permissions, partial_file, publish
+from caffe_facade.util.atomic_write import copy_permissions, partial_file, publish
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _SPOOLED_BYTES = 2**26
 _ESCAPED = re.compile(r"[\a\b\f\n\r\t\v]")
 _BACKSLASH_HINT = " The path has a control character, as `data\\train` gives in quotes: write /."
@@ -72,7 +72,7 @@ def new_file(path: AnyPath) -> Iterator[BinaryIO]:
 
 def _follow_links(name: str) -> Path | int:
     """The file that a name leads to, or the open descriptor, as for /dev/stdout."""
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         folder, last = os.path.split(name)
         folder = os.path.realpath(folder)
         if last.isdecimal() and folder == os.path.realpath("/dev/fd"):

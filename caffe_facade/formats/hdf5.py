@@ -1,23 +1,25 @@
 """HDF5 files in and out, with errors that name them."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from math import prod
 from typing import Any, BinaryIO
+from urllib.parse import quote, unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.cpu.capacity import require_room
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.limits import require_blob_shape
-from caffe_facade.backends.protocol import HostArray
+from caffe_facade.backends.cpu.memory import require_room
 from caffe_facade.errors import CaffeError, FileError, WeightsError, located
-from caffe_facade.formats.contents import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
+from caffe_facade.formats.sniff import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.protocol import HostArray
 
 Group = Any  # h5py has no types.
 # What h5py turns the library's complaints into.
@@ -171,3 +173,31 @@ def _library_errors(action: str, name: str) -> Iterator[None]:
             else ""
         )
         raise FileError(f"Cannot {action} {name} as an HDF5 file: {error}{hint}") from error
+
+
+# What HDF5 would drop from a path or cut it at, what could be another layer's blob, and what
+# could be taken for one of our own escapes.
+_UNSAFE = re.compile(r"^/|//|/\Z|(^|/)\.(/|\Z)|\0|/\d+(/|\Z)|%(2F|2E|00|25)")
+
+
+def group_name(layer: str) -> str:
+    """The layer's own name, or else that name percent-encoded, if HDF5 would not keep it."""
+    return quote(layer, safe="").replace(".", "%2E") if _UNSAFE.search(layer) else layer
+
+
+def layer_groups(file: Group) -> list[tuple[str, Group]]:
+    """A slash in a layer's name nests its group in others, which are not layers for that."""
+    if not is_group(file.get("data")):
+        raise WeightsError("it has no group named 'data', so it does not hold weights.")
+    members: list[tuple[str | bytes, Group]] = []
+    file["data"].visititems(lambda *named: members.append(named))
+    return [
+        (_layer_name(name), group)
+        for name, group in members
+        if is_group(group) and (not len(group) or dataset_names(group))
+    ]
+
+
+def _layer_name(group: str | bytes) -> str:
+    stored = group.decode(errors="replace") if isinstance(group, bytes) else group
+    return name if group_name(name := unquote(stored)) == stored else stored

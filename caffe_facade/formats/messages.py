@@ -7,13 +7,13 @@ from typing import TypeVar
 from google.protobuf import message
 
 from caffe_facade.errors import CaffeError
-from caffe_facade.formats.contents import Kind, identify, mismatch, read_as
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.sniff import Kind, identify, mismatch, read_as
 from caffe_facade.formats.wire import top_level
 
 Message = TypeVar("Message", bound=message.Message)
 
-_MOST_BYTES = 2**31 - 1  # Both are protobuf's own limits.
+_MAX_BYTES = 2**31 - 1  # Both are protobuf's own limits.
 _DEEPEST = 100
 _KINDS = {"NetParameter": Kind.WEIGHTS, "SolverState": Kind.STATE, "BlobProto": Kind.BLOB}
 
@@ -22,7 +22,7 @@ def read_binary_message(
     path: AnyPath, kind: type[Message], description: str, error: type[CaffeError]
 ) -> Message:
     name, needed = os.fsdecode(path), _KINDS[kind.DESCRIPTOR.name]
-    content = read_as(path, needed, error, _MOST_BYTES)
+    content = read_as(path, needed, error, _MAX_BYTES)
     try:
         return kind.FromString(content)
     except (message.DecodeError, RecursionError):  # The second, from protobuf in pure Python.

@@ -76,8 +76,8 @@ class Entry:
                 entry.values("top") == list(layer.top),
             )
 
-        namesakes = [entry for entry in self.layers() if entry.layer_name == layer.name]
-        best = max(namesakes, key=likeness, default=None)
+        match_by_name = [entry for entry in self.layers() if entry.layer_name == layer.name]
+        best = max(match_by_name, key=likeness, default=None)
         return (fields(best) or [best])[0] if best else None
 
 

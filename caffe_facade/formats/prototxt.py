@@ -5,27 +5,27 @@ import re
 
 from google.protobuf import text_format
 
-from caffe_facade import glog
 from caffe_facade.errors import DefinitionError
-from caffe_facade.formats.contents import Kind, mismatch, read_text_as, with_replacements
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import Message
 from caffe_facade.formats.outline import Flaw, outline
+from caffe_facade.formats.sniff import Kind, mismatch, read_text_as, with_replacements
 from caffe_facade.formats.syntax import STRING, for_python_parser
 from caffe_facade.formats.unknown_fields import blanked, unknown_fields
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.util import glog
 
-_MOST_BYTES = 16 * 2**20
+_MAX_BYTES = 16 * 2**20
 # The parser can take 150 bytes for each character of a line, and a layer takes kilobytes.
 _LONGEST_LINE = 4_000_000
-_MOST_BLOCKS = 200_000
+_MAX_BLOCKS = 200_000
 _LONGEST_CAUSE = 500
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def read_text(path: AnyPath, needed: Kind = Kind.NET) -> str:
     """A prototxt, as protobuf's Python parser needs it."""
-    name, text = os.fsdecode(path), read_text_as(path, needed, DefinitionError, _MOST_BYTES)
+    name, text = os.fsdecode(path), read_text_as(path, needed, DefinitionError, _MAX_BYTES)
     if "\0" in text:
         raise DefinitionError(mismatch(name, Kind.BINARY, needed))
     _require_within_limits(name, text)
@@ -91,9 +91,9 @@ def _refusal(name: str, flaw: Flaw) -> DefinitionError:
 
 
 def _require_within_limits(name: str, text: str) -> None:
-    if text.count("{") + text.count("<") > _MOST_BLOCKS:
+    if text.count("{") + text.count("<") > _MAX_BLOCKS:
         raise DefinitionError(
-            f"{name} opens more than {_MOST_BLOCKS:,} blocks, nested or not, which is the limit."
+            f"{name} opens more than {_MAX_BLOCKS:,} blocks, nested or not, which is the limit."
         )
     if long := re.search(rf"^.{{{_LONGEST_LINE + 1}}}", text, re.MULTILINE):
         line = text.count("\n", 0, long.start()) + 1

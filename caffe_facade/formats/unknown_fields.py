@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from caffe_facade.formats.forks import is_harmless, origin
+from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.outline import Entry, outline
-from caffe_facade.formats.spelling import suggestion
 
 OWN_LAYER = (
     "To add a type, write a subclass of caffe.Layer, decorate it with @caffe.register_layer({}), "

@@ -5,7 +5,7 @@ from typing import BinaryIO, NamedTuple
 
 VARINT, LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_MOST_FIELDS = 50_000  # More than any net has layers, and soon stepped over.
+_MAX_FIELDS = 50_000  # More than any net has layers, and soon stepped over.
 
 Pieces = list[bytes | memoryview]  # A message, once they are joined.
 
@@ -18,7 +18,7 @@ class Fields(NamedTuple):
 def top_level(stream: BinaryIO) -> Fields:
     tags: set[tuple[int, int]] = set()
     size, offset = stream.seek(0, os.SEEK_END), 0
-    for _ in range(_MOST_FIELDS):
+    for _ in range(_MAX_FIELDS):
         if offset >= size:
             break
         stream.seek(offset)

@@ -7,9 +7,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import located
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.ops.protocol import HostArray
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # scikit-image's weights, which are not OpenCV's.
 _URL_SCHEMES = ("http://", "https://", "ftp://", "file://")

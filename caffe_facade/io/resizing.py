@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError
+from caffe_facade.ops.protocol import HostArray
 
 
 def resize_image(im: ArrayLike, new_dims: Iterable[int], interp_order: int = 1) -> HostArray:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.io.resizing import resize_image
+from caffe_facade.ops.protocol import HostArray
 
 
 class Transformer:

@@ -8,5 +8,5 @@ from caffe_facade.layer_types.registry import create_layer, layer_type_list
 __all__ = ["create_layer", "layer_type_list"]
 
 # Importing a family's module registers its types.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from itertools import chain
 from math import prod
 
-from caffe_facade import glog
-from caffe_facade.backends.formula import (
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis
+from caffe_facade.layer_types.composition import OPERANDS_AT_ONCE, fold
+from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops.formula import (
     Formula,
     Term,
     Value,
@@ -17,14 +22,9 @@ from caffe_facade.backends.formula import (
     total,
     where,
 )
-from caffe_facade.backends.protocol import Operand, Ops
-from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis
-from caffe_facade.layer_types.composition import OPERANDS_AT_ONCE, fold
-from caffe_facade.layer_types.registry import register
-from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops.protocol import Operand, Ops
 from caffe_facade.proto.caffe_pb2 import EltwiseParameter, ReductionParameter
+from caffe_facade.util import glog
 
 
 def _weighted_sum(*pairs: Value) -> Value:

@@ -6,16 +6,16 @@ from math import prod
 from typing import ClassVar
 
 from caffe_facade import rng
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Device, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import BlobVec
-from caffe_facade.data.sharing import Share
+from caffe_facade.data.sampler import Shard
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
-from caffe_facade.layer_types.chances import Chances
+from caffe_facade.layer_types.device_rng import DeviceRng
 from caffe_facade.layer_types.fillers import draw_values
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Device, Ops
 from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter, SolverState
 
 Blobs = Sequence[Blob]
@@ -63,7 +63,7 @@ class Layer:
         self.runs_backward = False
         self.needs_param_grad: list[bool] = []
         self.adds_to_grads = True  # The net decides this for each backward pass that it records.
-        self.streams: list[rng.Stream | Chances] = []  # Those that its passes draw from.
+        self.streams: list[rng.Stream | DeviceRng] = []  # Those that its passes draw from.
         self._param_shapes: list[Shape] = []
 
     @property
@@ -159,17 +159,17 @@ class Layer:
             stream.vary_by_rank(rank)
 
     @property
-    def has_mark(self) -> bool:
+    def has_state(self) -> bool:
         """Whether a pass depends on those before it, other than through the parameters."""
         return bool(self.streams)
 
-    def write_mark(self, mark: LayerMark) -> None:
-        """Note all that `resume` needs for the next pass to be the one that would come now."""
-        save_streams(self.streams, mark)
+    def save_state(self, saved_state: LayerMark) -> None:
+        """Note all that `load_state` needs for the next pass to be the one that would come now."""
+        save_streams(self.streams, saved_state)
 
-    def resume(self, mark: LayerMark) -> None:
-        """The mark may come from a run with other options, or other data."""
-        load_streams(self.streams, mark)
+    def load_state(self, saved_state: LayerMark) -> None:
+        """It may come from a run with other options, or other data."""
+        load_streams(self.streams, saved_state)
 
     def add_param(self, shape: Shape, filler: FillerParameter) -> None:
         """Create a parameter, from the values in the definition if it has any."""
@@ -207,11 +207,11 @@ class Source(HostLayer, ABC):
     """A layer whose tops the host makes afresh before each forward pass."""
 
     bottom_counts = (0, 0)
-    # The `Share.key` that keeps the order in which this layer, if seeded, reads alone.
+    # The `Shard.key` that keeps the order in which this layer, if seeded, reads alone.
     order_key = 0
 
     @property
-    def has_mark(self) -> bool:
+    def has_state(self) -> bool:
         return True
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
@@ -221,19 +221,19 @@ class Source(HostLayer, ABC):
         """Write the next batch to the tops, reshaping them if need be."""
 
     @abstractmethod
-    def share(self, share: Share) -> None:
+    def shard(self, shard: Shard) -> None:
         """Start again from the beginning of the data, and read only one rank's part of it."""
 
 
-def save_streams(streams: Sequence[rng.Stream | Chances], mark: LayerMark) -> None:
+def save_streams(streams: Sequence[rng.Stream | DeviceRng], saved_state: LayerMark) -> None:
     for stream in streams:
         name = stream.name.to_bytes((stream.name.bit_length() + 7) // 8)
-        mark.stream.add(name=name, draws=stream.draws)
+        saved_state.stream.add(name=name, draws=stream.draws)
 
 
-def load_streams(streams: Sequence[rng.Stream | Chances], mark: LayerMark) -> None:
-    if len(streams) == len(mark.stream):  # Or the layer's options have changed since.
-        for stream, saved in zip(streams, mark.stream, strict=True):
+def load_streams(streams: Sequence[rng.Stream | DeviceRng], saved_state: LayerMark) -> None:
+    if len(streams) == len(saved_state.stream):  # Or the layer's options have changed since.
+        for stream, saved in zip(streams, saved_state.stream, strict=True):
             stream.rename(int.from_bytes(saved.name), saved.draws)
 
 

@@ -4,7 +4,16 @@ from abc import abstractmethod
 
 import numpy as np
 
-from caffe_facade.backends.formula import (
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
+from caffe_facade.formats.blobs import read_data
+from caffe_facade.formats.messages import read_binary_message
+from caffe_facade.layer_types.base import Blobs
+from caffe_facade.layer_types.classification import Labelled
+from caffe_facade.layer_types.composition import average
+from caffe_facade.layer_types.losses import ScoreLoss, mean, normalizer, scaled_error
+from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import (
     Formula,
     Value,
     equal,
@@ -16,21 +25,12 @@ from caffe_facade.backends.formula import (
     square,
     where,
 )
-from caffe_facade.backends.protocol import Array, Operand, Ops
-from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
-from caffe_facade.formats.blobs import read_data
-from caffe_facade.formats.messages import read_binary_message
-from caffe_facade.layer_types.base import Blobs
-from caffe_facade.layer_types.classification import Labelled
-from caffe_facade.layer_types.composition import average
-from caffe_facade.layer_types.losses import ScoreLoss, mean, normalizer, scaled_error
-from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.protocol import Array, Operand, Ops
 from caffe_facade.proto.caffe_pb2 import BlobProto, HingeLossParameter, LossParameter
 
 # Caffe's floors under a probability: one for SoftmaxWithLoss, and one for the others.
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
-_LEAST_PROBABILITY = 1e-20
+_MIN_PROBABILITY = 1e-20
 
 
 class _SoftmaxLoss(Labelled, ScoreLoss):
@@ -92,7 +92,7 @@ class SoftmaxWithLoss(_SoftmaxLoss):
 
 
 def _surprise(probability: Value) -> Value:
-    return -log(maximum(probability, _LEAST_PROBABILITY))
+    return -log(maximum(probability, _MIN_PROBABILITY))
 
 
 def _infogain(probability: Value, gain: Value, number: Value, label: Value) -> tuple[Value, Value]:
@@ -147,7 +147,7 @@ class InfogainLoss(_SoftmaxLoss):
 
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
         matrix = self._matrix.read().reshape(self._sizes[1], self._sizes[1])
-        ops.take_rows(matrix, labels.reshape(labels.size), out=self._rows.overwrite())
+        ops.gather(matrix, labels.reshape(labels.size), out=self._rows.overwrite())
         inputs = self._probabilities.read(), self._gains(), self._class_numbers.read(), labels
         ops.reduce(_infogain, *inputs, out=(self._sum.overwrite(), self._count.overwrite()))
 
@@ -166,7 +166,7 @@ class _ItemLoss(Labelled, ScoreLoss):
 
 
 def _surprise_grad(picked: Value, number: Value, label: Value, weight: Value, n: Value) -> Value:
-    return where(equal(number, label), -mean(weight, n) / maximum(picked, _LEAST_PROBABILITY), 0.0)
+    return where(equal(number, label), -mean(weight, n) / maximum(picked, _MIN_PROBABILITY), 0.0)
 
 
 @register

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from caffe_facade.backends.formula import Value, equal, indicator, product, where
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
 from caffe_facade.layer_types.losses import mean
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import Value, equal, indicator, product, where
+from caffe_facade.ops.protocol import Array, Ops
 from caffe_facade.proto.caffe_pb2 import AccuracyParameter, LayerParameter, LossParameter
 
 
@@ -86,7 +86,7 @@ class Labelled(Layer):
         """The score of each label's class, and the labels, with -1 for those that do not count."""
         labels, fault = bottoms[1].values.read(), self.faults.site(self.spec.name)
         picked, classes = self._picked.overwrite(), self._labels.overwrite()
-        ops.pick(scores, labels, self._ignored, fault, out=picked, classes=classes)
+        ops.gather_labels(scores, labels, self._ignored, fault, out=picked, classes=classes)
         return self._picked.read(), self._labels.read()
 
 

@@ -6,16 +6,44 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
-from caffe_facade.backends import geometry
-from caffe_facade.backends.formula import identity, total, zero
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Finish, Ops
+from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range, shape_top
-from caffe_facade.layer_types.margins import Margins
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops import geometry
+from caffe_facade.ops.formula import identity, total, zero
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Epilogue, Ops
 from caffe_facade.proto.caffe_pb2 import ConvolutionParameter, LayerParameter
+
+
+class ZeroPad:
+    """Places planes in larger ones. Where the two are of one size, nothing is copied."""
+
+    def __init__(self) -> None:
+        self._larger = Tensor()
+
+    def reshape(self, planes: int, size: Shape, corner: Shape, larger_size: Shape) -> None:
+        self._planes, self._needed = (planes, *size), size != larger_size
+        self._inside = slice(None), *(slice(a, a + n) for a, n in zip(corner, size, strict=True))
+        self._larger.reshape((planes, *larger_size))
+
+    def add(self, ops: Ops, x: Array) -> Array:
+        larger = self.room_for(x)
+        if self._needed:
+            ops.map(zero, out=larger)
+            ops.map(identity, x.reshape(*self._planes), out=larger[self._inside])
+        return larger
+
+    def room_for(self, array: Array) -> Array:
+        """Where the larger planes of `array` go."""
+        return self._larger.overwrite() if self._needed else array.reshape(*self._planes)
+
+    def remove(self, ops: Ops, *, out: Array) -> None:
+        """Complete `out` from what was written to `room_for(out)`."""
+        if self._needed:
+            ops.map(identity, self._larger.read()[self._inside], out=out.reshape(*self._planes))
 
 
 class _Windowed(Layer):
@@ -36,7 +64,7 @@ class _Windowed(Layer):
             pad=_per_axis(options, "pad", "pad", rank, default=0),
             dilation=_per_axis(options, "dilation", None, rank, default=1),
         )
-        self._margins = Margins()
+        self._padding = ZeroPad()
 
     @property
     def geometry(self) -> geometry.Convolution:
@@ -149,24 +177,24 @@ class Convolution(_Filters):
 
     def _slide_over(self, size: Shape) -> Shape:
         out_size, planes = super()._slide_over(size), self._shape.images * self._channels
-        self._margins.reshape(planes, size, (0,) * len(size), self._shape.in_size)
+        self._padding.reshape(planes, size, (0,) * len(size), self._shape.in_size)
         return out_size
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         values = self.blobs[0].values
         weights = values.read() if self.training else values.read_lasting()
-        finish = Finish(self.blobs[1].values.read() if len(self.blobs) > 1 else None)
+        finish = Epilogue(self.blobs[1].values.read() if len(self.blobs) > 1 else None)
         for saved, top in zip(self._inputs, tops, strict=True):
-            x = self._margins.add(ops, saved.save(ops))
+            x = self._padding.add(ops, saved.save(ops))
             ops.convolve(self._shape, x, weights, finish, out=top.values.overwrite())
 
     def _weight_grad(self, ops: Ops, x: Array, dy: Array, out: Array, adds: bool) -> None:
-        x = self._margins.add(ops, x)
+        x = self._padding.add(ops, x)
         ops.convolve_weight_grad(self._shape, x, dy, out=out, accumulate=adds)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
-        ops.convolve_input_grad(self._shape, dy, weights, out=self._margins.room_for(out))
-        self._margins.remove(ops, out=out)
+        ops.convolve_input_grad(self._shape, dy, weights, out=self._padding.room_for(out))
+        self._padding.remove(ops, out=out)
 
 
 @register
@@ -203,7 +231,7 @@ class Deconvolution(_Filters):
         ops.convolve_weight_grad(self._shape, dy, x, out=out, accumulate=adds)
 
     def _input_grad(self, ops: Ops, dy: Array, weights: Array, out: Array) -> None:
-        ops.convolve(self._shape, dy, weights, Finish(), out=out)
+        ops.convolve(self._shape, dy, weights, Epilogue(), out=out)
 
 
 @register
@@ -219,11 +247,11 @@ class Im2col(_Windowed):
         tops[0].reshape(*shape[:axis], shape[axis] * prod(kernel), *out_size)
         self._columns, pads = (planes, *kernel, *out_size), self._shape.pad
         padded = tuple(n + 2 * pad for n, pad in zip(self._shape.in_size, pads, strict=True))
-        self._margins.reshape(planes, size, pads, padded)
+        self._padding.reshape(planes, size, pads, padded)
         replace(self._shape, in_channels=shape[axis]).require_fit()
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        x = self._margins.add(ops, bottoms[0].values.read())
+        x = self._padding.add(ops, bottoms[0].values.read())
         ops.map(identity, self._windows(x), out=tops[0].values.overwrite().reshape(*self._columns))
 
     def backward(
@@ -232,13 +260,13 @@ class Im2col(_Windowed):
         if not propagate_down[0]:
             return
         dx, dy = bottoms[0].grads.overwrite(), tops[0].grads.read().reshape(*self._columns)
-        padded = self._margins.room_for(dx)
+        padded = self._padding.room_for(dx)
         ops.map(zero, out=padded)
         # Windows overlap, but the places of any one tap do not.
         for tap in product([slice(None)], *map(range, self._shape.kernel)):
             places = self._windows(padded)[tap]
             ops.map(total, places, dy[tap], out=places)
-        self._margins.remove(ops, out=dx)
+        self._padding.remove(ops, out=dx)
 
     def _windows(self, padded: Array) -> Array:
         """A view of padded planes as (plane, *tap, *position)."""

@@ -7,10 +7,10 @@ from math import ceil, prod, sqrt
 
 import numpy as np
 
-from caffe_facade.backends.cpu.capacity import require_room
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
+from caffe_facade.backends.cpu.memory import require_room
 from caffe_facade.errors import DefinitionError
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
 

@@ -5,8 +5,6 @@ from math import prod
 
 import numpy as np
 
-from caffe_facade.backends.formula import identity, total, zero
-from caffe_facade.backends.protocol import Array, Device, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
@@ -19,6 +17,8 @@ from caffe_facade.layer_types.base import (
     require_range,
 )
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import identity, total, zero
+from caffe_facade.ops.protocol import Array, Device, Ops
 
 _BAD_WORD = "index {index} is out of range: input_dim is {count}, so indices run from 0 to {last}."
 _BAD_ITEM = "index {index} is out of range: the first bottom has {count} items, from 0 to {last}."
@@ -44,7 +44,7 @@ class Embed(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         weights = self.blobs[0].values.read().reshape(self._rows, self._width)
         y = tops[0].values.overwrite().reshape(bottoms[0].count, self._width)
-        ops.take_rows(weights, self._checked_indices(ops, bottoms), out=y)
+        ops.gather(weights, self._checked_indices(ops, bottoms), out=y)
         if len(self.blobs) > 1:
             ops.map(total, y, self.blobs[1].values.read().reshape(self._width), out=y)
 
@@ -55,7 +55,7 @@ class Embed(Layer):
         dy = tops[0].grads.read().reshape(bottoms[0].count, self._width)
         if self.needs_param_grad[0]:
             weight_grad = self.blobs[0].grads.modify().reshape(self._rows, self._width)
-            ops.add_rows(dy, self._checked_indices(ops, bottoms), out=weight_grad)
+            ops.scatter_add(dy, self._checked_indices(ops, bottoms), out=weight_grad)
         if len(self.blobs) > 1 and self.needs_param_grad[1]:
             bias_grad = self.blobs[1].grads.modify().reshape(self._width)
             ops.reduce(identity, dy, out=bias_grad, accumulate=True)
@@ -86,7 +86,7 @@ class BatchReindex(Layer):
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         x, y = _rows(bottoms[0].values.read()), _rows(tops[0].values.overwrite())
-        ops.take_rows(x, self._checked_indices(ops, bottoms), out=y)
+        ops.gather(x, self._checked_indices(ops, bottoms), out=y)
 
     def backward(
         self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
@@ -153,7 +153,7 @@ class Filter(HostLayer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         for bottom, top in zip(bottoms, tops, strict=False):
             x, y = _rows(bottom.values.read()), _rows(top.values.overwrite())
-            ops.take_rows(x, self._chosen.read(), out=y)
+            ops.gather(x, self._chosen.read(), out=y)
 
     def backward(
         self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
@@ -177,7 +177,7 @@ class ArgMax(Layer):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = self.spec.argmax_param
         require_range("top_k", [self._options.top_k], 1)
-        self._values, self._places = Tensor(), Tensor()
+        self._values, self._argmax = Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         options, shape, k = self._options, bottoms[0].shape, self._options.top_k
@@ -194,14 +194,14 @@ class ArgMax(Layer):
             raise ShapeError(f"top_k is {k}, but a bottom of shape {shape} offers {length} values.")
         tops[0].reshape(*top_shape)
         self._values.reshape((outer, k, inner))
-        self._places.reshape((outer, k, inner))
+        self._argmax.reshape((outer, k, inner))
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        values, places = self._values.overwrite(), self._places.overwrite()
-        ops.top_k(bottoms[0].values.read().reshape(*self._sizes), out=values, places=places)
-        parts = [places]
+        values, argmax = self._values.overwrite(), self._argmax.overwrite()
+        ops.top_k(bottoms[0].values.read().reshape(*self._sizes), out=values, argmax=argmax)
+        parts = [argmax]
         if self._options.out_max_val:
-            parts = [values] if self._options.HasField("axis") else [places, values]
+            parts = [values] if self._options.HasField("axis") else [argmax, values]
         y = tops[0].values.overwrite().reshape(values.shape[0], len(parts), *values.shape[1:])
         ops.map(identity, *parts, out=[y[:, number] for number in range(len(parts))])
 
@@ -219,7 +219,7 @@ def _rows(array: Array) -> Array:
 
 
 def _return_grads(ops: Ops, top: Blob, indices: Array, bottom: Blob) -> None:
-    """The gradient of `take_rows`."""
+    """The gradient of `gather`."""
     dx = _rows(bottom.grads.overwrite())
     ops.map(zero, out=dx)
-    ops.add_rows(_rows(top.grads.read()), indices, out=dx)
+    ops.scatter_add(_rows(top.grads.read()), indices, out=dx)

@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 from math import prod
 
-from caffe_facade.backends.formula import identity, total
-from caffe_facade.backends.protocol import Ops
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import identity, total
+from caffe_facade.ops.protocol import Ops
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 

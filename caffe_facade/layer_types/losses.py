@@ -5,7 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-from caffe_facade.backends.formula import (
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import ShapeError
+from caffe_facade.layer_types.base import Blobs, Layer
+from caffe_facade.layer_types.composition import average
+from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import (
     Value,
     difference,
     indicator,
@@ -17,12 +22,7 @@ from caffe_facade.backends.formula import (
     where,
     zero,
 )
-from caffe_facade.backends.protocol import Array, Operand, Ops
-from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer
-from caffe_facade.layer_types.composition import average
-from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.protocol import Array, Operand, Ops
 from caffe_facade.proto.caffe_pb2 import LossParameter
 
 

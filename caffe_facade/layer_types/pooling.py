@@ -3,20 +3,20 @@
 from collections.abc import Container, Iterator, Sequence
 from math import prod
 
-from caffe_facade.backends import geometry
-from caffe_facade.backends.formula import identity, stored_integer, total
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
 from caffe_facade.layer_types.pooling_methods import Maximum, Method, create_method
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops import geometry
+from caffe_facade.ops.formula import identity, stored_integer, total
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import Array, Ops
 from caffe_facade.proto.caffe_pb2 import LayerParameter, PoolingParameter
 
 Pair = tuple[int, int]
-_MOST_LEVELS = 16  # The next would have more bins than a blob has elements.
+_MAX_LEVELS = 16  # The next would have more bins than a blob has elements.
 
 
 @register
@@ -71,7 +71,7 @@ class Pooling(Layer):
         x = bottoms[0].values.read().reshape(*method.in_shape)
         method.forward(ops, x, y, keep=self.runs_backward or bool(masks))
         if masks and isinstance(method, Maximum):
-            ops.map(stored_integer, method.places.read(), out=masks[0])
+            ops.map(stored_integer, method.argmax.read(), out=masks[0])
 
     def backward(
         self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
@@ -86,9 +86,9 @@ class SPP(Layer):
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.spp_param
-        if not 1 <= options.pyramid_height <= _MOST_LEVELS:
+        if not 1 <= options.pyramid_height <= _MAX_LEVELS:
             raise DefinitionError(
-                f"pyramid_height is {options.pyramid_height}, but must be from 1 to {_MOST_LEVELS}."
+                f"pyramid_height is {options.pyramid_height}, but must be from 1 to {_MAX_LEVELS}."
             )
         name = options.PoolMethod.Name(options.pool)
         self._levels = [create_method(name, self.training) for _ in range(options.pyramid_height)]

@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 
-from caffe_facade.backends.formula import Value, identity, quotient, square, where
-from caffe_facade.backends.geometry import Pooling
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.layer_types.chances import Chances
+from caffe_facade.layer_types.device_rng import DeviceRng
+from caffe_facade.ops.formula import Value, identity, quotient, square, where
+from caffe_facade.ops.geometry import Pooling
+from caffe_facade.ops.protocol import Array, Ops
 
 
 class Method(ABC):
     """The arrays that it is given are contiguous, with the shapes `in_shape` and `out_shape`."""
 
-    streams: tuple[Chances, ...] = ()
+    streams: tuple[DeviceRng, ...] = ()
 
     def reshape(self, windows: Pooling) -> None:
         self.windows = windows
@@ -54,19 +54,19 @@ class Choice(Method):
     """Passes on one element of each window, and keeps its place."""
 
     def __init__(self) -> None:
-        self.places = Tensor()
+        self.argmax = Tensor()
 
     def reshape(self, windows: Pooling) -> None:
         super().reshape(windows)
-        self.places.reshape(self.out_shape)
+        self.argmax.reshape(self.out_shape)
 
     def backward(self, ops: Ops, x: Array, dy: Array, dx: Array) -> None:
-        ops.max_pool_grad(self.windows, dy, self.places.read(), out=dx)
+        ops.max_pool_grad(self.windows, dy, self.argmax.read(), out=dx)
 
 
 class Maximum(Choice):
     def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
-        ops.max_pool(self.windows, x, out=y, argmax=self.places.overwrite() if keep else None)
+        ops.max_pool(self.windows, x, out=y, argmax=self.argmax.overwrite() if keep else None)
 
 
 class Sample(Choice):
@@ -74,7 +74,7 @@ class Sample(Choice):
 
     def __init__(self) -> None:
         super().__init__()
-        self._chances = Chances()
+        self._chances = DeviceRng()
         self.streams = (self._chances,)
 
     def reshape(self, windows: Pooling) -> None:
@@ -83,7 +83,7 @@ class Sample(Choice):
 
     def forward(self, ops: Ops, x: Array, y: Array, keep: bool) -> None:
         chances = self._chances.draw(ops)
-        ops.sample_pool(self.windows, x, chances, out=y, places=self.places.overwrite())
+        ops.sample_pool(self.windows, x, chances, out=y, argmax=self.argmax.overwrite())
 
 
 def _over_mean(value: Value, mean: Value) -> Value:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 from caffe_facade.backends.cuda.options import is_on
-from caffe_facade.backends.protocol import Device
 from caffe_facade.blob.lists import BlobVec
 from caffe_facade.errors import DefinitionError, UsageError, located
 from caffe_facade.formats.blobs import read_data
 from caffe_facade.layer_types import registry
 from caffe_facade.layer_types.base import Blobs, HostLayer
+from caffe_facade.ops.protocol import Device
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
 
 _VARIABLE = "CAFFE_FACADE_PYTHON_LAYERS"

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from math import prod
 from typing import ClassVar
 
-from caffe_facade.backends.formula import (
+from caffe_facade.blob import Blob
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.formats.blobs import read_data, read_shape, write_blob
+from caffe_facade.layer_types.base import Blobs, Layer, LayerMark, require_range
+from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import (
     Value,
     equal,
     identity,
@@ -19,16 +25,10 @@ from caffe_facade.backends.formula import (
     where,
     zero,
 )
-from caffe_facade.backends.protocol import Array, Ops
-from caffe_facade.blob import Blob
-from caffe_facade.blob.tensor import Tensor
-from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.formats.blobs import read_data, read_shape, write_blob
-from caffe_facade.layer_types.base import Blobs, Layer, LayerMark, require_range
-from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.protocol import Array, Ops
 
 _CONT = "sequence indicators"
-_MOST_STEPS = 100_000  # Each is recorded, which takes time and memory.
+_MAX_STEPS = 100_000  # Each is recorded, which takes time and memory.
 
 
 class _Recurrent(Layer, ABC):
@@ -85,18 +85,18 @@ class _Recurrent(Layer, ABC):
         return not self._options.expose_hidden  # A sequence may go on in the next batch.
 
     @property
-    def has_mark(self) -> bool:
+    def has_state(self) -> bool:
         return not self._options.expose_hidden
 
-    def write_mark(self, mark: LayerMark) -> None:
+    def save_state(self, saved_state: LayerMark) -> None:
         for state in self._carried:
-            write_blob(mark.carried.add(), state.peek())
+            write_blob(saved_state.carried.add(), state.peek())
 
-    def resume(self, mark: LayerMark) -> None:
-        if [read_shape(saved) for saved in mark.carried] != [s.shape for s in self._carried]:
+    def load_state(self, saved_state: LayerMark) -> None:
+        if [read_shape(saved) for saved in saved_state.carried] != [s.shape for s in self._carried]:
             self.forget()  # These are other streams.
             return
-        for state, saved in zip(self._carried, mark.carried, strict=True):
+        for state, saved in zip(self._carried, saved_state.carried, strict=True):
             state.host()[...] = read_data(saved)
 
     def forget(self) -> None:
@@ -119,9 +119,9 @@ class _Recurrent(Layer, ABC):
                 "its first bottoms must be (steps, streams, ...) and (steps, streams), with at "
                 f"least one step, but are {x} and {cont}."
             )
-        if x[0] > _MOST_STEPS:
+        if x[0] > _MAX_STEPS:
             raise ShapeError(
-                f"its bottom has {x[0]} steps, and it takes {_MOST_STEPS} in one pass. Cut the "
+                f"its bottom has {x[0]} steps, and it takes {_MAX_STEPS} in one pass. Cut the "
                 "sequence into batches, between which the state is carried."
             )
         if prod(x[2:]) != self._inputs:

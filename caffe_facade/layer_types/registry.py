@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from caffe_facade.engine.faults import FaultLog
-from caffe_facade.formats import refusals
+from caffe_facade.formats import unsupported_fields
 from caffe_facade.formats.forks import origin
-from caffe_facade.formats.refusals import FieldError
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.unknown_fields import OWN_LAYER
+from caffe_facade.formats.unsupported_fields import FieldError
 from caffe_facade.layer_types.base import Layer, Source
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
@@ -54,9 +54,9 @@ def unsupported(spec: LayerParameter) -> Iterator[FieldError]:
         remedy = OWN_LAYER.format(f'"{spec.type}"')
         yield FieldError(f"unknown layer type {spec.type!r}. {hint}{remedy}", spec, ("type",))
     elif issubclass(kind, Source):
-        yield from refusals.refused_fields(spec, refusals.SOURCE_FIELDS)
+        yield from unsupported_fields.refused_fields(spec, unsupported_fields.SOURCE_FIELDS)
     elif kind.is_loss:
-        yield from refusals.refused_loss_fields(spec)
+        yield from unsupported_fields.refused_loss_fields(spec)
 
 
 def create_layer(spec: LayerParameter, faults: FaultLog) -> Layer:

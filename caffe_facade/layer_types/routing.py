@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
 
-from caffe_facade.backends.formula import identity, total, zero
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, canonical_axis, require_range
 from caffe_facade.layer_types.composition import fold
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import identity, total, zero
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Ops
 from caffe_facade.proto.caffe_pb2 import ConcatParameter, FillerParameter, SliceParameter
 
 

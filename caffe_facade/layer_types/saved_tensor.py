@@ -1,8 +1,8 @@
 """How a layer holds on to values that working in place would overwrite."""
 
-from caffe_facade.backends.formula import identity
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
+from caffe_facade.ops.formula import identity
+from caffe_facade.ops.protocol import Array, Ops
 
 
 class SavedTensor:

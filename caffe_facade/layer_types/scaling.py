@@ -2,17 +2,17 @@
 
 from collections.abc import Container, Sequence
 
-from caffe_facade.backends.formula import Value, identity, minimum, product, relu, total
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob import Blob
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.activations import Elementwise, relu_grad
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, canonical_axis
-from caffe_facade.layer_types.batch_norm import BatchNorm
-from caffe_facade.layer_types.moments import Moments
+from caffe_facade.layer_types.normalization.batch_norm import BatchNorm
+from caffe_facade.layer_types.normalization.moments import Moments
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops.formula import Value, identity, minimum, product, relu, total
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Ops
 from caffe_facade.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 

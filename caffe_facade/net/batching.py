@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import ShapeError, UsageError
+from caffe_facade.ops.protocol import HostArray
 
 
 class Batches:

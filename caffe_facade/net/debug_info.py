@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_facade import glog
 from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.net.node import Node
+from caffe_facade.util import glog
 
 
 def log_forward(node: Node) -> None:

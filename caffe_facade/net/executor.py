@@ -10,9 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
-from caffe_facade import rng, trace
-from caffe_facade.backends.formula import zero
-from caffe_facade.backends.protocol import Device, Ops
+from caffe_facade import rng
 from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.plan import Work
@@ -24,6 +22,9 @@ from caffe_facade.net import debug_info, recording
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.reuse import Reuse
+from caffe_facade.ops.formula import zero
+from caffe_facade.ops.protocol import Device, Ops
+from caffe_facade.util import trace
 
 
 @dataclass(frozen=True)

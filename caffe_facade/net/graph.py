@@ -1,20 +1,21 @@
 """Builds a net's layers and blobs from its definition."""
 
-from caffe_facade import glog, ranks
-from caffe_facade.backends.protocol import FLOAT_BYTES
+from caffe_facade import ranks
 from caffe_facade.blob.blob import Blob, name_blob
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, WeightsError
 from caffe_facade.formats.names import printable
-from caffe_facade.formats.refusals import located_in
+from caffe_facade.formats.unsupported_fields import located_in
 from caffe_facade.layer_types import create_layer
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.net.gradients import mark_gradients
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable
 from caffe_facade.net.rewrite import active_layers, with_splits
-from caffe_facade.net.sharing import take_own_part
+from caffe_facade.net.sharding import shard_by_solver_rank
+from caffe_facade.ops.protocol import FLOAT_BYTES
 from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter, NetParameter
+from caffe_facade.util import glog
 
 _UNNAMED_TOP = "(automatic)"
 
@@ -42,7 +43,7 @@ class Graph:
         self.forces_backward = definition.force_backward
         mark_gradients(self.nodes, self.forces_backward)
         if ranks.solver_count() > 1 and definition.state.phase == TRAIN:
-            take_own_part(self.nodes)
+            shard_by_solver_rank(self.nodes)
         self.outputs = sorted(self._unconsumed)
         for name in self.outputs:
             glog.info(f"This network produces output {printable(name)}")

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from caffe_facade import glog, runtime
+from caffe_facade import runtime
 from caffe_facade.net.executor import Executor
 from caffe_facade.net.scores import Scores
+from caffe_facade.util import glog
 
 
 def score_net(net: Executor, iterations: int) -> None:

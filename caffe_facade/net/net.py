@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_facade import runtime
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import ByName
 from caffe_facade.blob.transfer import copy_into
@@ -16,13 +15,14 @@ from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import read_net
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
 from caffe_facade.net.batching import Batches, Results
 from caffe_facade.net.executor import Executor
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.saving import save_weights
 from caffe_facade.net.weights import load_weights, share_weights
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
 

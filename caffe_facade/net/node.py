@@ -3,11 +3,11 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from caffe_facade.backends.geometry import Shape
 from caffe_facade.blob import Blob
 from caffe_facade.engine.recorder import LayerName
 from caffe_facade.errors import located
 from caffe_facade.layer_types.base import Layer
+from caffe_facade.ops.geometry import Shape
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 

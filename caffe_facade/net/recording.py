@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import product, zero
-from caffe_facade.backends.protocol import Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.recorder import Recorder
 from caffe_facade.net.gradients import sole_writers
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
+from caffe_facade.ops.formula import product, zero
+from caffe_facade.ops.protocol import Ops, Row
 
 
 def reshape(nodes: Sequence[Node]) -> list[Tensor]:
     """Returns the tensors whose shapes decide what these layers record."""
     # A Python layer's reshape runs with its forward, and often loads data: it must not run twice.
-    built_in = [node for node in nodes if not node.layer.runs_user_code]
-    for node in built_in:
-        node.reshape()
-    return [b.values for n in built_in for b in (*n.bottoms, *n.tops, *n.layer.blobs)]
+    for node in nodes:
+        if not node.layer.runs_user_code:
+            node.reshape()
+    return [b.values for n in nodes for b in (*n.bottoms, *n.tops, *n.layer.blobs)]
 
 
 def record_forward(nodes: Sequence[Node], loss: Tensor, ops: Recorder) -> None:

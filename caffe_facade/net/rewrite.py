@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from caffe_facade.errors import DefinitionError
-from caffe_facade.formats.refusals import FieldError
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
+from caffe_facade.formats.unsupported_fields import FieldError
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, NetStateRule
 
 Producer = tuple[int, int]  # A layer, and one of its tops.

@@ -4,15 +4,15 @@ import os
 from collections import Counter
 from typing import BinaryIO
 
-from caffe_facade import glog
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import blob_pieces, blobs_fit
 from caffe_facade.formats.files import AnyPath, new_file
-from caffe_facade.formats.hdf5_weights import group_name
+from caffe_facade.formats.hdf5 import group_name
 from caffe_facade.formats.wire import Pieces, as_field
 from caffe_facade.net.graph import Graph
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
+from caffe_facade.util import glog
 
 
 def fits_protobuf(graph: Graph, with_diffs: bool = False) -> bool:

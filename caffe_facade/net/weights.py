@@ -4,22 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from caffe_facade import glog
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError, located
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_data, read_data_as, read_diff, read_shape
-from caffe_facade.formats.caffemodels import read_weights
-from caffe_facade.formats.contents import Kind
+from caffe_facade.formats.caffemodel import read_weights
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.formats.hdf5_weights import layer_groups
+from caffe_facade.formats.hdf5 import layer_groups
+from caffe_facade.formats.sniff import Kind
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.namesakes import namesakes
+from caffe_facade.net.match_by_name import Match, match_by_name, report_unmatched
 from caffe_facade.net.node import Node
-from caffe_facade.net.unmatched import Match, report_unmatched
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.util import glog
 
 _RENAME_HINT = "Weights are matched by layer name, so give the layer a new name to start it afresh."
 
@@ -79,7 +78,7 @@ def _match_caffemodel(graphs: Sequence[Graph], path: AnyPath) -> Match:
     layers = read_weights(path)
     match = Match(os.fsdecode(path), [saved.name for saved in layers if saved.blobs])
     listed = [(saved.name, len(saved.blobs)) for saved in layers]
-    takers = [namesakes(graph, listed) for graph in graphs]
+    takers = [match_by_name(graph, listed) for graph in graphs]
     with located(match.file):
         for (_, _, blobs), *nodes in zip(layers, *takers, strict=True):
             # One reading of a blob's data and diff serves all the nets.
@@ -117,7 +116,7 @@ def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:
         match = Match(os.fsdecode(path), [name for name, _, saved in layers if saved])
         for graph in graphs:
             owned = owned_blobs(graph)
-            nodes = namesakes(graph, [(name, len(saved)) for name, _, saved in layers])
+            nodes = match_by_name(graph, [(name, len(saved)) for name, _, saved in layers])
             for (name, group, saved), node in zip(layers, nodes, strict=True):
                 if not node:
                     continue
@@ -165,7 +164,7 @@ def _wrong_count(name: str, saved: int, needed: int, hint: str = _RENAME_HINT) -
 
 def _pairs(graph: Graph, owner: Graph) -> Iterator[tuple[str, Blob, Blob]]:
     """Each parameter that has a counterpart in `owner`, with a description of its place."""
-    nodes = namesakes(graph, [(other.name, len(other.layer.blobs)) for other in owner.nodes])
+    nodes = match_by_name(graph, [(other.name, len(other.layer.blobs)) for other in owner.nodes])
     for other, node in zip(owner.nodes, nodes, strict=True):
         theirs = other.layer.blobs
         if node:

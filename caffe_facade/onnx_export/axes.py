@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
-from caffe_facade import glog
-from caffe_facade.backends.geometry import Shape
 from caffe_facade.errors import CaffeError, ShapeError
 from caffe_facade.layer_types.recurrent import LSTM, RNN, LSTMUnit
 from caffe_facade.net.graph import Graph
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.util import glog
 
 Axis = tuple[str, int]  # A blob, and one of its axes.
 # The axis of the tops whose size depends on the values in the bottoms.
 _COUNTED = {"DetectionOutput": 2, "Filter": 0}
-_MOST_COMBINED = 8  # Of more axes than this, only ones, pairs and all together are tried.
+_MAX_COMBINED = 8  # Of more axes than this, only ones, pairs and all together are tried.
 
 
 class Axes:
@@ -111,7 +111,7 @@ def _time_first(graph: Graph) -> set[str]:
 
 
 def _subsets(axes: Sequence[Axis]) -> Iterator[Sequence[Axis]]:
-    counts = range(1, len(axes) + 1) if len(axes) <= _MOST_COMBINED else (1, 2, len(axes))
+    counts = range(1, len(axes) + 1) if len(axes) <= _MAX_COMBINED else (1, 2, len(axes))
     for count in counts:
         yield from combinations(axes, count)
 

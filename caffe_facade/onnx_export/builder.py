@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.geometry import Shape
+from caffe_facade.ops.geometry import Shape
 
 FLOAT, INT64, BOOL, DOUBLE = 1, 7, 9, 11  # ONNX's numbers for these types.
 END = 2**63 - 1  # Of a slice.

@@ -6,21 +6,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from caffe_facade import glog
 from caffe_facade.errors import ExportError, FileError, UsageError
+from caffe_facade.formats.definitions import input_layer
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net.net import Net, executor_of
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import Value
-from caffe_facade.onnx_export.definition import Shapes, build_net
 from caffe_facade.onnx_export.report import Difference, Dimensions, Report
 from caffe_facade.onnx_export.translation import Translation
 from caffe_facade.proto.caffe_pb2 import TEST, NetState
+from caffe_facade.util import glog
 
 if TYPE_CHECKING:
-    from caffe_facade.onnx_export.draft import Draft
+    from caffe_facade.onnx_export.model import Draft
+
+import operator
+
+from caffe_facade.errors import located
+from caffe_facade.formats.definitions import read_net
+from caffe_facade.net.net import net_from
+from caffe_facade.net.rewrite import active_layers
+from caffe_facade.onnx_export.registry import objection_to
+from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
 
 TOLERANCE = 1e-3
+Shapes = Mapping[str, Sequence[int]]
 
 
 def export_onnx(
@@ -40,7 +50,7 @@ def export_onnx(
     model must agree with the net in ONNX Runtime, to `tolerance` of an output's largest value.
     """
     _require("onnx", *["onnxruntime"] * check)
-    from caffe_facade.onnx_export.draft import drafted
+    from caffe_facade.onnx_export.model import drafted
 
     if not tolerance >= 0:
         raise UsageError(f"The tolerance is {tolerance}, but must be 0 or more.")
@@ -111,3 +121,57 @@ def _dimensions(values: Mapping[str, Value], axes: Axes) -> dict[str, Dimensions
         )
         for blob, value in values.items()
     }
+
+
+def build_net(model: AnyPath, state: NetState, shapes: Shapes) -> Net:
+    """In `shapes`, "" names the first input."""
+    source, definition = os.fsdecode(model), read_net(model)
+    definition.state.MergeFrom(state)
+    with located(source):
+        layers = active_layers(definition)
+        used = {bottom for layer in layers for bottom in layer.bottom}
+        layers = [_as_input(s, used) if s.type == "MemoryData" else s for s in layers]
+        problems = [(spec, reason) for spec in layers if (reason := objection_to(spec))]
+        if problems:
+            lines = (f"\n  layer {spec.name!r} ({spec.type}): {why}" for spec, why in problems)
+            raise ExportError(f"these layers cannot be exported to ONNX:{''.join(lines)}")
+        _set_shapes([layer for layer in layers if layer.type == "Input"], shapes)
+    definition = NetParameter(name=definition.name, layer=layers, state=definition.state)
+    return net_from(definition, source).cpu()
+
+
+def _as_input(memory: LayerParameter, used: set[str]) -> LayerParameter:
+    """Labels that nothing reads are left out."""
+    options = memory.memory_data_param
+    images = [options.batch_size, options.channels, options.height, options.width]
+    tops = [*memory.top[:1], *(label for label in memory.top[1:2] if label in used)]
+    return input_layer(memory.name, tops, [images, images[:1]][: len(tops)])
+
+
+def _set_shapes(layers: Sequence[LayerParameter], shapes: Shapes) -> None:
+    inputs = [top for layer in layers for top in layer.top]
+    named = {name or next(iter(inputs), ""): _checked(shape) for name, shape in shapes.items()}
+    if unknown := named.keys() - set(inputs):
+        raise UsageError(f"a shape is given for {min(unknown)!r}, but the inputs are {inputs}.")
+    for layer in layers:
+        stated = [list(shape.dim) for shape in layer.input_param.shape]
+        if len(stated) not in (0, 1, len(layer.top)):
+            continue  # The layer reports this.
+        layer.input_param.ClearField("shape")
+        for position, top in enumerate(layer.top):
+            shape = named.get(top, stated[position % len(stated)] if stated else [0])
+            if 0 in shape:
+                raise UsageError(
+                    f"its input {top!r} has no size. Give one, as in -input_shape {top}=1,3,224,224"
+                )
+            layer.input_param.shape.add(dim=shape)
+
+
+def _checked(shape: Sequence[int]) -> list[int]:
+    try:
+        sizes = list(map(operator.index, shape))
+    except TypeError:
+        sizes = [0]
+    if not all(0 < size < 2**31 for size in sizes):
+        raise UsageError(f"an input's shape is made of positive integers, not {shape!r}.")
+    return sizes

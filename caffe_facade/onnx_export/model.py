@@ -1,16 +1,21 @@
-"""Writes a translation as ONNX's messages."""
+"""Writes a translation as an ONNX model, which can be tried before its files are put in place."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
 from onnx import helper, numpy_helper
 
+from caffe_facade.errors import FileError
+from caffe_facade.formats.files import file_errors, write_bytes
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import FLOAT, Body, Builder, Label, Operation, Value
 from caffe_facade.onnx_export.translation import Translation
+from caffe_facade.util.atomic_write import copy_permissions, partial_folder, publish
 
 OPSET, _IR_VERSION = 17, 8
 _SMALL_BYTES = 1024  # Shape inference must be able to read such constants, so they stay inside.
@@ -83,3 +88,51 @@ def _subgraph(body: Body, name: str) -> onnx.GraphProto:
     return helper.make_graph(
         list(map(_node, body.operations)), name, describe(body.inputs), describe(body.outputs)
     )
+
+
+MAX_INSIDE = 2**31 - 2**26  # A protobuf message ends at 2 GiB, and the graph needs room too.
+
+
+@dataclass(frozen=True)
+class Draft:
+    model: onnx.ModelProto
+    target: Path
+    weights: Path | None  # Their own file, if they need one, in a hidden folder by the target.
+
+    def with_outputs(self, names: Iterable[str]) -> bytes | Path:
+        """The model as ONNX Runtime takes it, had it these outputs too."""
+        outputs, count = self.model.graph.output, len(self.model.graph.output)
+        extra = sorted(set(names) - {output.name for output in outputs})
+        outputs.extend(onnx.helper.make_tensor_value_info(name, FLOAT, None) for name in extra)
+        trial = self._stage(self.weights) if self.weights else self.model.SerializeToString()
+        del outputs[count:]
+        return trial
+
+    def publish(self) -> list[Path]:
+        if not self.weights:
+            write_bytes(self.target, self.model.SerializeToString())
+            return [self.target]
+        staged, beside = self._stage(self.weights), self.target.with_name(self.weights.name)
+        copy_permissions(self.target, staged)
+        copy_permissions(beside, self.weights)
+        self.target.unlink(missing_ok=True)  # An older model must never meet these weights.
+        publish(self.weights, beside)
+        publish(staged, self.target)
+        return [self.target, beside]
+
+    def _stage(self, weights: Path) -> Path:
+        path = weights.with_name(self.target.name)
+        write_bytes(path, self.model.SerializeToString())
+        return path
+
+
+@contextmanager
+def drafted(translation: Translation, axes: Axes, name: str, target: Path) -> Iterator[Draft]:
+    if sum(array.nbytes for array in translation.builder.constants.values()) <= MAX_INSIDE:
+        yield Draft(make_model(translation, axes, name, None), target, None)
+        return
+    if target.exists() and not target.is_file():
+        raise FileError(f"Cannot write {target}: so large a model needs two plain files.")
+    with file_errors("write", target), partial_folder(target) as folder:
+        weights = folder / f"{target.name}.data"
+        yield Draft(make_model(translation, axes, name, weights), target, weights)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.layer_types import layer_type_list
 from caffe_facade.net.node import Node
 from caffe_facade.onnx_export.builder import Builder, Value
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 

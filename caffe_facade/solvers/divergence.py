@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_facade.backends.formula import Value, equal, indicator, where
-from caffe_facade.backends.protocol import HostArray, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import CaffeError, DivergenceError
 from caffe_facade.layer_types.base import HostLayer, Source
 from caffe_facade.net.diagnosis import Culprit, find_bad_weights, run_checked
 from caffe_facade.net.executor import Executor
+from caffe_facade.ops.formula import Value, equal, indicator, where
+from caffe_facade.ops.protocol import HostArray, Ops
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.positions import NetMark, net_position, restore_net_position
 from caffe_facade.solvers.schedules import Schedule
@@ -28,7 +28,7 @@ _WEIGHTS_INTERVAL = 1000  # Each look fetches all of them.
 
 
 class BadLossError(CaffeError):
-    """What the status block knows. `DivergenceWatch.explain` finds the rest."""
+    """What the `FaultLog` knows. `DivergenceWatch.explain` finds the rest."""
 
     def __init__(self, loss: float, _: float) -> None:
         super().__init__(f"The loss is {loss}.")

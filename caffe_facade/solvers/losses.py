@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_facade.backends.formula import Value, equal, where
-from caffe_facade.backends.protocol import Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.plan import Work
 from caffe_facade.net.executor import Executor
+from caffe_facade.ops.formula import Value, equal, where
+from caffe_facade.ops.protocol import Ops
 
 _FIRST_ROOM = 256
 _MAX_KEPT = 2**24  # Slots are numbered in float32.

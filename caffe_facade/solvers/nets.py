@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from caffe_facade import glog
 from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import CaffeError, DefinitionError, located
 from caffe_facade.formats.definitions import read_net, upgrade_net
@@ -10,6 +9,7 @@ from caffe_facade.net.net import Net, executor_of, net_from
 from caffe_facade.net.weights import load_weight_files
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from caffe_facade.solvers import paths
+from caffe_facade.util import glog
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _Origin = tuple[str, str | NetParameter]  # A field's name, and the path or definition in it.

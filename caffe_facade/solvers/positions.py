@@ -18,21 +18,21 @@ NetMark = SolverState.NetMark
 
 def net_position(net: Executor) -> NetMark:
     net.follow_seed()
-    mark = NetMark()
-    for layer in (node.layer for node in net.graph.nodes if node.layer.has_mark):
-        layer.write_mark(mark.layer.add(name=layer.spec.name, type=layer.type))
-    return mark
+    position = NetMark()
+    for layer in (node.layer for node in net.graph.nodes if node.layer.has_state):
+        layer.save_state(position.layer.add(name=layer.spec.name, type=layer.type))
+    return position
 
 
-def restore_net_position(net: Executor, mark: NetMark) -> None:
-    """Layers are matched by name and type. Those that the mark lacks stay where they are."""
+def restore_net_position(net: Executor, position: NetMark) -> None:
+    """Layers are matched by name and type. Those that `position` lacks stay where they are."""
     net.follow_seed()  # Or the next pass would do so, and undo this.
     saved: defaultdict[tuple[str, str], deque[LayerMark]] = defaultdict(deque)
-    for layer_mark in mark.layer:
-        saved[layer_mark.name, layer_mark.type].append(layer_mark)
+    for layer_state in position.layer:
+        saved[layer_state.name, layer_state.type].append(layer_state)
     for node in net.graph.nodes:
-        if node.layer.has_mark and (candidates := saved[node.name, node.layer.type]):
-            node.layer.resume(candidates.popleft())
+        if node.layer.has_state and (candidates := saved[node.name, node.layer.type]):
+            node.layer.load_state(candidates.popleft())
 
 
 class Positions:
@@ -46,26 +46,28 @@ class Positions:
 
     def note_test(self, iteration: int, strategy: Strategy) -> None:
         """The loop is about to test. A run resumed at this iteration will do so again."""
-        self._before_test = {iteration: self._mark_tests(strategy)}
+        self._before_test = {iteration: self._test_positions(strategy)}
 
     def gather(self, iteration: int, strategy: Strategy) -> list[RankMark]:
-        tests = self._before_test.get(iteration) or self._mark_tests(strategy)
+        tests = self._before_test.get(iteration) or self._test_positions(strategy)
         losses, batches = self._losses.contents()
         own = RankMark(net=[net_position(self._net), *tests], loss=losses, loss_batches=batches)
-        return [RankMark.FromString(mark) for mark in strategy.gather(own.SerializeToString())]
+        return [
+            RankMark.FromString(position) for position in strategy.gather(own.SerializeToString())
+        ]
 
-    def resume(self, iteration: int, marks: Sequence[RankMark], strategy: Strategy) -> None:
+    def resume(self, iteration: int, positions: Sequence[RankMark], strategy: Strategy) -> None:
         self._before_test = {}
-        self._restored = {iteration: [mark.SerializeToString() for mark in marks]}
+        self._restored = {iteration: [position.SerializeToString() for position in positions]}
         self.resume_again(iteration, strategy)
 
     def resume_again(self, iteration: int, strategy: Strategy) -> None:
-        """From the marks that rank 0 has restored, unless it has trained since."""
+        """From the positions that rank 0 has restored, unless it has trained since."""
         ranks = strategy.gather(self._restored.get(iteration, []))
-        if not (marks := ranks[0]):
+        if not (positions := ranks[0]):
             return
-        has_same_ranks = len(marks) == len(ranks)
-        own = RankMark.FromString(marks[strategy.rank if has_same_ranks else 0])
+        has_same_ranks = len(positions) == len(ranks)
+        own = RankMark.FromString(positions[strategy.rank if has_same_ranks else 0])
         self._losses.resume(own.loss, own.loss_batches)
         if (
             not has_same_ranks
@@ -73,13 +75,13 @@ class Positions:
             del own.net[1:]
             for layer in (layer for net in own.net for layer in net.layer):
                 del layer.carried[:]
-        for net, mark in zip([self._net, *self._test_nets], own.net, strict=False):
-            restore_net_position(net, mark)
-        for index, mark in enumerate(own.net[1:]):
-            strategy.dealt_batches[index] = mark.dealt_batches
+        for net, position in zip([self._net, *self._test_nets], own.net, strict=False):
+            restore_net_position(net, position)
+        for index, position in enumerate(own.net[1:]):
+            strategy.dealt_batches[index] = position.dealt_batches
 
-    def _mark_tests(self, strategy: Strategy) -> list[NetMark]:
-        marks = [net_position(net) for net in self._test_nets]
-        for index, mark in enumerate(marks):
-            mark.dealt_batches = strategy.dealt_batches[index]
-        return marks
+    def _test_positions(self, strategy: Strategy) -> list[NetMark]:
+        positions = [net_position(net) for net in self._test_nets]
+        for index, position in enumerate(positions):
+            position.dealt_batches = strategy.dealt_batches[index]
+        return positions

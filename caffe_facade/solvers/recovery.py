@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from io import BufferedIOBase
 from typing import BinaryIO, cast
 
-from caffe_facade import glog
 from caffe_facade.errors import CaffeError, FileError, WeightsError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.definitions import read_caffemodel
 from caffe_facade.formats.files import file_errors
-from caffe_facade.formats.states import State, read_state
+from caffe_facade.formats.solverstate import State, read_state
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.paths import snapshot_prefixes
+from caffe_facade.util import glog
 
 LATEST = "latest"
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from caffe_facade.backends.formula import Value, sqrt
 from caffe_facade.errors import DefinitionError
+from caffe_facade.ops.formula import Value, sqrt
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 
 Values = Sequence[Value]

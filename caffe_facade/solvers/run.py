@@ -4,17 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from caffe_facade import glog, runtime, trace
+from caffe_facade import runtime
 from caffe_facade.errors import CaffeError, UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.nets import reload_untrained_layers
 from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
 from caffe_facade.solvers.solver import Solver, solver_from, state_of
+from caffe_facade.util import glog, trace
+from caffe_facade.util.progress import progress_bar
 
 
 @dataclass(frozen=True)

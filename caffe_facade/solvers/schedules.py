@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from caffe_facade import glog
 from caffe_facade.errors import DefinitionError
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.util import glog
 
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 

@@ -4,11 +4,10 @@ import os
 import tempfile
 from collections.abc import Sequence
 
-from caffe_facade import glog
 from caffe_facade.errors import FileError, located
 from caffe_facade.formats.blobs import blobs_fit
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
-from caffe_facade.formats.states import State, read_state, write_state
+from caffe_facade.formats.solverstate import State, read_state, write_state
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.saving import (
     fits_protobuf,
@@ -17,13 +16,14 @@ from caffe_facade.net.saving import (
     write_hdf5_weights,
 )
 from caffe_facade.net.weights import load_weights
-from caffe_facade.partials import settle
 from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
 from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.positions import RankMark
 from caffe_facade.solvers.recovery import digest_of, find_state, find_weights, have_changed
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.updater import Updater
+from caffe_facade.util import glog
+from caffe_facade.util.atomic_write import settle
 
 
 class Snapshots:
@@ -47,13 +47,13 @@ class Snapshots:
         if self._needs_hdf5(0):
             require_hdf5_names(self._graph)
 
-    def save(self, iteration: int, marks: Sequence[RankMark]) -> None:
+    def save(self, iteration: int, positions: Sequence[RankMark]) -> None:
         """Both files are whole before either is named, as they may replace an earlier pair.
 
         The state is named second, so that there is never one without its weights.
         """
         self.check_writable()
-        extras, with_diffs = SolverState.Extras(rank=marks), self._options.snapshot_diff
+        extras, with_diffs = SolverState.Extras(rank=positions), self._options.snapshot_diff
         stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extras.ByteSize())
         kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         model_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
@@ -72,7 +72,7 @@ class Snapshots:
                 settle(state_file)
 
     def restore(self, name: AnyPath) -> tuple[int, Sequence[RankMark]]:
-        """Returns the iteration and the marks. Nothing changes unless both files fit."""
+        """Returns the iteration and the ranks' positions. Nothing changes unless both files fit."""
         if (path := find_state(os.fsdecode(name), self._options, self._source)) is None:
             raise FileError(f"There is no snapshot {self._prefix}_iter_N.solverstate yet.")
         state = read_state(path, [tensor.shape for tensor in self._history])

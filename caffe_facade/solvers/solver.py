@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
-from caffe_facade import glog, runtime, trace
+from caffe_facade import runtime
 from caffe_facade.errors import UsageError, located
 from caffe_facade.formats.definitions import read_solver
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
 from caffe_facade.net.executor import Step
 from caffe_facade.net.gradients import set_lr_mults
 from caffe_facade.net.net import Movable, Net, executor_of
@@ -20,6 +20,7 @@ from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import BadLossError
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.state import TrainingState
+from caffe_facade.util import glog, trace
 
 
 class Solver(Movable):
@@ -61,23 +62,24 @@ class Solver(Movable):
 
     def step(self, iterations: int) -> None:
         """Run so many iterations, testing, logging and snapshotting at the file's intervals."""
-        options, stop = self.param, self._state.iteration + operator.index(iterations)
-        self._state.losses.restart()
-        self._last_display = perf_counter(), self._state.iteration
-        while self._state.iteration < stop and Effect.STOP not in self._state.strategy.requests:
+        state = self._state
+        options, stop = self.param, state.iteration + operator.index(iterations)
+        state.losses.restart()
+        self._last_display = perf_counter(), state.iteration
+        while state.iteration < stop and Effect.STOP not in state.strategy.requests:
             if self._is_due(options.test_interval) and (
-                self._state.iteration or options.test_initialization
+                state.iteration or options.test_initialization
             ):
-                self._state.positions.note_test(self._state.iteration, self._state.strategy)
+                state.positions.note_test(state.iteration, state.strategy)
                 self.run_test()
-                if Effect.STOP in self._state.strategy.requests:
+                if Effect.STOP in state.strategy.requests:
                     break
-            self._state.watch.before_iteration(self._state.iteration)
+            state.watch.before_iteration(state.iteration)
             with trace.span("iteration", "solver"):
                 self._executor.run(self._iteration(displays=self._is_due(options.display)))
-            self._state.show_progress()
-            self._state.strategy.end_iteration()
-            if self._state.strategy.take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
+            state.show_progress()
+            state.strategy.end_iteration()
+            if state.strategy.take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
                 self._snapshot_in_loop()
 
     def solve(self, state_file: AnyPath | None = None, *, allow_nan: bool = False) -> None:
@@ -86,47 +88,44 @@ class Solver(Movable):
         Unless `allow_nan`, a loss that is not finite raises `DivergenceError`, and leaves the
         solver as it was before that iteration.
         """
-        options = self.param
-        with located(self._state.source):
-            self._state.schedule.check()
-            if options.snapshot_after_train and self._state.strategy.leads:
-                self._state.snapshots.check_writable()
+        state, options = self._state, self.param
+        with located(state.source):
+            state.schedule.check()
+            if options.snapshot_after_train and state.strategy.leads:
+                state.snapshots.check_writable()
         self._begin_solving(state_file)
         try:
-            with nullcontext() if allow_nan else self._state.watch.watching(self._state.iteration):
+            with nullcontext() if allow_nan else state.watch.watching(state.iteration):
                 self._train_to_the_end()
         except BadLossError as fault:
-            error = self._state.watch.explain(fault, self._state.iteration)
-            self._state.iteration = error.iteration
-            self._state.losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
+            error = state.watch.explain(fault, state.iteration)
+            state.iteration = error.iteration
+            state.losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
             try:
                 raise error from None
             finally:
                 del error  # Or it and this frame would keep each other, and the solver.
 
     def _train_to_the_end(self) -> None:
+        state = self._state
         options, self._saved_at = self.param, None
-        self.step(options.max_iter - self._state.iteration)
-        self._state.graph.faults.check()
-        with self._state.strategy.rewriting():
-            self._state.watch.check_weights(
-                self._state.iteration
-            )  # Training ends with the same on every rank.
-        is_wanted = (
-            self._state.strategy.take_request(Effect.SNAPSHOT) or options.snapshot_after_train
-        )
-        if is_wanted and self._saved_at != self._state.iteration:
+        self.step(options.max_iter - state.iteration)
+        state.graph.faults.check()
+        with state.strategy.rewriting():
+            state.watch.check_weights(state.iteration)  # Training ends with the same on every rank.
+        is_wanted = state.strategy.take_request(Effect.SNAPSHOT) or options.snapshot_after_train
+        if is_wanted and self._saved_at != state.iteration:
             self._snapshot_in_loop()
-        if self._state.strategy.take_request(Effect.STOP):
+        if state.strategy.take_request(Effect.STOP):
             glog.info("Optimization stopped early.")
             return
         if self._is_due(options.display):
-            self._state.watch.before_iteration(self._state.iteration)
+            state.watch.before_iteration(state.iteration)
             self._executor.forward(for_backward=False)
-            self._state.graph.faults.check()
-            self._executor.run([self._state.losses.prepare(batches=1)])
-            self._state.train_loss = None
-            glog.info(f"Iteration {self._state.iteration}, loss = {self._smoothed_loss():g}")
+            state.graph.faults.check()
+            self._executor.run([state.losses.prepare(batches=1)])
+            state.train_loss = None
+            glog.info(f"Iteration {state.iteration}, loss = {self._smoothed_loss():g}")
         if self._is_due(options.test_interval):
             self.run_test()
         self.output_finish()
@@ -147,10 +146,11 @@ class Solver(Movable):
     @property
     def train_loss(self) -> float:
         """The loss of the latest iteration. Only reading it makes the host wait for the GPU."""
-        if self._state.train_loss is None:
-            self._state.graph.faults.check()
-            self._state.train_loss = self._state.losses.latest()
-        return self._state.train_loss
+        state = self._state
+        if state.train_loss is None:
+            state.graph.faults.check()
+            state.train_loss = state.losses.latest()
+        return state.train_loss
 
     @train_loss.setter
     def train_loss(self, loss: float) -> None:
@@ -325,13 +325,14 @@ class Solver(Movable):
         return sum(losses) / len(losses)
 
     def _display(self) -> None:
-        scores, gather = Scores.of_last_batch(self._state.graph), self._state.strategy.gather
+        state = self._state
+        scores, gather = Scores.of_last_batch(state.graph), state.strategy.gather
         self._note_train_scores(scores.pooled(gather) if scores.fits_with(gather) else scores)
         loss, now = self._smoothed_loss(), perf_counter()
-        seconds, done = now - self._last_display[0], self._state.iteration - self._last_display[1]
-        self._last_display = now, self._state.iteration
+        seconds, done = now - self._last_display[0], state.iteration - self._last_display[1]
+        self._last_display = now, state.iteration
         glog.info(
-            f"Iteration {self._state.iteration} ({done / (seconds or 1):g} iter/s, "
+            f"Iteration {state.iteration} ({done / (seconds or 1):g} iter/s, "
             f"{seconds:g}s/{self.param.display} iters), loss = {loss:g}"
         )
         self.output_train_info()
@@ -350,20 +351,18 @@ class Solver(Movable):
 
     def _test(self, index: int) -> Scores | None:
         """Returns None if a signal cut the test short."""
-        glog.info(f"Iteration {self._state.iteration}, Testing net (#{index})")
+        state = self._state
+        glog.info(f"Iteration {state.iteration}, Testing net (#{index})")
         net, batches = self.test_nets[index], self.param.test_iter[index]
         net.share_with(self.net)
         executor, loss = executor_of(net), 0.0
         scores = Scores(executor.graph)
-        for _ in self._state.strategy.test_batches(index, batches):
-            self._state.strategy.keep_alive()
+        for _ in state.strategy.test_batches(index, batches):
+            state.strategy.keep_alive()
             # The last display has run another pass since the final snapshot, which must stand.
-            if (
-                self._state.strategy.take_request(Effect.SNAPSHOT)
-                and self._saved_at != self._state.iteration
-            ):
+            if state.strategy.take_request(Effect.SNAPSHOT) and self._saved_at != state.iteration:
                 self._snapshot_in_loop()
-            if Effect.STOP in self._state.strategy.requests:
+            if Effect.STOP in state.strategy.requests:
                 glog.info("Test interrupted.")
                 return None
             executor.forward()
@@ -371,8 +370,8 @@ class Solver(Movable):
             if self.param.test_compute_loss:
                 loss += executor.read_loss() / batches
         if self.param.test_compute_loss:
-            glog.info(f"Test loss: {sum(self._state.strategy.gather(loss)):g}")
-        scores = scores.pooled(self._state.strategy.gather)
+            glog.info(f"Test loss: {sum(state.strategy.gather(loss)):g}")
+        scores = scores.pooled(state.strategy.gather)
         glog.info("\n".join(_output_lines("Test", scores)))
         return scores
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from caffe_facade import glog, rng
+from caffe_facade import rng
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.files import AnyPath
-from caffe_facade.formats.refusals import located_in, refuse_solver_fields
-from caffe_facade.formats.spelling import suggestion
+from caffe_facade.formats.names import suggestion
+from caffe_facade.formats.unsupported_fields import located_in, refuse_solver_fields
 from caffe_facade.net.executor import Executor, Step, end_segment
 from caffe_facade.net.net import executor_of
 from caffe_facade.proto.caffe_pb2 import SolverParameter
@@ -20,6 +20,7 @@ from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.snapshots import Snapshots
 from caffe_facade.solvers.strategy import Strategy
 from caffe_facade.solvers.updater import Updater
+from caffe_facade.util import glog
 
 
 class TrainingState:

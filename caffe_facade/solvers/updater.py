@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from caffe_facade import glog
-from caffe_facade.backends.formula import Value, indicator, product, sqrt, where
-from caffe_facade.backends.protocol import Device, Operand, Ops, Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Work
 from caffe_facade.engine.plan_cache import DeviceContext, PlanCache
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.net.parameters import Parameter, distinct
+from caffe_facade.ops.formula import Value, indicator, product, sqrt, where
+from caffe_facade.ops.protocol import Device, Operand, Ops, Row
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.rules import RULES, Rule
+from caffe_facade.util import glog
 
 
 @dataclass(frozen=True)

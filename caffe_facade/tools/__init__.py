@@ -1,1 +1,1 @@
-"""The work of the commands that convert, average, upgrade, classify and extract."""
+"""The work of the commands that convert, check, classify and report."""

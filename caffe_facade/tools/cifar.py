@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
-from caffe_facade.data.databases import require_new, write_database
 from caffe_facade.data.datums import encode_datum
+from caffe_facade.data.db.databases import require_new, write_database
 from caffe_facade.errors import DataError
-from caffe_facade.formats.contents import describe
 from caffe_facade.formats.files import read_bytes
+from caffe_facade.formats.sniff import describe
+from caffe_facade.util import glog
 
 _SHAPE = 3, 32, 32
 _ROW_BYTES = 1 + prod(_SHAPE)  # The label comes first.

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from caffe_facade import glog
-from caffe_facade.data.databases import new_database
 from caffe_facade.data.datums import encode_datum
+from caffe_facade.data.db.databases import new_database
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.net import Net
-from caffe_facade.progress import progress_bar
+from caffe_facade.util import glog
+from caffe_facade.util.progress import progress_bar
 
 _IMAGES_A_LINE = 1000
 

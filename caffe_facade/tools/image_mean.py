@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from caffe_facade import glog
-from caffe_facade.data.databases import open_database
 from caffe_facade.data.datums import decode_datum
+from caffe_facade.data.db.databases import open_database
 from caffe_facade.data.images import Colors
 from caffe_facade.errors import DataError, located
 from caffe_facade.formats.blobs import append_floats
 from caffe_facade.formats.files import write_bytes
-from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.util import glog
+from caffe_facade.util.progress import progress_bar
 
 _FILES_A_LINE = 10000
 

@@ -4,16 +4,17 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe_facade import glog, rng
-from caffe_facade.backends.geometry import Shape
+from caffe_facade import rng
 from caffe_facade.data import images
-from caffe_facade.data.databases import new_database
 from caffe_facade.data.datums import encode_datum
+from caffe_facade.data.db.databases import new_database
 from caffe_facade.data.lists import read_image_list
 from caffe_facade.errors import DataError, FileError, located
 from caffe_facade.formats.files import read_bytes
-from caffe_facade.progress import progress_bar
+from caffe_facade.ops.geometry import Shape
 from caffe_facade.proto.caffe_pb2 import Datum
+from caffe_facade.util import glog
+from caffe_facade.util.progress import progress_bar
 
 _FILES_A_LINE = 1000
 _SLASH_HINT = " The root folder is put before each name as it is, so it must end in a slash."

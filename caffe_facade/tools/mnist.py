@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog, rng
-from caffe_facade.data.databases import write_database
+from caffe_facade import rng
 from caffe_facade.data.datums import encode_datum
+from caffe_facade.data.db.databases import write_database
 from caffe_facade.errors import DataError
-from caffe_facade.formats.contents import describe
 from caffe_facade.formats.files import read_bytes
+from caffe_facade.formats.sniff import describe
+from caffe_facade.util import glog
 
 _GZIP = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"

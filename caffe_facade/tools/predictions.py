@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
-from caffe_facade.backends.protocol import HostArray
 from caffe_facade.errors import DataError, FileError, located
 from caffe_facade.formats.files import file_errors, write_bytes
 from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.io import blobproto_to_array, load_image
-from caffe_facade.progress import progress_bar
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.util import glog
+from caffe_facade.util.progress import progress_bar
 
 Images = Iterable[NDArray[Any]]
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from caffe_facade import glog
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.definitions import Upgrade, read_caffemodel, upgrade_net, upgrade_solver
 from caffe_facade.formats.files import write_bytes
 from caffe_facade.formats.prototxt import read_text_message
 from caffe_facade.proto.caffe_pb2 import NetParameter, SolverParameter
+from caffe_facade.util import glog
 
 
 def upgrade_net_file(source: Path, target: Path, binary: bool) -> None:

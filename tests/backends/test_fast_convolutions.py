@@ -32,10 +32,10 @@ def methods(monkeypatch):
 @pytest.mark.parametrize("seed", range(24))
 def test_winograd(seed, methods, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0)  # Also where it does not pay.
+    monkeypatch.setattr(winograd, "_MIN_GAIN", 0)  # Also where it does not pay.
     if seed % 2:  # Small shapes are then cut up as large ones are.
         monkeypatch.setattr(winograd, "_CHUNK_FLOATS", 2**14)
-        monkeypatch.setattr(winograd, "_MOST_PACKED_FLOATS", 0)
+        monkeypatch.setattr(winograd, "_MAX_PACKED_FLOATS", 0)
     kernel = np.array([(3, 3), (3, 3), (5, 5), (3, 5), (1, 3), (5, 1)][seed // 2 % 6])
     pad, groups = random.integers(0, kernel), int(random.choice([1, 1, 2]))
     size = np.maximum(1, kernel - 2 * pad) + random.integers(0, 30, 2)
@@ -151,7 +151,7 @@ def test_kept_weights_follow_every_kind_of_change(random, method):
 def test_layers_that_group_shared_weights_differently_keep_their_own(
     random, methods, monkeypatch, method, stride
 ):
-    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(winograd, "_MIN_GAIN", 0)
     text, sides = inputs(a=(1, 3, 9, 9), b=(1, 6, 9, 9)), {"a": 1, "b": 2}
     for name, groups in sides.items():
         options = f"num_output: {2 * LANES} kernel_size: 3 stride: {stride} group: {groups}"
@@ -184,7 +184,7 @@ def test_a_kernel_stays_within_its_workspaces_and_reads_nothing_stale(
         return block
 
     monkeypatch.setattr(Workspace, "reserve", reserve)
-    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(winograd, "_MIN_GAIN", 0)
     monkeypatch.setenv("CAFFE_FACADE_THREADS", "1")  # The fence then follows every task's scratch.
     taps, stride, _ = KINDS[method]
     groups = 9 if method == "Depthwise" else 1

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from caffe_facade import runtime
-from caffe_facade.backends.formula import exp, identity, log, log1p, maximum, sqrt, tanh, where
-from caffe_facade.backends.protocol import Row
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Work
 from caffe_facade.engine.plan_cache import DeviceContext, PlanCache
+from caffe_facade.ops.formula import exp, identity, log, log1p, maximum, sqrt, tanh, where
+from caffe_facade.ops.protocol import Row
 from tests.support import assert_close
 
 

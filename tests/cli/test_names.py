@@ -11,10 +11,11 @@ import matplotlib
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade import draw, glog
+from caffe_facade import draw
 from caffe_facade.cli import main
-from caffe_facade.progress import progress_bar
 from caffe_facade.proto.caffe_pb2 import NetParameter
+from caffe_facade.util import glog
+from caffe_facade.util.progress import progress_bar
 from tests.support import run_python, write
 
 PLAIN = [

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from caffe_facade import cli, trace
-from tests.support import lenet_files, run_python
+import caffe_facade as caffe
+from caffe_facade import cli
+from caffe_facade.util import trace
+from tests.support import layer, lenet_files, run_python, write
 
 
 def flags_for(device):
@@ -40,6 +42,26 @@ def test_ops_lists_the_fused_pass_with_its_arithmetic_and_its_traffic(device, ca
     assert sum(float(row[2]) for row in rows) == pytest.approx(
         float(total[2]), abs=0.001 * len(rows)
     )
+
+
+class Restless(caffe.Layer):
+    """Its top has 100, 200 and 300 values in turn."""
+
+    passes = 0
+
+    def reshape(self, bottom, top):
+        top[0].reshape(100 * (1 + self.passes % 3))
+
+    def forward(self, bottom, top):
+        self.passes += 1
+
+
+def test_ops_lists_one_pass_of_a_net_whose_shapes_vary(capsys):
+    python = f'python_param {{ module: "{__name__}" layer: "Restless" }}'
+    model = write(layer("Python", "", "x", python) + layer("TanH"))
+    assert cli.main(["time", "-model", model, "-ops", "-iterations", "6"]) == 0
+    _, _, row, _, total = (re.split(r"  +", line) for line in capsys.readouterr().out.splitlines())
+    assert (row[0], row[5], total[1]) == ("tanh", "1.6 K", "1 ops")  # 200 read, and 200 written.
 
 
 @pytest.mark.parametrize(("flags", "name"), [([], "forward conv1"), (["-ops"], "convolve conv1")])

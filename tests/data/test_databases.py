@@ -10,7 +10,7 @@ import numpy as np
 import plyvel
 import pytest
 
-from caffe_facade.data.databases import new_database, open_database
+from caffe_facade.data.db.databases import new_database, open_database
 from caffe_facade.errors import DataError, FileError
 from tests.support import data_layer, make_net, run_python, write_lmdb
 
@@ -129,7 +129,7 @@ def test_a_forked_child_reads_and_exits_without_disturbing_its_parent(backend):
     store(backend, {b"%04d" % number: bytes(1000) for number in range(500)})
     script = f"""
 import os, sys
-from caffe_facade.data.databases import open_database
+from caffe_facade.data.db.databases import open_database
 database = open_database("db", "{backend}")
 if os.fork():
     print(os.wait()[1])
@@ -162,7 +162,7 @@ def test_an_lmdb_is_read_in_little_address_space_and_without_its_lock_file():
     os.remove("db/lock.mdb")
     script = """
 import resource
-from caffe_facade.data.databases import open_database
+from caffe_facade.data.db.databases import open_database
 resource.setrlimit(resource.RLIMIT_AS, (2**35, 2**35))
 print(*(list(open_database("db", "lmdb").scan()) for _ in range(2)))
 """

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from caffe_facade.data.lists import read_file_list, read_image_list
-from caffe_facade.data.window_files import read_window_file
+from caffe_facade.data.windows import read_window_file
 from caffe_facade.errors import DataError
 from tests.support import run_python, write
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import caffe_facade as caffe
-from caffe_facade.data.databases import write_database
+from caffe_facade.data.db.databases import write_database
 from caffe_facade.data.parallel import map_images
 from caffe_facade.proto.caffe_pb2 import Datum
 from tests.support import layer, make_net, write

@@ -1,6 +1,7 @@
 import pytest
 
-from caffe_facade.distributed.stalls import Activity, Roster
+from caffe_facade.distributed.comm.waiting import Activity
+from caffe_facade.distributed.watchdog import Roster
 
 TIMEOUT = 20
 

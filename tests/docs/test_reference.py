@@ -11,7 +11,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade import cli
-from caffe_facade.distributed.mpi import LAUNCHER_PIPE
+from caffe_facade.distributed.comm.mpi import LAUNCHER_PIPE
 from tests.docs.pages import PAGES, blocks, text_of
 from tests.support import ROOT
 

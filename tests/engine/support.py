@@ -6,10 +6,10 @@ from unittest import mock
 import numpy as np
 
 from caffe_facade import runtime
-from caffe_facade.backends.protocol import Access
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.plan import Plan, lower
 from caffe_facade.engine.recorder import LayerName, Recorder
+from caffe_facade.ops.protocol import Access
 from tests.support import assert_close
 
 

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from caffe_facade.backends.formula import (
+from caffe_facade.blob.tensor import Tensor
+from caffe_facade.engine.fuse import elide_copies, fuse, remove_dead_loops
+from caffe_facade.engine.fuse_epilogues import fuse_epilogues
+from caffe_facade.engine.fuse_loops import fuse_loops
+from caffe_facade.engine.memory import place_in_arena, plan_memory
+from caffe_facade.ops.formula import (
     difference,
     identity,
     product,
@@ -14,13 +19,8 @@ from caffe_facade.backends.formula import (
     total,
     zero,
 )
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.protocol import Finish
-from caffe_facade.blob.tensor import Tensor
-from caffe_facade.engine.fuse import elide_copies, fuse, remove_dead_loops
-from caffe_facade.engine.fuse_epilogues import fuse_epilogues
-from caffe_facade.engine.fuse_loops import fuse_loops
-from caffe_facade.engine.memory import place_in_arena, plan_memory
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.protocol import Epilogue
 from tests.engine.support import kinds, rewritten
 
 IMAGES = 2, 3, 4, 5
@@ -43,7 +43,7 @@ def channels():
 
 
 def convolve(ops, x, weights, y):
-    ops.convolve(SAME_SIZE, x.read(), weights.read(), Finish(), out=y.overwrite())
+    ops.convolve(SAME_SIZE, x.read(), weights.read(), Epilogue(), out=y.overwrite())
 
 
 def test_a_map_that_nothing_reads_is_removed(blobs):

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from caffe_facade.backends.formula import total
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.memory import plan_memory
+from caffe_facade.ops.formula import total
 from tests.engine.support import recorded
 
 

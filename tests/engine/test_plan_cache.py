@@ -58,6 +58,23 @@ def test_a_pyramid_is_recorded_only_until_its_memory_has_grown(device, order, re
     assert [recordings_in(pyramid) > 0 for _ in range(4)][::2] == [True, False]
 
 
+class Doubling(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = 2 * bottom[0].data
+
+
+def test_the_loss_follows_the_shape_of_a_python_layers_top(device):
+    python = f'loss_weight: 1 python_param {{ module: "{__name__}" layer: "Doubling" }}'
+    net = make_net(inputs(x=(4,)) + layer("Python", options=python))
+    for size in 4, 2, 4, 3:
+        net.blobs["x"].reshape(size)
+        net.blobs["x"].data[...] = 1
+        assert net._forward(0, 1) == 2 * size
+
+
 def test_weights_that_are_shared_later_reach_the_plans_of_every_shape(device):
     net, other = net_for(SIZES[0]), net_for(SIZES[0])
     for size in SIZES[:3]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffe_facade.backends.formula import difference, zero
+from caffe_facade.ops.formula import difference, zero
 from tests.backends.test_general_ops import run, tensor
 from tests.support import assert_close
 

@@ -14,8 +14,8 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.errors import DataError, DefinitionError, FileError, WeightsError
 from caffe_facade.proto.caffe_pb2 import NetParameter
-from caffe_facade.reports.logs import read_runs
 from caffe_facade.tools.cifar import convert_cifar
+from caffe_facade.tools.logs import read_runs
 from caffe_facade.tools.mnist import convert_mnist
 from caffe_facade.tools.predictions import read_mean
 from tests.support import data_layer, inputs, layer, lenet_solver, make_net, write, write_lmdb

@@ -4,7 +4,7 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import DefinitionError
-from caffe_facade.formats import refusals
+from caffe_facade.formats import unsupported_fields
 from caffe_facade.formats.outline import outline
 from caffe_facade.proto import caffe_pb2
 from tests.support import data_layer, inputs, layer, lenet_solver, make_net, write
@@ -97,7 +97,9 @@ def test_a_net_inside_a_solver_gets_the_solvers_line():
 def test_each_fork_field_of_the_shared_options_is_refused_or_known_to_do_nothing():
     # The first concerns only boxes, and the second only PRE_FIXED, which is refused.
     idle = {"emit_constraint", "pre_fixed_normalizer"}
-    for group, refused in (refusals.SOURCE_FIELDS | refusals.LOSS_FIELDS).items():
+    for group, refused in (
+        unsupported_fields.SOURCE_FIELDS | unsupported_fields.LOSS_FIELDS
+    ).items():
         fields = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name[group].message_type.fields
         assert {field.name for field in fields if field.number > 52100} - idle == set(refused)
 

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import pytest
 
-from caffe_facade.data.databases import new_database, open_database
+from caffe_facade.data.db.databases import new_database, open_database
 from caffe_facade.data.hdf5_output import RowWriter
 from caffe_facade.errors import FileError, ShapeError
 from caffe_facade.formats.files import new_file, write_bytes

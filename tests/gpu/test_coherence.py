@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 import caffe_facade as caffe
 from caffe_facade.backends.cpu import CPU
 from caffe_facade.backends.cuda.memory import CudaMemory
-from caffe_facade.backends.protocol import Access
 from caffe_facade.net.net import executor_of
+from caffe_facade.ops.protocol import Access
 from tests.gpu.support import blob_of, scale
 from tests.support import inputs, layer, make_net
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import caffe_facade as caffe
 from caffe_facade.backends.cuda import convolution
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.protocol import Finish
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.protocol import Epilogue
 from tests import gpusim, reference
 from tests.backends.test_general_ops import run, tensor
 from tests.gpu.support import cost_of, warnings_in
@@ -50,9 +50,9 @@ def check(shape, random, gain=True, bias=True, slope=0.25, accumulate=False, tol
 
     def record(ops):
         a, b, c, d, e = (tensor(values).read() for values in (x, weights, dy, biases, gains))
-        finish = Finish(d if bias else None, e if gain else None, slope)
+        epilogue = Epilogue(d if bias else None, e if gain else None, slope)
         # `modify` leaves the noise in place, which a pass must not add to unless it is told to.
-        ops.convolve(shape, a, b, finish, out=outs[0].modify())
+        ops.convolve(shape, a, b, epilogue, out=outs[0].modify())
         ops.convolve_input_grad(shape, c, b, out=outs[1].modify())
         ops.convolve_weight_grad(shape, a, c, out=outs[2].modify(), accumulate=accumulate)
 
@@ -80,10 +80,11 @@ def test_every_kind_of_shape_in_tf32(path, name, random):
 
 @pytest.mark.parametrize("shape", [PLAIN, POINTWISE, DEPTHWISE], ids=["plain", "1x1", "depthwise"])
 @pytest.mark.parametrize(
-    "finish", [(False, False, None), (True, False, None), (False, True, None), (False, False, 0.0)]
+    "epilogue",
+    [(False, False, None), (True, False, None), (False, True, None), (False, False, 0.0)],
 )
-def test_each_part_of_a_finish_alone(path, shape, finish, random):
-    check(shape, random, *finish)
+def test_each_part_of_an_epilogue_alone(path, shape, epilogue, random):
+    check(shape, random, *epilogue)
 
 
 @pytest.mark.parametrize("seed", range(20))

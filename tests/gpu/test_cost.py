@@ -50,8 +50,8 @@ def test_the_bytes_are_those_that_the_layers_must_move(benchmarks):
     net = nets.with_loss([64, 64, 56, 56], named)
     cost = gpu_cost.cost_of_a_step(str(net), gpu_cost.H100.read_text())
     blob = 64 * 64 * 56 * 56 * 4
-    # TanH reads a and writes b. Pooling reads b, and its gradient writes b's diff. TanH's gradient
-    # reads that and b, and writes a's diff.
-    assert cost.own_bytes == pytest.approx(7 * blob, rel=0.01)
+    # TanH reads a and writes b, and pooling reads b. Their two gradients are one kernel, which
+    # reads b and writes a's diff.
+    assert cost.own_bytes == pytest.approx(5 * blob, rel=0.01)
     # The forward pass and the weight gradient each copy one or both of their large operands.
     assert 2 * 2 * blob <= cost.layout_bytes <= 1.01 * 2 * 4 * blob

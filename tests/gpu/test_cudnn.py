@@ -10,8 +10,8 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade import runtime
 from caffe_facade.backends.cuda import cudnn, cudnn_convolution, cudnn_trial, driver
-from caffe_facade.backends.geometry import Convolution
 from caffe_facade.errors import DeviceError, UsageError
+from caffe_facade.ops.geometry import Convolution
 from tests import reference
 from tests.gpu.support import cost_of, warnings_in
 from tests.gpu.test_convolution_paths import DEPTHWISE, PLAIN, SHAPES, check

@@ -13,8 +13,8 @@ from caffe_facade.backends.cuda.cudnn_choice import Chooser
 from caffe_facade.backends.cuda.cudnn_engines import ranking_lookup
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Pass, Task
-from caffe_facade.backends.geometry import Convolution
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.geometry import Convolution
 from caffe_facade.proto.caffe_pb2 import NetParameter
 from tests.gpu.headers import check_against
 from tests.gpusim.locations import find_cudnn

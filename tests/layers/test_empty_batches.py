@@ -4,7 +4,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-NAMES = "arithmetic", "classification", "losses", "routing", "scaling", "standardization"
+NAMES = "arithmetic", "classification", "losses", "routing", "scaling", "mvn"
 NAMES += "fork_arithmetic", "fork_images"
 FAMILIES = [import_module(f"tests.layers.test_{name}") for name in NAMES]
 FIRST_OF_EACH_TYPE = {

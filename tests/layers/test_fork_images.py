@@ -9,7 +9,7 @@ from scipy import ndimage
 import caffe_facade as caffe
 from caffe_facade.errors import DataError, DefinitionError, ShapeError
 from caffe_facade.proto.caffe_pb2 import NetState
-from caffe_facade.reports.summary import summarize
+from caffe_facade.tools.summary import summarize
 from tests.layers.cases import Bottom, Case, apart, forward, normal, positive
 from tests.support import assert_close, inputs, layer, make_net, write
 

@@ -14,7 +14,7 @@ from tests.mutation import edits, seeds
 from tests.support import ROOT, SMALL_LENET, inputs, layer, write
 
 # A mutant may ask for any amount of honest work. One that asks for more than this is only built.
-MOST_VALUES, MOST_BATCHES = 2**19, 40
+MAX_VALUES, MAX_BATCHES = 2**19, 40
 FILLERS = ["constant", "gaussian", "uniform", "xavier", "msra", "bilinear", "positive_unitball"]
 POLICIES = ["fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid"]
 RULES = ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"]
@@ -124,9 +124,9 @@ def solvers():
         solver = caffe.get_solver("solver")
         trial.reach("accepted")
         is_small = all(map(_is_small, [solver.net, *solver.test_nets]))
-        if is_small and max([asked.iter_size, *asked.test_iter]) <= MOST_BATCHES:
+        if is_small and max([asked.iter_size, *asked.test_iter]) <= MAX_BATCHES:
             solver.step(2)
-            if asked.max_iter <= MOST_BATCHES:
+            if asked.max_iter <= MAX_BATCHES:
                 solver.solve()
             trial.reach("ran")
 
@@ -170,7 +170,7 @@ def _try_net(trial, content, bottoms):
 
 def _is_small(net):
     blobs = [*net.blobs.values(), *(blob for blobs in net.params.values() for blob in blobs)]
-    return sum(blob.count for blob in blobs) <= MOST_VALUES
+    return sum(blob.count for blob in blobs) <= MAX_VALUES
 
 
 def _fill_inputs(net, bottoms, random):

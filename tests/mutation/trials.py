@@ -22,7 +22,7 @@ from tests.mutation.caps import cap_memory
 from tests.support import ROOT
 
 CPU_SECONDS, SECONDS = 30, 300  # For one trial, with its compiling. The second ends a deadlock.
-MOST_SHOWN = 4000
+MAX_SHOWN = 4000
 # "memory" alone would also match the driver's "an illegal memory access was encountered".
 SHORTAGE = re.compile("out of (pinned )?memory")
 
@@ -35,7 +35,7 @@ class Trial:
 
     def write(self, name, content):
         """Put the mutant in a file, having first said what it is."""
-        self.note("input", f"{name}: {content[:MOST_SHOWN]!r}")
+        self.note("input", f"{name}: {content[:MAX_SHOWN]!r}")
         Path(name).write_bytes(content)
         return name
 

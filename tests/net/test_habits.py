@@ -111,7 +111,7 @@ def test_the_log_obeys_glogs_settings(monkeypatch, capfd):
 
 
 def test_a_timer_reads_its_clock_at_start_and_stop(monkeypatch):
-    monkeypatch.setattr("caffe_facade.timer.perf_counter", iter([2.0, 2.5]).__next__)
+    monkeypatch.setattr("caffe_facade._caffe.perf_counter", iter([2.0, 2.5]).__next__)
     timer = caffe.Timer()
     timer.start()
     assert timer.ms == timer.ms == 500

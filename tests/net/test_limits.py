@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade.backends.cpu import capacity
+from caffe_facade.backends.cpu import memory
 from caffe_facade.errors import DataError, HostMemoryError, ShapeError, WeightsError
 from caffe_facade.proto.caffe_pb2 import BlobProto, NetParameter
 from tests.gpu.support import output_of
@@ -186,7 +186,7 @@ def host_with_200_mib(request, monkeypatch, tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(capacity, "_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_ROOT", tmp_path)
 
 
 def test_what_linux_would_grant_and_then_kill_for_is_refused(host_with_200_mib):
@@ -230,5 +230,6 @@ def test_running_out_of_device_memory_gives_the_size_and_leaves_the_net_usable()
         print(net.forward()["y"][:2].tolist())
     """
     error, result = output_of(script, GPUSIM_MEMORY_MB="10").splitlines()
-    assert "layer 'absval' (AbsVal): blob 'b': GPU 0 is out of memory: 4.0 MiB more" in error
+    assert "layer 'absval' (AbsVal)" in error
+    assert "blob 'b': GPU 0 is out of memory: 4.0 MiB more" in error
     assert result == "[0.0, 6.0]"

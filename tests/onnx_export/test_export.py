@@ -10,7 +10,7 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.errors import ExportError, FileError, UsageError, WeightsError
-from caffe_facade.onnx_export import draft
+from caffe_facade.onnx_export import model
 from caffe_facade.onnx_export.registry import CONVERTERS
 from tests.onnx_export.support import assert_exports, assert_same_results, run_onnx, with_weights
 from tests.support import ROOT, inputs, layer, write
@@ -144,7 +144,7 @@ def test_a_rounding_error_before_a_choice_does_not_fail_the_check(monkeypatch):
         caffe.export_onnx(write(text), None, "net.onnx")
 
 
-@pytest.mark.parametrize("most_inside", [draft.MOST_INSIDE, 0], ids=["small", "large"])
+@pytest.mark.parametrize("max_inside", [model.MAX_INSIDE, 0], ids=["small", "large"])
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
@@ -155,12 +155,12 @@ def test_a_rounding_error_before_a_choice_does_not_fail_the_check(monkeypatch):
     ],
     ids=["values", "nan", "other-batch", "invalid"],
 )
-def test_a_wrong_model_is_not_written(wrong, message, most_inside, random, monkeypatch):
+def test_a_wrong_model_is_not_written(wrong, message, max_inside, random, monkeypatch):
     files = with_weights(SMALL, random)
     write("older", "net.onnx")
     before = set(os.listdir())
     monkeypatch.setitem(CONVERTERS, "Softmax", wrong)
-    monkeypatch.setattr(draft, "MOST_INSIDE", most_inside)
+    monkeypatch.setattr(model, "MAX_INSIDE", max_inside)
     with pytest.raises(ExportError, match=message):
         caffe.export_onnx(*files, "net.onnx")
     assert set(os.listdir()) == before and Path("net.onnx").read_text() == "older"
@@ -186,7 +186,7 @@ def test_the_check_can_be_loosened_or_left_out(random, monkeypatch, capfd):
 
 def test_weights_that_do_not_fit_go_to_a_file_beside_the_model(random, monkeypatch):
     files = with_weights(SMALL, random)
-    monkeypatch.setattr(draft, "MOST_INSIDE", 1000)
+    monkeypatch.setattr(model, "MAX_INSIDE", 1000)
     os.mkdir("out")
     report = caffe.export_onnx(*files, "out/net.onnx")
     assert report.files == sorted(Path("out").iterdir()) and report.difference < 1e-5

@@ -1,11 +1,11 @@
-"""The CPU back end: Numba kernels, run by a small team of threads."""
+"""The CPU back end: Numba kernels, run by a small pool of threads."""
 
 import functools
 from collections.abc import Callable
 from typing import ClassVar
 
-from caffe_facade.backends.exclusion import undisturbed
-from caffe_facade.backends.protocol import DeviceMemory, Engine
+from caffe_facade.ops.protocol import DeviceMemory, Engine
+from caffe_facade.util.fork_safety import undisturbed
 
 
 class CpuDevice:

@@ -9,7 +9,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import llvmlite
 import numba
@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from caffe_facade.backends.cache import cache_folder, cached, digest
 from caffe_facade.backends.cpu.kernels import translation
 from caffe_facade.backends.cpu.kernels.primitives import FLOATS, INTS, Floats, Ints, subroutine
-from caffe_facade.backends.exclusion import cached_property, hold_over_forks, undisturbed
+from caffe_facade.util.fork_safety import cached_property, hold_over_forks, undisturbed
 
 _UNPACK = {
     int: "arguments[{}]",
@@ -62,7 +62,7 @@ def unpack(kinds: Sequence[type]) -> list[str]:
 
     def expression(kind: type) -> str:
         if issubclass(kind, tuple):
-            fields = ", ".join(map(expression, kind.__annotations__.values()))
+            fields = ", ".join(map(expression, get_type_hints(kind).values()))
             return f"source.{kind.__name__}({fields})"
         return _UNPACK[kind].format(next(words))
 

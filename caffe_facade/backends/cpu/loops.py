@@ -12,12 +12,12 @@ import numpy as np
 
 from caffe_facade.backends.cpu import threads
 from caffe_facade.backends.cpu.compiler import compile_entry, unpack
-from caffe_facade.backends.cpu.kernels import calls
+from caffe_facade.backends.cpu.kernels import runner
 from caffe_facade.backends.cpu.kernels.primitives import LANES, Floats
 from caffe_facade.backends.cpu.memory import whole_lines
 from caffe_facade.backends.cpu.program import ProgramBuilder, as_word
-from caffe_facade.backends.loops import Loop, Pattern, ceil_div, plan_loop, unravel
-from caffe_facade.backends.protocol import Array, Resolver, Stage
+from caffe_facade.ops.loops import Loop, Pattern, ceil_div, plan_loop, unravel
+from caffe_facade.ops.protocol import Array, Resolver, Stage
 
 _IMPORTS = "from caffe_facade.backends.cpu.kernels import functions, vectors\n"
 _DIALECT = {
@@ -38,7 +38,7 @@ _DIALECT = {
 }
 _TASK_ELEMENTS = 32768  # Of each array, so that a few of them fit in the L2 cache.
 _RUN = 2048  # A run is summed in float32, and the runs in float64.
-_LEAST_COLUMNS = 256  # For a task that sums down them.
+_MIN_COLUMNS = 256  # For a task that sums down them.
 _AHEAD = 256  # Floats. Rows are often too short for the hardware to start prefetching.
 _ZEROS = "splat(float32(0))"
 
@@ -74,7 +74,7 @@ def call_of(resolve: Resolver, stage: Stage) -> Call:
     share = max(1, _TASK_ELEMENTS // max(1, loop.count(pattern.summed)))
     if pattern.rank - 1 not in pattern.kept:
         return Call(_row_sum_kernel(pattern, stage.accumulate), loop, share)
-    kernel, share = _column_sum_kernel(pattern, stage.accumulate), max(share, _LEAST_COLUMNS)
+    kernel, share = _column_sum_kernel(pattern, stage.accumulate), max(share, _MIN_COLUMNS)
     return Call(kernel, loop, whole_lines(share), _RUN * len(pattern.outputs))
 
 
@@ -83,7 +83,7 @@ def launch(program: ProgramBuilder, call: Call) -> None:
 
 
 def launch_side_by_side(program: ProgramBuilder, each: Sequence[Call]) -> None:
-    _launch_together(program, calls.side_by_side.address, sum(c.tasks for c in each), each)
+    _launch_together(program, runner.side_by_side.address, sum(c.tasks for c in each), each)
 
 
 def launch_by_channel(program: ProgramBuilder, resolve: Resolver, stages: Sequence[Stage]) -> None:
@@ -100,7 +100,7 @@ def launch_by_channel(program: ProgramBuilder, resolve: Resolver, stages: Sequen
             launch(program, call)
         return
     each = [call._replace(share=call.outputs // channels * group) for call in each]
-    _launch_together(program, calls.in_turn.address, ceil_div(channels, group), each)
+    _launch_together(program, runner.in_turn.address, ceil_div(channels, group), each)
 
 
 def _channels_first(array: Array) -> Array:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from caffe_facade.backends.cpu import loops, pooling
 from caffe_facade.backends.cpu.convolutions import choose_method
 from caffe_facade.backends.cpu.fork_ops import ForkOps
+from caffe_facade.backends.cpu.gemm import launch_gemm
 from caffe_facade.backends.cpu.kernels import classification, indexing, random
 from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
-from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
+from caffe_facade.backends.cpu.kernels.epilogue import EpilogueWords
 from caffe_facade.backends.cpu.kernels.pooling import max_pool_grad, sample_pool
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.products import launch_gemm
 from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
-from caffe_facade.backends.formula import Formula, product
-from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
-from caffe_facade.backends.loops import ceil_div, even_share
-from caffe_facade.backends.protocol import (
+from caffe_facade.ops.formula import Formula, product
+from caffe_facade.ops.geometry import Convolution, Lrn, Pooling
+from caffe_facade.ops.loops import ceil_div, even_share
+from caffe_facade.ops.protocol import (
     Array,
+    Epilogue,
     FaultSite,
-    Finish,
     Operand,
     Ops,
     Program,
@@ -30,7 +30,7 @@ from caffe_facade.backends.protocol import (
 _SCATTERED_ELEMENTS = 16384
 _EXPONENTIALS = 2048
 _LRN_VECTORS = 64  # Of one channel at a time, so that a window of channels stays in the L1 cache.
-_MOST_ROW_OWNERS = 32  # Each of them reads all the indices.
+_MAX_ROW_OWNERS = 32  # Each of them reads all the indices.
 
 
 class CpuEngine:
@@ -86,24 +86,24 @@ class CpuOps(ForkOps):
         launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
 
     def convolve(
-        self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
+        self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array
     ) -> None:
         given = Weights(self._resolve(weights), weights.lasting)
-        finishing = self._finishing(finish, shape.out_channels)
+        epilogue_words = self._epilogue_words(epilogue, shape.out_channels)
         choose_method(self._program, shape).forward(
-            self._resolve(x), given, finishing, self._resolve(out)
+            self._resolve(x), given, epilogue_words, self._resolve(out)
         )
 
-    def _finishing(self, finish: Finish, channels: int) -> FinishingWords:
+    def _epilogue_words(self, epilogue: Epilogue, channels: int) -> EpilogueWords:
         gains, biases = (
             self._resolve(array) if array else self._program.constant(neutral, channels)
-            for array, neutral in [(finish.gain, 1.0), (finish.bias, 0.0)]
+            for array, neutral in [(epilogue.gain, 1.0), (epilogue.bias, 0.0)]
         )
         return (
-            finish != Finish(),
+            epilogue != Epilogue(),
             gains,
             biases,
-            1.0 if finish.slope is None else float(finish.slope),
+            1.0 if epilogue.slope is None else float(epilogue.slope),
         )
 
     def convolve_input_grad(
@@ -120,8 +120,8 @@ class CpuOps(ForkOps):
         )
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
-        places = self._resolve(argmax) if argmax else 0
-        pooling.launch_max(self._program, shape, self._resolve(x), self._resolve(out), places)
+        address = self._resolve(argmax) if argmax else 0
+        pooling.launch_max(self._program, shape, self._resolve(x), self._resolve(out), address)
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
         arrays = self._addresses(dy, argmax, out)
@@ -134,9 +134,9 @@ class CpuOps(ForkOps):
         pooling.launch_average_grad(self._program, shape, *self._addresses(dy, out))
 
     def sample_pool(
-        self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
+        self, shape: Pooling, x: Array, chances: Array, *, out: Array, argmax: Array
     ) -> None:
-        arrays = self._addresses(x, chances, out, places)
+        arrays = self._addresses(x, chances, out, argmax)
         pooling.launch_over_planes(self._program, sample_pool.address, shape, *arrays)
 
     def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
@@ -168,7 +168,7 @@ class CpuOps(ForkOps):
                 scratch=classes,
             )
 
-    def pick(
+    def gather_labels(
         self,
         x: Array,
         labels: Array,
@@ -179,7 +179,7 @@ class CpuOps(ForkOps):
         classes: Array,
     ) -> None:
         self._program.launch(
-            classification.pick.address,
+            classification.gather_labels.address,
             1,
             *(*self._addresses(x, labels, out, classes), *x.shape),
             *(ignore is not None, ignore or 0, self._resolve(fault.status), fault.code),
@@ -190,26 +190,26 @@ class CpuOps(ForkOps):
         arguments = self._resolve(indices), indices.size, count, *site
         self._program.launch(indexing.check_indices.address, 1, *arguments)
 
-    def take_rows(self, table: Array, indices: Array, *, out: Array) -> None:
+    def gather(self, table: Array, indices: Array, *, out: Array) -> None:
         share = ceil_div(_SCATTERED_ELEMENTS, max(1, table.shape[1]))
         self._program.launch(
-            indexing.take_rows.address,
+            indexing.gather.address,
             ceil_div(indices.size, share) if out.size else 0,
             *(*self._addresses(table, indices, out), *table.shape, indices.size, share),
         )
 
-    def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
-        tasks = min(_MOST_ROW_OWNERS, ceil_div(terms.size, _SCATTERED_ELEMENTS))
+    def scatter_add(self, terms: Array, indices: Array, *, out: Array) -> None:
+        tasks = min(_MAX_ROW_OWNERS, ceil_div(terms.size, _SCATTERED_ELEMENTS))
         arguments = *self._addresses(terms, indices, out), *out.shape, indices.size, tasks
-        self._program.launch(indexing.add_rows.address, tasks, *arguments)
+        self._program.launch(indexing.scatter_add.address, tasks, *arguments)
 
-    def top_k(self, x: Array, *, out: Array, places: Array) -> None:
+    def top_k(self, x: Array, *, out: Array, argmax: Array) -> None:
         (outer, length, inner), k = x.shape, out.shape[1]
         share = ceil_div(_SCATTERED_ELEMENTS, length * k)
         self._program.launch(
             indexing.top_k.address,
             ceil_div(outer * inner, share),
-            *(*self._addresses(x, out, places), outer * inner, share, length, inner, k),
+            *(*self._addresses(x, out, argmax), outer * inner, share, length, inner, k),
         )
 
     def uniform(self, state: Array, *, out: Array) -> None:

@@ -7,19 +7,19 @@ import numpy as np
 from caffe_facade.backends.cpu.kernels import max_pooling, pooling
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.program import ProgramBuilder
-from caffe_facade.backends.geometry import Pooling
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.ops.geometry import Pooling
+from caffe_facade.ops.loops import ceil_div
 
 _POOLED_PIXELS = 1024  # Of LANES planes at a time.
 _BAND_FLOATS = 4096  # Of one plane, to stay in the L1 cache.
 _TASK_PIXELS = 16384
-_MOST_TAPS = 64  # Larger windows lie mostly in the border, or have few outputs.
+_MAX_TAPS = 64  # Larger windows lie mostly in the border, or have few outputs.
 
 
 def launch_max(program: ProgramBuilder, shape: Pooling, x: int, y: int, argmax: int) -> None:
     """An `argmax` of 0 stands for none."""
     taps = shape.kernel_height * shape.kernel_width
-    if shape.stride_width > 2 or 2 * shape.out_width < LANES or taps > _MOST_TAPS:
+    if shape.stride_width > 2 or 2 * shape.out_width < LANES or taps > _MAX_TAPS:
         _launch_in_lanes(program, shape, x, y, argmax, argmax != 0, True)
         return
     pitch = LANES * ceil_div(

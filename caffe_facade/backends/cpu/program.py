@@ -1,4 +1,4 @@
-"""A list of kernel launches that the thread team runs in a single call."""
+"""A list of kernel launches that the thread pool runs in a single call."""
 
 import functools
 from collections.abc import Hashable
@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffe_facade.backends.arrays import Versioned
-from caffe_facade.backends.cpu import team, threads
+from caffe_facade.backends.cpu import thread_pool, threads
 from caffe_facade.backends.cpu.kernels.runner import SPACING
 from caffe_facade.backends.cpu.memory import aligned_zeros, whole_lines
-from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray, Program
+from caffe_facade.ops.array import Versioned
+from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray, Program
 
 
 class Workspace:
@@ -115,7 +115,7 @@ class ProgramBuilder:
         for packed, version in versions.items():
             packed.is_stale[0] = version is None or version != packed.version
             packed.version = None  # In case this run is cut short.
-        team.run(job, members)  # Being a method keeps alive all that the job points to.
+        thread_pool.run(job, members)  # Being a method keeps alive all that the job points to.
         for packed, version in versions.items():
             packed.version = version
 

@@ -4,12 +4,12 @@ import os
 
 from caffe_facade.errors import UsageError
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 def thread_count() -> int:
     """How many threads a pass, or the reading of a batch, may use."""
-    return min(MOST_THREADS, _wanted_threads())
+    return min(MAX_THREADS, _wanted_threads())
 
 
 def _wanted_threads() -> int:

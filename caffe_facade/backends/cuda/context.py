@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.driver import call
-from caffe_facade.backends.exclusion import undisturbed
 from caffe_facade.errors import DeviceError
+from caffe_facade.util.fork_safety import undisturbed
 
 
 class Context:

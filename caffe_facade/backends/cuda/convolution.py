@@ -9,21 +9,24 @@ from math import prod
 
 from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.cublas import Matrix
-from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Pass, Task
+from caffe_facade.backends.cuda.passes import NO_EPILOGUE, EpilogueArguments, Operands, Pass, Task
 from caffe_facade.backends.cuda.program import WARP_THREADS, Argument, ProgramBuilder
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 WORKSPACE_FLOATS = 2**25
 _ALIGNED_COLUMNS = 64  # Tensor cores want rows that start on an aligned address.
-_LEAST_PLANE = 128  # A smaller image is too narrow to be a GEMM of its own.
+_MIN_PLANE = 128  # A smaller image is too narrow to be a GEMM of its own.
 _BUSY_WARPS = 2**12
-_LEAST_TERMS = 32 * WARP_THREADS  # For each warp, when a sum is split to keep more of them busy.
+_MIN_TERMS = 32 * WARP_THREADS  # For each warp, when a sum is split to keep more of them busy.
 
 
 def record(
-    program: ProgramBuilder, task: Task, addresses: Operands, epilogue: Epilogue = NO_EPILOGUE
+    program: ProgramBuilder,
+    task: Task,
+    addresses: Operands,
+    epilogue: EpilogueArguments = NO_EPILOGUE,
 ) -> None:
     """For a task with no empty operand."""
     shape = task.shape
@@ -41,13 +44,15 @@ def record(
         method(program, task).weight_grad(*addresses)
 
 
-def finish_outputs(program: ProgramBuilder, shape: Convolution, y: int, epilogue: Epilogue) -> None:
+def apply_epilogue(
+    program: ProgramBuilder, shape: Convolution, y: int, epilogue: EpilogueArguments
+) -> None:
     """The epilogue as one pass of its own."""
     if epilogue != NO_EPILOGUE:
         plane = prod(shape.out_size)
         count = shape.images * shape.out_channels * plane
         arguments = shape.out_channels, plane, count, y, *epilogue
-        program.launch(_source(shape), "finish_outputs", count, *arguments)
+        program.launch(_source(shape), "apply_epilogue", count, *arguments)
 
 
 def _source(shape: Convolution) -> str:
@@ -57,17 +62,17 @@ def _source(shape: Convolution) -> str:
 def _is_pointwise(shape: Convolution) -> bool:
     """Whether an image is its own unfolded matrix, and worth a GEMM."""
     plain = {shape.groups, *shape.kernel, *shape.stride} == {1} and not any(shape.pad)
-    return plain and (shape.images == 1 or prod(shape.in_size) >= _LEAST_PLANE)
+    return plain and (shape.images == 1 or prod(shape.in_size) >= _MIN_PLANE)
 
 
 def _record_pointwise(
-    program: ProgramBuilder, task: Task, addresses: Operands, epilogue: Epilogue
+    program: ProgramBuilder, task: Task, addresses: Operands, epilogue: EpilogueArguments
 ) -> None:
     shape, (x, weights, y), plane = task.shape, addresses, prod(task.shape.in_size)
     if task.kind is Pass.FORWARD:
         sizes = shape.out_channels, plane, shape.in_channels
         program.gemm(sizes, Matrix(weights, shared=True), Matrix(x), y, False, shape.images)
-        finish_outputs(program, shape, y, epilogue)
+        apply_epilogue(program, shape, y, epilogue)
     else:
         sizes = shape.in_channels, plane, shape.out_channels
         turned = Matrix(weights, transposed=True, shared=True)
@@ -94,7 +99,7 @@ class _Method:
 class _Depthwise(_Method):
     """Direct, as a GEMM for each channel would be too thin."""
 
-    def forward(self, x: int, weights: int, y: int, epilogue: Epilogue) -> None:
+    def forward(self, x: int, weights: int, y: int, epilogue: EpilogueArguments) -> None:
         count = self._task.counts.y
         self._launch_direct("depthwise", count, count, x, weights, y, *epilogue)
 
@@ -104,7 +109,7 @@ class _Depthwise(_Method):
 
     def weight_grad(self, x: int, out: int, dy: int) -> None:
         count = self._task.counts.weights
-        splits = max(1, min(self._columns // _LEAST_TERMS, _BUSY_WARPS // count))
+        splits = max(1, min(self._columns // _MIN_TERMS, _BUSY_WARPS // count))
         parts = self._program.workspace(count * splits) if splits > 1 else 0
         sums = count, splits, parts, out, self._task.accumulate
         threads = count * splits * WARP_THREADS
@@ -127,7 +132,7 @@ class _Unfolded(_Method):
         self._windows = program.workspace(rows * self._chunk)
         self._outputs = self._windows + window_rows * self._chunk * FLOAT_BYTES
 
-    def forward(self, x: int, weights: int, y: int, epilogue: Epilogue) -> None:
+    def forward(self, x: int, weights: int, y: int, epilogue: EpilogueArguments) -> None:
         shape = self._shape
         for first, count in self._chunks():
             self._unfold(x, first, count)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.memory import CudaMemory
-from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 _P, _I = c_void_p, c_int
 _STACK = (_P, _I, c_longlong)

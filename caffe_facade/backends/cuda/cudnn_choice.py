@@ -8,9 +8,9 @@ from caffe_facade.backends.cuda.cudnn import HeurMode, NumericalNote
 from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, EngineConfig, RankingLookup
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 # Such engines give other bits on each run, or compute in 16 bits.
 _UNWANTED_NOTES = {

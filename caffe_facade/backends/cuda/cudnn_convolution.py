@@ -8,7 +8,7 @@ from caffe_facade.backends.cuda import convolution, cublas, cudnn_trial, options
 from caffe_facade.backends.cuda.cudnn_choice import Choice, Chooser
 from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT
 from caffe_facade.backends.cuda.driver import OutOfMemory
-from caffe_facade.backends.cuda.passes import Epilogue, Operands, Task
+from caffe_facade.backends.cuda.passes import EpilogueArguments, Operands, Task
 from caffe_facade.backends.cuda.program import Libraries, ProgramBuilder, Resources
 from caffe_facade.errors import DeviceError
 
@@ -17,7 +17,9 @@ _FIRST_TF32_ARCHITECTURE = 8  # Ampere's major compute capability.
 _outcomes: dict[tuple[Task, bool], str] = {}
 
 
-def record(task: Task, addresses: Operands, epilogue: Epilogue, program: ProgramBuilder) -> None:
+def record(
+    task: Task, addresses: Operands, epilogue: EpilogueArguments, program: ProgramBuilder
+) -> None:
     """For the present precision and free memory. The context must be current."""
     choice = _choice_or_reason(program.resources, task, addresses)
     outcome = choice if isinstance(choice, Choice) else f"the built-in kernels. {choice}"
@@ -25,7 +27,7 @@ def record(task: Task, addresses: Operands, epilogue: Epilogue, program: Program
     if isinstance(choice, Choice):
         for engine, offsets in choice.calls:
             program.add_cudnn(engine, Operands(*map(operator.add, addresses, offsets)))
-        convolution.finish_outputs(program, task.shape, addresses.y, epilogue)
+        convolution.apply_epilogue(program, task.shape, addresses.y, epilogue)
     else:
         convolution.record(program, task, addresses, epilogue)
 

@@ -8,11 +8,11 @@ from math import prod
 from caffe_facade.backends.cuda import cudnn
 from caffe_facade.backends.cuda.cudnn import Descriptor, Handle, HeurMode, Kind, NumericalNote
 from caffe_facade.backends.cuda.driver import OutOfMemory
-from caffe_facade.backends.cuda.graphs import Step
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
-from caffe_facade.backends.exclusion import cached_property
-from caffe_facade.backends.geometry import Shape
+from caffe_facade.backends.cuda.streams import Step
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.util.fork_safety import cached_property
 
 ALIGNMENT = 16  # In bytes. cuDNN is told that every operand starts on such a boundary.
 _UNIQUE_IDS = Operands(1, 2, 3)

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 
 from caffe_facade.backends.cuda.program import Argument, ProgramBuilder
-from caffe_facade.backends.geometry import Regions
-from caffe_facade.backends.protocol import Array, FaultSite
-from caffe_facade.backends.taps import Taps
+from caffe_facade.ops.geometry import Regions, Taps
+from caffe_facade.ops.protocol import Array, FaultSite
 
 
 class ForkOps(ABC):
@@ -26,7 +25,7 @@ class ForkOps(ABC):
     def unpool_grad(self, dy: Array, mask: Array, *, out: Array) -> None:
         self._launch("resampling", "unpool_grad", out.size, dy, mask, out, *out.shape, dy.shape[1])
 
-    def cut_regions(
+    def roi_bins(
         self,
         shape: Regions,
         rois: Array,
@@ -37,20 +36,20 @@ class ForkOps(ABC):
         out: Array,
     ) -> None:
         options = scale, rounds_first, fault.status, float(fault.code)
-        self._launch("regions", "cut", shape.rois, shape, rois, out, *options)
+        self._launch("roi_pooling", "cut", shape.rois, shape, rois, out, *options)
 
-    def region_maxima(
-        self, shape: Regions, x: Array, bins: Array, *, out: Array, places: Array | None
+    def roi_max_pool(
+        self, shape: Regions, x: Array, bins: Array, *, out: Array, argmax: Array | None
     ) -> None:
-        self._launch("regions", "maxima", out.size, shape, x, bins, out, places or 0)
+        self._launch("roi_pooling", "maxima", out.size, shape, x, bins, out, argmax or 0)
 
-    def region_maxima_grad(
-        self, shape: Regions, dy: Array, bins: Array, places: Array, *, out: Array
+    def roi_max_pool_grad(
+        self, shape: Regions, dy: Array, bins: Array, argmax: Array, *, out: Array
     ) -> None:
-        self._launch("regions", "maxima_grad", out.size, shape, dy, bins, places, out)
+        self._launch("roi_pooling", "maxima_grad", out.size, shape, dy, bins, argmax, out)
 
-    def region_means(self, shape: Regions, x: Array, bins: Array, *, out: Array) -> None:
-        self._launch("regions", "means", out.size, shape, x, bins, out)
+    def roi_average_pool(self, shape: Regions, x: Array, bins: Array, *, out: Array) -> None:
+        self._launch("roi_pooling", "means", out.size, shape, x, bins, out)
 
-    def region_means_grad(self, shape: Regions, dy: Array, bins: Array, *, out: Array) -> None:
-        self._launch("regions", "means_grad", out.size, shape, dy, bins, out)
+    def roi_average_pool_grad(self, shape: Regions, dy: Array, bins: Array, *, out: Array) -> None:
+        self._launch("roi_pooling", "means_grad", out.size, shape, dy, bins, out)

@@ -8,9 +8,9 @@ import numpy as np
 
 from caffe_facade.backends.cuda.compiler import with_prelude
 from caffe_facade.backends.cuda.program import BLOCK_THREADS, WARP_THREADS, ProgramBuilder
-from caffe_facade.backends.formula import formula_name, identity
-from caffe_facade.backends.loops import Loop, Pattern, plan_loop, unravel
-from caffe_facade.backends.protocol import FLOAT_BYTES, Access, Array
+from caffe_facade.ops.formula import formula_name, identity
+from caffe_facade.ops.loops import Loop, Pattern, plan_loop, unravel
+from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array
 
 _DIALECT = {
     "assign": "const auto {} = {};",
@@ -27,7 +27,7 @@ _DIALECT = {
 }
 _PIECE = 16 * BLOCK_THREADS  # The elements that one block of `map_each` takes at a time.
 _BUSY_THREADS = 2**17
-_LEAST_TERMS = 32  # For each thread, when a sum is split to keep more threads busy.
+_MIN_TERMS = 32  # For each thread, when a sum is split to keep more threads busy.
 
 
 def launch_map(program: ProgramBuilder, loop: Loop) -> None:
@@ -58,7 +58,7 @@ def launch_reduce(program: ProgramBuilder, loop: Loop, accumulate: bool) -> None
     pattern = loop.pattern
     outputs, terms = loop.count(pattern.kept), loop.count(pattern.summed)
     lanes = _lanes(pattern)
-    splits = min(terms // (lanes * _LEAST_TERMS), _BUSY_THREADS // max(1, outputs * lanes))
+    splits = min(terms // (lanes * _MIN_TERMS), _BUSY_THREADS // max(1, outputs * lanes))
     if splits < 2:
         _launch_sums(program, loop, accumulate)
         return

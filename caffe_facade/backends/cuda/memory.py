@@ -17,9 +17,9 @@ from caffe_facade.backends.cuda import driver, options
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.driver import call
 from caffe_facade.backends.cuda.streams import Event, SideStream
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES, HostArray
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray
 
 _STAGING_BUFFERS = 2
 

@@ -16,8 +16,8 @@ from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.memory import CudaMemory
 from caffe_facade.backends.cuda.program import Kernel
 from caffe_facade.backends.cuda.streams import SideStream
-from caffe_facade.backends.protocol import FLOAT_BYTES
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 ID_BYTES = 128
 

@@ -9,7 +9,7 @@ from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix
 from caffe_facade.backends.cuda.fork_ops import ForkOps
-from caffe_facade.backends.cuda.passes import NO_EPILOGUE, Epilogue, Operands, Pass, Task
+from caffe_facade.backends.cuda.passes import NO_EPILOGUE, EpilogueArguments, Operands, Pass, Task
 from caffe_facade.backends.cuda.program import (
     WARP_THREADS,
     Argument,
@@ -17,13 +17,13 @@ from caffe_facade.backends.cuda.program import (
     ProgramBuilder,
     Resources,
 )
-from caffe_facade.backends.formula import Formula, zero
-from caffe_facade.backends.geometry import Convolution, Lrn, Pooling
-from caffe_facade.backends.loops import ceil_div, plan_loop
-from caffe_facade.backends.protocol import (
+from caffe_facade.ops.formula import Formula, zero
+from caffe_facade.ops.geometry import Convolution, Lrn, Pooling
+from caffe_facade.ops.loops import ceil_div, plan_loop
+from caffe_facade.ops.protocol import (
     Array,
+    Epilogue,
     FaultSite,
-    Finish,
     Operand,
     Ops,
     Program,
@@ -87,12 +87,14 @@ class CudaOps(ForkOps):
         self._program.gemm(sizes, left, right, self._resolve(out), accumulate)
 
     def convolve(
-        self, shape: Convolution, x: Array, weights: Array, finish: Finish, *, out: Array
+        self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array
     ) -> None:
-        gain, bias = (self._resolve(part) if part else 0 for part in (finish.gain, finish.bias))
-        epilogue = Epilogue(gain, bias, finish.slope is not None, float(finish.slope or 0))
+        gain, bias = (self._resolve(part) if part else 0 for part in (epilogue.gain, epilogue.bias))
+        arguments = EpilogueArguments(
+            gain, bias, epilogue.slope is not None, float(epilogue.slope or 0)
+        )
         addresses = Operands(*map(self._resolve, (x, weights, out)))
-        self._convolve(Task(shape, Pass.FORWARD), addresses, out, epilogue)
+        self._convolve(Task(shape, Pass.FORWARD), addresses, out, arguments)
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
@@ -107,13 +109,13 @@ class CudaOps(ForkOps):
         self._convolve(Task(shape, Pass.WEIGHT_GRAD, accumulate), Operands(inputs, filters, y), out)
 
     def _convolve(
-        self, task: Task, addresses: Operands, out: Array, epilogue: Epilogue = NO_EPILOGUE
+        self, task: Task, addresses: Operands, out: Array, epilogue: EpilogueArguments = NO_EPILOGUE
     ) -> None:
         if all(task.counts):
             self._program.defer(partial(cudnn_convolution.record, task, addresses, epilogue))
         elif out.size and not task.accumulate:
             self.map(zero, out=out)
-            convolution.finish_outputs(self._program, task.shape, addresses.y, epilogue)
+            convolution.apply_epilogue(self._program, task.shape, addresses.y, epilogue)
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
         self._launch("pooling", "max_pool", out.size, astuple(shape), x, out, argmax or 0)
@@ -128,9 +130,9 @@ class CudaOps(ForkOps):
         self._launch("pooling", "average_pool_grad", out.size, astuple(shape), dy, out)
 
     def sample_pool(
-        self, shape: Pooling, x: Array, chances: Array, *, out: Array, places: Array
+        self, shape: Pooling, x: Array, chances: Array, *, out: Array, argmax: Array
     ) -> None:
-        self._launch("pooling", "sample_pool", out.size, astuple(shape), x, chances, out, places)
+        self._launch("pooling", "sample_pool", out.size, astuple(shape), x, chances, out, argmax)
 
     def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
         self._launch("lrn", "lrn", x.size, *lrn, x.size, *x.shape[1:], x, out)
@@ -151,7 +153,7 @@ class CudaOps(ForkOps):
         name, lanes = ("softmax_by_warp", WARP_THREADS) if inner == 1 else ("softmax_by_thread", 1)
         self._launch("classification", name, outer * inner * lanes, x, out, *x.shape)
 
-    def pick(
+    def gather_labels(
         self,
         x: Array,
         labels: Array,
@@ -163,27 +165,27 @@ class CudaOps(ForkOps):
     ) -> None:
         options = ignore is not None, ignore or 0, fault.status, float(fault.code)
         self._launch(
-            "classification", "pick", out.size, x, labels, out, classes, *x.shape, *options
+            "classification", "gather_labels", out.size, x, labels, out, classes, *x.shape, *options
         )
 
     def check_indices(self, indices: Array, count: int, fault: FaultSite) -> None:
         arguments = indices, indices.size, count, fault.status, float(fault.code)
         self._launch("indexing", "check_indices", indices.size, *arguments)
 
-    def take_rows(self, table: Array, indices: Array, *, out: Array) -> None:
+    def gather(self, table: Array, indices: Array, *, out: Array) -> None:
         sizes = *table.shape, indices.size
-        self._launch("indexing", "take_rows", out.size, table, indices, out, *sizes)
+        self._launch("indexing", "gather", out.size, table, indices, out, *sizes)
 
-    def add_rows(self, terms: Array, indices: Array, *, out: Array) -> None:
+    def scatter_add(self, terms: Array, indices: Array, *, out: Array) -> None:
         rows, width = out.shape
         most = min(rows, indices.size, _ROW_OWNING_THREADS // max(1, width))
         owners = 1 << max(0, most.bit_length() - 1)
         sizes = rows, width, indices.size, owners
-        self._launch("indexing", "add_rows", owners * width, terms, indices, out, *sizes)
+        self._launch("indexing", "scatter_add", owners * width, terms, indices, out, *sizes)
 
-    def top_k(self, x: Array, *, out: Array, places: Array) -> None:
+    def top_k(self, x: Array, *, out: Array, argmax: Array) -> None:
         outer, k, inner = out.shape
-        self._launch("indexing", "top_k", outer * inner, x, out, places, *x.shape, k)
+        self._launch("indexing", "top_k", outer * inner, x, out, argmax, *x.shape, k)
 
     def uniform(self, state: Array, *, out: Array) -> None:
         self._launch("random", "uniform", ceil_div(out.size, 4), state, out, out.size)

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Hashable
 
-from caffe_facade import glog
 from caffe_facade.errors import UsageError
+from caffe_facade.util import glog
 
 GRAPHS, CUDNN = "CAFFE_FACADE_CUDA_GRAPHS", "CAFFE_FACADE_CUDNN"
 CUDNN_WORKSPACE, DEBUG = "CAFFE_FACADE_CUDNN_WORKSPACE", "CAFFE_FACADE_CUDA_DEBUG"

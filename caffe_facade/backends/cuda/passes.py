@@ -4,7 +4,7 @@ import enum
 from math import prod
 from typing import NamedTuple
 
-from caffe_facade.backends.geometry import Convolution, Shape
+from caffe_facade.ops.geometry import Convolution, Shape
 
 
 class Pass(enum.Enum):
@@ -56,8 +56,8 @@ class Task(NamedTuple):
         return {Pass.FORWARD: "y", Pass.INPUT_GRAD: "x", Pass.WEIGHT_GRAD: "weights"}[self.kind]
 
 
-class Epilogue(NamedTuple):
-    """A `Finish` as the kernels take it. An address of 0 leaves that part out."""
+class EpilogueArguments(NamedTuple):
+    """A `Epilogue` as the kernels take it. An address of 0 leaves that part out."""
 
     gain: int = 0
     bias: int = 0
@@ -65,7 +65,7 @@ class Epilogue(NamedTuple):
     slope: float = 0.0
 
 
-NO_EPILOGUE = Epilogue()
+NO_EPILOGUE = EpilogueArguments()
 
 
 def _by(sizes: Shape) -> str:

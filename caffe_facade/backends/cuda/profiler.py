@@ -7,8 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from caffe_facade.backends.cuda.context import Context
-from caffe_facade.backends.cuda.graphs import Step
-from caffe_facade.backends.cuda.streams import Event
+from caffe_facade.backends.cuda.streams import Event, Step
 
 
 class KernelTime(NamedTuple):

@@ -14,16 +14,16 @@ from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Matrix, PrivateCublas
 from caffe_facade.backends.cuda.cudnn_engines import EngineConfig, RankingLookup, ranking_lookup
 from caffe_facade.backends.cuda.driver import call
-from caffe_facade.backends.cuda.graphs import Graph, Step
 from caffe_facade.backends.cuda.memory import CudaMemory, ElasticWorkspace, affordable_bytes
 from caffe_facade.backends.cuda.passes import Operands
-from caffe_facade.backends.loops import ceil_div
-from caffe_facade.backends.protocol import FLOAT_BYTES, Program
+from caffe_facade.backends.cuda.streams import Graph, Step
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.loops import ceil_div
+from caffe_facade.ops.protocol import FLOAT_BYTES, Program
 
 BLOCK_THREADS = 256
 WARP_THREADS = 32
-_MOST_BLOCKS = 8192  # Fills the largest GPU several times; kernels stride over the rest.
+_MAX_BLOCKS = 8192  # Fills the largest GPU several times; kernels stride over the rest.
 
 # A pointer or an integer, a float, or a struct of ints passed by value.
 Argument = int | float | Sequence[int]
@@ -217,7 +217,7 @@ class Kernel:
         self._name, self._function = name, _function(context, source, name)
 
     def bind(self, threads: int, *arguments: Argument) -> Step:
-        blocks = min(_MOST_BLOCKS, ceil_div(threads, BLOCK_THREADS))
+        blocks = min(_MAX_BLOCKS, ceil_div(threads, BLOCK_THREADS))
         return _Launch(self._name, self._function, blocks, arguments)
 
     def launch(self, stream: Any, threads: int, *arguments: Argument) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.context import Context
-from caffe_facade.backends.geometry import Shape
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.geometry import Shape
 
 
 class _Push:

@@ -6,12 +6,12 @@ from math import inf, prod
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade import glog
-from caffe_facade.backends.detection import Detection
-from caffe_facade.backends.protocol import Device, HostArray, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, HostLayer, require_range
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.geometry import Detection
+from caffe_facade.ops.protocol import Device, HostArray, Ops
+from caffe_facade.util import glog
 
 _COLUMNS = 7
 
@@ -68,10 +68,10 @@ class DetectionOutput(HostLayer):
             code_type=options.code_type,
             uses_variances=not options.variance_encoded_in_target,
             clips=options.clip,
-            least_score=options.confidence_threshold if has_threshold else -inf,
-            most_candidates=candidates,
-            most_kept=candidates if options.keep_top_k < 0 else min(candidates, options.keep_top_k),
-            most_overlap=nms.nms_threshold,
+            min_score=options.confidence_threshold if has_threshold else -inf,
+            top_k=candidates,
+            max_kept=candidates if options.keep_top_k < 0 else min(candidates, options.keep_top_k),
+            nms_threshold=nms.nms_threshold,
             eta=nms.eta,
         )
 
@@ -93,7 +93,7 @@ class DetectionOutput(HostLayer):
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
         # This loads Numba, which other nets on a GPU do without.
-        from caffe_facade.backends.cpu.suppression import suppress
+        from caffe_facade.backends.cpu.fork_ops import suppress
 
         arrays = (bottom.values.peek() for bottom in bottoms[:3])
         rows = self._best_rows(*suppress(self.settings(bottoms), *arrays))

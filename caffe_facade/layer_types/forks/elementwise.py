@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, identity, minimum, product, relu, where
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.activations import Elementwise, relu_grad
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import Value, identity, minimum, product, relu, where
+from caffe_facade.ops.protocol import Array, Ops
 
 _CAP = 6.0
 

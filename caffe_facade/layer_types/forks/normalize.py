@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, sqrt, square
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops.formula import Value, sqrt, square
+from caffe_facade.ops.protocol import Array, Ops
 from caffe_facade.proto.caffe_pb2 import FillerParameter
 
 

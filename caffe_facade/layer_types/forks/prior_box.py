@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_facade.backends.formula import identity
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import HostArray, Ops
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, Layer
-from caffe_facade.layer_types.forks.constants import clear_grads
+from caffe_facade.layer_types.composition import clear_grads
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import identity
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray, Ops
 
 _SAME_RATIO = 1e-6
 

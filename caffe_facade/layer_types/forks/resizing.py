@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_facade.backends.protocol import Array, Ops
-from caffe_facade.backends.taps import Taps
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, require_range
-from caffe_facade.layer_types.forks.constants import clear_grads
+from caffe_facade.layer_types.composition import clear_grads
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.geometry import Taps
+from caffe_facade.ops.protocol import Array, Ops
 
 _BAD_PLACE = (
     "the mask holds {index}, but a plane of the top has {count} pixels, from 0 to {last}. Give "

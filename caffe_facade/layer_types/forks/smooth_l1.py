@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import Value, sign, where
-from caffe_facade.backends.protocol import Array, Operand, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs
-from caffe_facade.layer_types.composition import average
-from caffe_facade.layer_types.forks.constants import clear_grads
+from caffe_facade.layer_types.composition import average, clear_grads
 from caffe_facade.layer_types.losses import Loss
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import Value, sign, where
+from caffe_facade.ops.protocol import Array, Operand, Ops
 
 
 def _loss(a: Value, b: Value, inside: Value, outside: Value, sigma2: Value) -> Value:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from caffe_facade.backends.formula import identity
-from caffe_facade.backends.geometry import Shape
-from caffe_facade.backends.protocol import Array, Ops
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
+from caffe_facade.ops.formula import identity
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Ops
 
 
 class Transposition(Layer):

@@ -3,9 +3,9 @@
 import functools
 import operator
 
-from caffe_facade.backends.geometry import Shape
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.ops.geometry import Shape
 
 
 @converts("Eltwise")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_facade.backends.protocol import HostArray
-from caffe_facade.layer_types.batch_norm import ScaledBatchNorm
+from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.ops.protocol import HostArray
 
 
 def standardized(x: Value, eps: float) -> Value:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.backends.geometry import Pooling
 from caffe_facade.onnx_export.builder import FLOAT, Value
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.ops.geometry import Pooling
 from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter
 
 _LOWEST = float(np.finfo(np.float32).min)

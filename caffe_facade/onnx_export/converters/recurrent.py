@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from caffe_facade import glog
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.util import glog
 
 # From the gates, cont and the states after h, to all the new states.
 _Cell = Callable[..., list[Value]]

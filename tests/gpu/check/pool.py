@@ -14,7 +14,7 @@ from typing import Any
 from tests.gpu.check.jobs import POLL_SECONDS, Job
 from tests.gpu.check.stage import PROGRAMS, Stage
 
-_MOST_FALSE_STARTS = 3
+_MAX_FALSE_STARTS = 3
 _SETTINGS = {
     "CI": "1",  # Makes a skip a failure.
     "OMP_NUM_THREADS": "1",  # The workers fill the cores already.
@@ -58,7 +58,7 @@ class Pool:
 
     @property
     def wants_worker(self) -> bool:
-        if self._false_starts >= _MOST_FALSE_STARTS or self.stage.seconds_left <= 0:
+        if self._false_starts >= _MAX_FALSE_STARTS or self.stage.seconds_left <= 0:
             return False
         starting = sum(worker.test is None for worker in self.running)
         return self._tests is None or len(self._tests) - len(self._begun) > starting

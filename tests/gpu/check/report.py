@@ -13,7 +13,7 @@ _SIMULATED = " (SIMULATED)"
 _REHEARSAL = (
     "What says SIMULATED was a rehearsal on the simulator, and says nothing about hardware."
 )
-_MOST_CAUSES, _MOST_NAMES = 60, 25
+_MAX_CAUSES, _MAX_NAMES = 60, 25
 _LOG_BYTES, _ENTRY_CHARACTERS = 8 * 2**20, 2**17
 
 
@@ -126,11 +126,11 @@ class Section:
         parts = [f"## {self.name}: {self.result}{_SIMULATED * self._simulated}"]
         parts.append("\n".join(f"- {name}: {value}" for name, value in facts.items()))
         groups = sorted(self._failures.values(), key=lambda group: -len(group[1]))
-        for number, (cause, names) in enumerate(groups[:_MOST_CAUSES], 1):
-            listed = [f"- `{name}`" for name in names[:_MOST_NAMES]]
-            listed += [f"- and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)
+        for number, (cause, names) in enumerate(groups[:_MAX_CAUSES], 1):
+            listed = [f"- `{name}`" for name in names[:_MAX_NAMES]]
+            listed += [f"- and {len(names) - _MAX_NAMES} more"] * (len(names) > _MAX_NAMES)
             parts += [f"### Cause {number}: {len(names)} failed", "\n".join(listed), fenced(cause)]
-        if others := groups[_MOST_CAUSES:]:
+        if others := groups[_MAX_CAUSES:]:
             parts.append(f"### {len(others)} more causes, in {self._log.name}")
             parts.append("\n".join(f"- `{names[0]}`" for _, names in others))
         return "\n\n".join(parts)

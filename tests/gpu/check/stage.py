@@ -15,7 +15,7 @@ from tests.gpu.check.report import Section
 
 PROGRAMS = "tests.gpu.check.programs"
 _MIB_A_WORKER = 2048  # A context, the libraries' kernels, and a test's own child processes.
-_MOST_WORKERS = 32
+_MAX_WORKERS = 32
 
 
 def program(name: str, *arguments: object) -> list[object]:
@@ -40,7 +40,7 @@ class Stage:
     def workers(self) -> int:
         """One for each core, as far as the card's memory goes."""
         cores = len(os.sched_getaffinity(0))
-        return max(1, min(cores, self.host["free_mib"] // _MIB_A_WORKER, _MOST_WORKERS))
+        return max(1, min(cores, self.host["free_mib"] // _MIB_A_WORKER, _MAX_WORKERS))
 
     def start(
         self,

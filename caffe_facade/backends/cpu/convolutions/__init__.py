@@ -5,7 +5,7 @@ from caffe_facade.backends.cpu.convolutions.direct import Direct
 from caffe_facade.backends.cpu.convolutions.pointwise import Pointwise
 from caffe_facade.backends.cpu.convolutions.winograd import Winograd, choose_tiles
 from caffe_facade.backends.cpu.program import ProgramBuilder
-from caffe_facade.backends.geometry import Convolution
+from caffe_facade.ops.geometry import Convolution
 
 Method = Direct | Depthwise | Pointwise | Winograd
 

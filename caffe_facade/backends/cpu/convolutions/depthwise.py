@@ -4,14 +4,14 @@ from math import prod
 
 import numpy as np
 
-from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
+from caffe_facade.backends.cpu.convolutions.direct import grid_offsets
+from caffe_facade.backends.cpu.gemm import launch_sum
 from caffe_facade.backends.cpu.kernels import depthwise as kernels
-from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
+from caffe_facade.backends.cpu.kernels.epilogue import EpilogueWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.products import launch_sum
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div, even_share
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.loops import ceil_div, even_share
 
 _BAND_FLOATS = 16384
 
@@ -28,7 +28,7 @@ class Depthwise:
             len(shape.kernel) == 2 and shape.in_channels == shape.out_channels == shape.groups > 1
         )
 
-    def forward(self, x: int, weights: Weights, finishing: FinishingWords, y: int) -> None:
+    def forward(self, x: int, weights: Weights, epilogue_words: EpilogueWords, y: int) -> None:
         band = self._output_band()
         self._launch(
             kernels.forward.address,
@@ -37,7 +37,7 @@ class Depthwise:
             band,
             x,
             weights.address,
-            *finishing,
+            *epilogue_words,
             y,
         )
 

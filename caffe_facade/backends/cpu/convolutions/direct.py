@@ -10,20 +10,29 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
 from caffe_facade.backends.cpu.kernels import direct as kernels
-from caffe_facade.backends.cpu.kernels.finishing import FinishingWords
+from caffe_facade.backends.cpu.kernels.epilogue import EpilogueWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.kernels.tiles import PANEL_FLOATS, panel_starts
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
-from caffe_facade.backends.geometry import Convolution, Shape
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.ops.geometry import Convolution, Shape
+from caffe_facade.ops.loops import ceil_div
+
+
+def grid_offsets(extents: Sequence[int], steps: Sequence[int]) -> NDArray[np.int64]:
+    """The offset of each point of a grid, in C order."""
+    offsets = np.zeros(1, np.int64)
+    for extent, step in zip(extents, steps, strict=True):
+        offsets = np.add.outer(offsets, np.arange(extent) * step).ravel()
+    return offsets
+
 
 _BAND_FLOATS = 65536  # A band's share of the L2 cache.
-_LEAST_BAND_PIXELS = 96  # Fewer would not pay for reading the weights.
+_MIN_BAND_PIXELS = 96  # Fewer would not pay for reading the weights.
 _WANTED_TASKS = 32
-_LEAST_PART_PIXELS = 512  # Fewer would not pay for a private copy of the weight gradient.
+_MIN_PART_PIXELS = 512  # Fewer would not pay for a private copy of the weight gradient.
 
 
 class Direct:
@@ -37,7 +46,7 @@ class Direct:
         self._out_row_size = prod(shape.out_size[1:])
         self._planes = shape.images * shape.groups
 
-    def forward(self, x: int, weights: Weights, finishing: FinishingWords, y: int) -> None:
+    def forward(self, x: int, weights: Weights, epilogue_words: EpilogueWords, y: int) -> None:
         shape, program = self._shape, self._program
         panels = panel_starts(shape.group_outputs)
         layout, taps, staged = self._output_bands(panels)
@@ -50,7 +59,7 @@ class Direct:
         program.launch(
             kernels.forward.address,
             self._planes * layout.bands,
-            *(*layout, taps, x, packed, *finishing, y),
+            *(*layout, taps, x, packed, *epilogue_words, y),
             scratch=kernels.PIXEL_BLOCK * PANEL_FLOATS + staged,
         )
 
@@ -61,7 +70,7 @@ class Direct:
         columns = shape.groups * layout.panel_count
         part_count = min(
             ceil_div(_WANTED_TASKS, columns),
-            ceil_div(shape.images * prod(shape.out_size), _LEAST_PART_PIXELS),
+            ceil_div(shape.images * prod(shape.out_size), _MIN_PART_PIXELS),
             shape.images * layout.bands,
         )
         parts = program.workspace(part_count * shape.groups * panels[-1] * shape.fan_in)
@@ -121,7 +130,7 @@ class Direct:
     def _band(self, rows: int, row_floats: int, row_pixels: float) -> int:
         """Rows a band: few enough for the cache and to share out, yet worth a task."""
         most = min(_BAND_FLOATS // max(1, row_floats), rows * self._planes // _WANTED_TASKS)
-        bands = ceil_div(rows, max(1, most, int(_LEAST_BAND_PIXELS / row_pixels)))
+        bands = ceil_div(rows, max(1, most, int(_MIN_BAND_PIXELS / row_pixels)))
         return ceil_div(rows, max(1, bands)) or 1
 
     def _layout(self, rows: int, band: int, panels: Sequence[int]) -> Any:

@@ -2,14 +2,14 @@
 
 from math import prod
 
-from caffe_facade.backends.cpu.convolutions.offsets import grid_offsets
-from caffe_facade.backends.cpu.kernels.finishing import NO_FINISHING, FinishingWords
+from caffe_facade.backends.cpu.convolutions.direct import grid_offsets
+from caffe_facade.backends.cpu.gemm import Factor, Product, launch_turn
+from caffe_facade.backends.cpu.kernels.epilogue import NO_EPILOGUE, EpilogueWords
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.kernels.sampling import sample
-from caffe_facade.backends.cpu.products import Factor, Product, launch_turn
+from caffe_facade.backends.cpu.kernels.resampling import sample
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.loops import ceil_div
 
 _SAMPLED_PIXELS = 16384
 
@@ -27,10 +27,10 @@ class Pointwise:
         is_plain = prod(shape.kernel) == shape.groups == 1 and not any(shape.pad)
         return is_plain and prod(shape.out_size) >= 2 * LANES  # Pixels fill the lanes.
 
-    def forward(self, x: int, weights: Weights, finishing: FinishingWords, y: int) -> None:
+    def forward(self, x: int, weights: Weights, epilogue_words: EpilogueWords, y: int) -> None:
         if self._dense_floats:
             x = self._sample(x, self._program.workspace(self._dense_floats))
-        self._apply(weights.address, x, self._inputs, self._outputs, y, finishing)
+        self._apply(weights.address, x, self._inputs, self._outputs, y, epilogue_words)
 
     def input_grad(self, dy: int, weights: int, dx: int) -> None:
         turned, dense = self._program.workspaces(self._outputs * self._inputs, self._dense_floats)
@@ -56,11 +56,11 @@ class Pointwise:
         inputs: int,
         outputs: int,
         y: int,
-        finishing: FinishingWords = NO_FINISHING,
+        epilogue_words: EpilogueWords = NO_EPILOGUE,
     ) -> None:
         product = Product(outputs, self._pixels, inputs, self._shape.images)
         right = Factor(x, 1, self._pixels, item_step=inputs * self._pixels)
-        product.launch(self._program, Factor(matrix, inputs, 1), right, y, False, finishing)
+        product.launch(self._program, Factor(matrix, inputs, 1), right, y, False, epilogue_words)
 
     def _sample(self, whole: int, dense: int, is_backward: bool = False) -> int:
         shape, program = self._shape, self._program

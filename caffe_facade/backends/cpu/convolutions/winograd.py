@@ -12,25 +12,25 @@ from math import prod
 import numpy as np
 
 from caffe_facade.backends.cpu.convolutions.transforms import POINTS, Axis, Matrix, sweep_kernel
+from caffe_facade.backends.cpu.gemm import launch_sum
 from caffe_facade.backends.cpu.kernels import winograd as kernels
-from caffe_facade.backends.cpu.kernels.finishing import NO_FINISHING, FinishingWords
+from caffe_facade.backends.cpu.kernels.epilogue import NO_EPILOGUE, EpilogueWords
 from caffe_facade.backends.cpu.kernels.winograd import BLOCK
 from caffe_facade.backends.cpu.memory import LINE_FLOATS
-from caffe_facade.backends.cpu.products import launch_sum
 from caffe_facade.backends.cpu.program import ProgramBuilder, Weights
-from caffe_facade.backends.geometry import Convolution
-from caffe_facade.backends.loops import ceil_div, even_share
-from caffe_facade.backends.protocol import FLOAT_BYTES
+from caffe_facade.ops.geometry import Convolution
+from caffe_facade.ops.loops import ceil_div, even_share
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 _CHUNK_FLOATS = 2**20
 _SUM_FLOATS = 2**15  # A task's sums, where the filters are packed already.
 _OWN_FILTER_TILES = 256  # A task that transforms its own filters needs many tiles to pay for that.
 _GRAD_FLOATS = 2**16
-_MOST_PACKED_FLOATS = 2**20  # More would leave the cache between being written and read.
+_MAX_PACKED_FLOATS = 2**20  # More would leave the cache between being written and read.
 _SPREAD_TILES = 48
 # What a transform costs for each point and channel, in multiplications.
 _IMAGE_COST, _FILTER_COST = 14, 10
-_LEAST_GAIN = 1.2
+_MIN_GAIN = 1.2
 _Grid = Sequence[tuple[int, int, int]]  # For each of two loops: its count and its two steps.
 
 
@@ -50,7 +50,7 @@ def choose_tiles(shape: Convolution) -> tuple[Axis, ...] | None:
 
     best = min(product(*map(_candidates, shape.kernel)), key=cost, default=None)
     direct = shape.images * prod(shape.out_size) * shape.fan_in * shape.group_outputs
-    return best if best and cost(best) * _LEAST_GAIN < direct else None
+    return best if best and cost(best) * _MIN_GAIN < direct else None
 
 
 def _candidates(taps: int) -> list[Axis]:
@@ -72,8 +72,8 @@ class Winograd:
         # Enough for the steps of any one transform.
         self._spare = 2 * BLOCK * max(down.inputs * self._padded_width, BLOCK * self._points)
 
-    def forward(self, x: int, weights: Weights, finishing: FinishingWords, y: int) -> None:
-        self._convolve(x, weights, finishing, y, is_transposed=False)
+    def forward(self, x: int, weights: Weights, epilogue_words: EpilogueWords, y: int) -> None:
+        self._convolve(x, weights, epilogue_words, y, is_transposed=False)
 
     def input_grad(self, dy: int, weights: int, dx: int) -> None:
         """It is the convolution of dy with the filters turned round."""
@@ -86,7 +86,7 @@ class Winograd:
             pad=tuple(taps - 1 - pad for taps, pad in zip(shape.kernel, shape.pad, strict=True)),
         )
         plan = Winograd(self._program, turned, self._axes)
-        plan._convolve(dy, Weights(weights), NO_FINISHING, dx, is_transposed=True)
+        plan._convolve(dy, Weights(weights), NO_EPILOGUE, dx, is_transposed=True)
 
     def weight_grad(self, x: int, dy: int, out: int, adds: bool) -> None:
         shape, program = self._shape, self._program
@@ -118,12 +118,12 @@ class Winograd:
                 launch_sum(program, partial, parts, size, target, adds)
 
     def _convolve(
-        self, x: int, weights: Weights, finishing: FinishingWords, y: int, is_transposed: bool
+        self, x: int, weights: Weights, epilogue_words: EpilogueWords, y: int, is_transposed: bool
     ) -> None:
         shape, program = self._shape, self._program
         point_step = _odd_lines(self._inputs * BLOCK)
         packed_floats = self._blocks * self._points * point_step
-        packs = weights.owner is not None or packed_floats <= _MOST_PACKED_FLOATS
+        packs = weights.owner is not None or packed_floats <= _MAX_PACKED_FLOATS
         share, chunk = self._cut(
             _SUM_FLOATS // (self._points * BLOCK) if packs else _OWN_FILTER_TILES
         )
@@ -150,7 +150,7 @@ class Winograd:
             side = self._side(
                 y, group, True, [a.a.T for a in self._axes], sum_step, BLOCK, is_inverse=True
             )
-            is_needed, *vectors, slope = finishing
+            is_needed, *vectors, slope = epilogue_words
             vectors = [start + group * shape.group_outputs * FLOAT_BYTES for start in vectors]
             for some, shares in self._spread(x, group, tiles, share, chunk):
                 program.launch(

@@ -34,7 +34,7 @@ def softmax(
 
 
 @Kernel
-def pick(
+def gather_labels(
     task: int,
     scratch: Floats,
     x: Floats,

@@ -6,7 +6,7 @@ In its scratch, tap t of the window of output p lies at taps[t] + pixels[p].
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.finishing import Finishing, finish_lanes
+from caffe_facade.backends.cpu.kernels.epilogue import KernelEpilogue, apply_to_lanes
 from caffe_facade.backends.cpu.kernels.primitives import (
     LANES,
     Floats,
@@ -78,7 +78,7 @@ def _regions(s: Layout, scratch: Floats, outputs: int) -> tuple[Floats, Floats, 
 
 @Kernel
 def forward(
-    task: int, scratch: Floats, s: Layout, x: Floats, weights: Floats, f: Finishing, y: Floats
+    task: int, scratch: Floats, s: Layout, x: Floats, weights: Floats, f: KernelEpilogue, y: Floats
 ) -> None:
     channel, lanes, plane, first = _share(s, task)
     rows, out_plane = min(s.band, s.out_height - first), s.out_height * s.out_width
@@ -99,7 +99,7 @@ def forward(
         store(results, (p + 1) * LANES, y1)
         store(results, (p + 2) * LANES, y2)
         store(results, (p + 3) * LANES, y3)
-    finish_lanes(f, channel, lanes, results, count, LANES)
+    apply_to_lanes(f, channel, lanes, results, count, LANES)
     target = at(y, plane * out_plane + first * s.out_width)
     transpose(results, LANES, count, lanes, target, out_plane, count)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numba import float32
 
 from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.finishing import Finishing, finish_lanes
+from caffe_facade.backends.cpu.kernels.epilogue import KernelEpilogue, apply_to_lanes
 from caffe_facade.backends.cpu.kernels.primitives import (
     LANES,
     Floats,
@@ -103,7 +103,7 @@ def forward(
     taps: Ints,
     x: Floats,
     packed: Floats,
-    finishing: Finishing,
+    epilogue_words: KernelEpilogue,
     y: Floats,
 ) -> None:
     """y[pixel, output] = sum over taps of x[pixel + tap] * weights[tap, output]."""
@@ -121,7 +121,7 @@ def forward(
             multiply(
                 staged, windows, count, taps, s.fan_in, panel, width, block, s.counting, width, 0
             )
-            finish_lanes(finishing, group * s.outputs + start, channels, block, count, width)
+            apply_to_lanes(epilogue_words, group * s.outputs + start, channels, block, count, width)
             transpose(block, width, count, channels, at(target, first), out_plane, count)
 
 

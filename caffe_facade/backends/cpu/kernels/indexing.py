@@ -26,7 +26,7 @@ def check_indices(
 
 
 @Kernel
-def take_rows(
+def gather(
     task: int,
     scratch: Floats,
     table: Floats,
@@ -47,7 +47,7 @@ def take_rows(
 
 
 @Kernel
-def add_rows(
+def scatter_add(
     task: int,
     scratch: Floats,
     terms: Floats,
@@ -72,7 +72,7 @@ def top_k(
     scratch: Floats,
     x: Floats,
     out: Floats,
-    places: Floats,
+    argmax: Floats,
     positions: int,
     share: int,
     length: int,
@@ -91,5 +91,5 @@ def top_k(
                 if value >= best and (value < limit or (value == limit and i < limit_place)):
                     best, place = value, i
             slot = (outer * k + rank) * inner + offset
-            out[slot], places[slot] = values[place * inner], place
+            out[slot], argmax[slot] = values[place * inner], place
             limit, limit_place = best, place

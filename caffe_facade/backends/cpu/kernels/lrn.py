@@ -27,7 +27,7 @@ from caffe_facade.backends.cpu.kernels.vectors import (
     store_some,
     subtract,
 )
-from caffe_facade.backends.geometry import Lrn
+from caffe_facade.ops.geometry import Lrn
 
 
 @subroutine

@@ -55,7 +55,7 @@ def pool(
     x: Floats,
     y: Floats,
     argmax: Floats,
-    keeps_places: int,
+    keeps_argmax: int,
     is_max: int,
     shape: Ints,
     band: int,
@@ -64,7 +64,11 @@ def pool(
     plane, planes, first, last = _share(task, shape[0], out_height, band)
     top, bottom = _window(shape, _ROWS, first)[0], _window(shape, _ROWS, last - 1)[1]
     outputs = (last - first) * out_width
-    results, places, image = scratch, at(scratch, outputs * LANES), at(scratch, 2 * outputs * LANES)
+    results, positions, image = (
+        scratch,
+        at(scratch, outputs * LANES),
+        at(scratch, 2 * outputs * LANES),
+    )
     source = at(x, (plane * height + top) * width)
     transpose(source, height * width, planes, (bottom - top) * width, image, LANES, LANES)
     image = at(image, -top * width * LANES)
@@ -81,7 +85,7 @@ def pool(
                         place = where_greater(value, best, splat(float_of_bits(pixel)), place)
                         best = where_greater(value, best, value, best)
                 store(results, slot, best)
-                store(places, slot, place)
+                store(positions, slot, place)
             else:
                 total = splat(0.0)
                 for r in range(row_start, row_end):
@@ -90,8 +94,8 @@ def pool(
                 store(results, slot, divide(total, splat(row_span * span)))
     offset, out_plane = (plane * out_height + first) * out_width, out_height * out_width
     transpose(results, LANES, outputs, planes, at(y, offset), out_plane, outputs)
-    if keeps_places:
-        transpose(places, LANES, outputs, planes, at(argmax, offset), out_plane, outputs)
+    if keeps_argmax:
+        transpose(positions, LANES, outputs, planes, at(argmax, offset), out_plane, outputs)
 
 
 @Kernel
@@ -146,7 +150,7 @@ def sample_pool(
     x: Floats,
     chances: Floats,
     y: Floats,
-    places: Floats,
+    argmax: Floats,
     shape: Ints,
     share: int,
 ) -> None:
@@ -165,4 +169,4 @@ def sample_pool(
                 running += image[pixel]
                 if place < 0 and running >= chances[i] * total:
                     place = pixel
-        y[i], places[i] = 0.0 if place < 0 else image[place], float_of_bits(place)
+        y[i], argmax[i] = 0.0 if place < 0 else image[place], float_of_bits(place)

@@ -1,4 +1,4 @@
-"""Changes the size of images: by weighted taps, or by a pooling's mask."""
+"""Changes the size of images: by a stride, by weighted taps, or by a pooling's mask."""
 
 from numba import float32
 
@@ -82,3 +82,27 @@ def unpool(
                 small[i] = image[int(mask[i])] if _is_place(mask[i], size) else 0
             elif _is_place(mask[i], size):
                 image[int(mask[i])] = small[i]
+
+
+@Kernel
+def sample(
+    task: int,
+    scratch: Floats,
+    whole: Floats,
+    dense: Floats,
+    places: Ints,
+    planes: int,
+    share: int,
+    pixels: int,
+    chosen: int,
+    is_backward: int,
+) -> None:
+    for plane in range(task * share, min(planes, (task + 1) * share)):
+        image, samples = at(whole, plane * pixels), at(dense, plane * chosen)
+        if is_backward:
+            clear(image, pixels)
+            for i in range(chosen):
+                image[places[i]] = samples[i]
+        else:
+            for i in range(chosen):
+                samples[i] = image[places[i]]

@@ -1,17 +1,22 @@
 """The loops in which a caller and its helper threads share a program's tasks, without the GIL."""
 
+import platform
 from typing import Any
 
+from llvmlite import ir
 from numba import boolean, int64, types
+from numba.core import cgutils
 
 from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.denormals import FLUSH_DENORMALS, float_mode, set_float_mode
 from caffe_facade.backends.cpu.kernels.primitives import (
     FLOATS,
+    I32,
+    I64,
     INTS,
     Floats,
     Ints,
     at,
+    emit_call,
     emit_call_address,
     entries_from,
     floats_at,
@@ -19,6 +24,31 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     primitive,
     subroutine,
 )
+
+# Threads treat numbers below 1.2e-38 as zero while they work, as arithmetic on them is so slow.
+_MACHINE = platform.machine().lower()
+_IS_X86, _IS_ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("aarch64", "arm64")
+# Of x86's MXCSR, one bit for inputs and one for results. Arm's FPCR has one for both.
+FLUSH_DENORMALS = 1 << 6 | 1 << 15 if _IS_X86 else 1 << 24
+
+
+@primitive(int64())
+def float_mode(builder: Any) -> Any:
+    if _IS_X86:
+        word = cgutils.alloca_once(builder, I32)
+        emit_call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), word)
+        return builder.zext(builder.load(word), I64)
+    return emit_call(builder, "llvm.aarch64.get.fpcr", I64) if _IS_ARM else I64(0)
+
+
+@primitive(types.void(int64))
+def set_float_mode(builder: Any, mode: Any) -> None:
+    if _IS_X86:
+        word = cgutils.alloca_once_value(builder, builder.trunc(mode, I32))
+        emit_call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), word)
+    elif _IS_ARM:
+        emit_call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
+
 
 # A job is these words. Its steps are (kernel, index of its first argument, its first ticket),
 # and a last one closes the list. Tickets number the tasks through all steps.
@@ -138,3 +168,29 @@ def assist(member: int, scratch: Floats, mailboxes: Ints, give_way: int) -> None
         else:
             _call(give_way)
             idle += 1
+
+
+# These kernels call others, so that several need only one launch. `calls` has a row for each: its
+# address, where in `words` its arguments begin, and its first task.
+_FIELDS = 3
+
+
+@Kernel
+def in_turn(task: int, scratch: Floats, calls: Ints, count: int, words: Ints) -> None:
+    """A task is the task of that number of every kernel."""
+    for row in range(0, count * _FIELDS, _FIELDS):
+        call_kernel(calls[row], task, scratch, entries_from(words, calls[row + 1]))
+
+
+@Kernel
+def side_by_side(task: int, scratch: Floats, calls: Ints, count: int, words: Ints) -> None:
+    """The tasks are those of all kernels, laid end to end."""
+    low, high = 0, count
+    while high - low > 1:
+        middle = (low + high) // 2
+        if calls[middle * _FIELDS + 2] <= task:
+            low = middle
+        else:
+            high = middle
+    call = entries_from(calls, low * _FIELDS)
+    call_kernel(call[0], task - call[2], scratch, entries_from(words, call[1]))

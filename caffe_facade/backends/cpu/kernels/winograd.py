@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numba import float32, types
 
 from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.finishing import Finishing, finish_lanes
+from caffe_facade.backends.cpu.kernels.epilogue import KernelEpilogue, apply_to_lanes
 from caffe_facade.backends.cpu.kernels.primitives import (
     FLOATS,
     I64,
@@ -157,7 +157,7 @@ def forward(
     y: Side,
     sum_step: int,
     counting: Ints,
-    finishing: Finishing,
+    epilogue_words: KernelEpilogue,
 ) -> None:
     """A block of outputs for a share of the strips. `sum_step` lies between two points' sums."""
     number, block = divmod(task, (f.outputs + BLOCK - 1) // BLOCK)
@@ -183,7 +183,7 @@ def forward(
         sweep(y.across, at(sums, (strip - first) * y.tiles * BLOCK), halfway)
         sweep(y.down, halfway, staged)
         pixels = min(y.row_count, y.height - row) * y.width
-        finish_lanes(finishing, block * BLOCK, lanes, staged, pixels, BLOCK)
+        apply_to_lanes(epilogue_words, block * BLOCK, lanes, staged, pixels, BLOCK)
         target = at(y.start, image * y.image_step + block * BLOCK * plane + row * y.width)
         transpose(staged, BLOCK, pixels, lanes, target, plane, pixels)
 

@@ -33,7 +33,7 @@ extern "C" __global__ void softmax_by_thread(const float* x, float* y, unsigned 
   softmax<1>(x, y, outer, classes, inner);
 }
 
-extern "C" __global__ void pick(const float* x, const float* labels, float* out,
+extern "C" __global__ void gather_labels(const float* x, const float* labels, float* out,
                                 float* picked_classes, unsigned outer, unsigned classes,
                                 unsigned inner, int ignores, int ignored, float* status,
                                 float code) {

@@ -129,7 +129,7 @@ extern "C" __global__ void gather_outputs(unsigned channels, unsigned plane, uns
   }
 }
 
-extern "C" __global__ void finish_outputs(unsigned channels, unsigned plane, unsigned count,
+extern "C" __global__ void apply_epilogue(unsigned channels, unsigned plane, unsigned count,
                                           float* y, EPILOGUE) {
   FOR_EACH(i, count) y[i] = finished(y[i], i / plane % channels, gain, bias, rectify, slope);
 }

@@ -12,7 +12,7 @@ extern "C" __global__ void check_indices(const float* __restrict__ indices, unsi
   }
 }
 
-extern "C" __global__ void take_rows(const float* __restrict__ table,
+extern "C" __global__ void gather(const float* __restrict__ table,
                                      const float* __restrict__ indices, float* __restrict__ out,
                                      unsigned rows, unsigned width, unsigned count) {
   FOR_EACH(i, count * width) {
@@ -23,7 +23,7 @@ extern "C" __global__ void take_rows(const float* __restrict__ table,
 
 // Each element of the table belongs to one thread, which adds its terms in their order. The rows
 // are dealt out to `owners` sets of threads, a power of two.
-extern "C" __global__ void add_rows(const float* __restrict__ terms,
+extern "C" __global__ void scatter_add(const float* __restrict__ terms,
                                     const float* __restrict__ indices, float* __restrict__ table,
                                     unsigned rows, unsigned width, unsigned count,
                                     unsigned owners) {
@@ -39,7 +39,7 @@ extern "C" __global__ void add_rows(const float* __restrict__ terms,
 
 // Each round finds the greatest (value, place) below that of the round before.
 extern "C" __global__ void top_k(const float* __restrict__ x, float* __restrict__ out,
-                                 float* __restrict__ places, unsigned outer, unsigned length,
+                                 float* __restrict__ argmax, unsigned outer, unsigned length,
                                  unsigned inner, unsigned k) {
   const float infinity = __int_as_float(0x7f800000);
   FOR_EACH(position, outer * inner) {
@@ -58,7 +58,7 @@ extern "C" __global__ void top_k(const float* __restrict__ x, float* __restrict_
       }
       const unsigned slot = (position / inner * k + rank) * inner + position % inner;
       out[slot] = values[place * inner];
-      places[slot] = place;
+      argmax[slot] = place;
       limit = best;
       limit_place = place;
     }

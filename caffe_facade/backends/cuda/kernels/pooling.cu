@@ -113,7 +113,7 @@ extern "C" __global__ void average_pool_grad(const Pooling p, const float* __res
 
 extern "C" __global__ void sample_pool(const Pooling p, const float* __restrict__ x,
                                        const float* __restrict__ chances, float* __restrict__ y,
-                                       int* __restrict__ places) {
+                                       int* __restrict__ argmax) {
   FOR_EACH(i, p.planes * p.out_height * p.out_width) {
     const Point out = locate(i, p.out_height, p.out_width);
     const float* image = x + out.plane * p.height * p.width;
@@ -125,6 +125,6 @@ extern "C" __global__ void sample_pool(const Pooling p, const float* __restrict_
       if (place < 0 && running >= chances[i] * total) place = pixel;
     });
     y[i] = place < 0 ? 0.0f : image[place];
-    places[i] = place;
+    argmax[i] = place;
   }
 }

@@ -25,7 +25,7 @@ __device__ __forceinline__ void store_sum(float sum, float* out, int accumulate,
     *out = accumulate ? *out + sum : sum;
 }
 
-// Fills the status block, unless it already holds a fault.
+// Notes a fault in the net's fault log, unless that already holds one.
 __device__ __forceinline__ void report_fault(float* status, float code, float index, float limit) {
   if (atomicCAS((int*)status, 0, __float_as_int(code)) == 0) {
     status[1] = index;

@@ -4,9 +4,9 @@ from math import inf
 
 import numpy as np
 
-from caffe_facade.backends.detection import CENTER_SIZE, CORNER, Detection
 from caffe_facade.onnx_export.builder import BOOL, FLOAT, Value
 from caffe_facade.onnx_export.registry import Site, converts
+from caffe_facade.ops.geometry import CENTER_SIZE, CORNER, Detection
 
 
 @converts("PriorBox")
@@ -23,20 +23,20 @@ def detection_output(
     labels = np.array([label for label in range(d.classes) if label != d.background])
     images = builder.op("Range", 0, scores.op("Shape").op("Gather", 0), 1).cast(FLOAT)
     blanks = images.reshape(-1, 1).op("Pad", [0, 0, 0, 6], -1.0)
-    if not (labels.size and d.most_kept):
+    if not (labels.size and d.max_kept):
         return blanks.reshape(1, 1, -1, 7)
 
     scores, boxes = _candidates(d, labels.tolist(), scores, _decode(d, locations, priors))
-    is_adaptive = d.eta < 1 and d.most_overlap > 0.5
+    is_adaptive = d.eta < 1 and d.nms_threshold > 0.5
     kept = (_suppress_adaptively if is_adaptive else _suppress)(d, scores, boxes)
-    count = labels.size * d.most_candidates
+    count = labels.size * d.top_k
     scores, kept = scores.reshape(-1, count), kept.reshape(-1, count)
     if 0 <= (most := site.spec.detection_output_param.keep_top_k) < count:
         _best, places = builder.ops("TopK", [kept.op("Where", scores, -inf), [most]], 2, axis=1)
         kept = kept.op("And", _marked(places, scores.op("Shape"), axis=1))
 
     shape = scores.op("Shape")
-    columns = images.reshape(-1, 1), labels.repeat(d.most_candidates).astype(np.float32), scores
+    columns = images.reshape(-1, 1), labels.repeat(d.top_k).astype(np.float32), scores
     heads = (builder.op("Expand", column, shape).reshape(-1, 1) for column in columns)
     rows = builder.op("Concat", *heads, boxes.reshape(-1, 4), axis=1)
     # With no detection at all, SSD gives each image a row of -1.
@@ -69,7 +69,7 @@ def _candidates(
     by_label = (
         scores.reshape(0, d.priors, d.classes).op("Gather", labels, axis=2).transpose(0, 2, 1)
     )
-    scores, places = scores.builder.ops("TopK", [by_label, [d.most_candidates]], 2, axis=2)
+    scores, places = scores.builder.ops("TopK", [by_label, [d.top_k]], 2, axis=2)
     if not d.shares_locations:
         places = places * d.classes + np.reshape(labels, (-1, 1))
     boxes = boxes.reshape(0, -1, 4).op("GatherND", places.op("Unsqueeze", [3]), batch_dims=1)
@@ -77,7 +77,7 @@ def _candidates(
     scores = is_finite.op("Where", scores, -inf)
     if d.clips:
         boxes = boxes.op("Clip", 0.0, 1.0)
-    return scores.reshape(-1, d.most_candidates), boxes.reshape(-1, d.most_candidates, 4)
+    return scores.reshape(-1, d.top_k), boxes.reshape(-1, d.top_k, 4)
 
 
 def _suppress(d: Detection, scores: Value, boxes: Value) -> Value:
@@ -85,23 +85,23 @@ def _suppress(d: Detection, scores: Value, boxes: Value) -> Value:
     # A box that is inside out overlaps nothing. ONNX would turn it right, so make it empty.
     low, high = boxes.split(2, 2)
     upright = low.op("Concat", high.op("Max", low), axis=2)
-    limits = [d.most_kept], *np.array([[min(d.most_overlap, 1.0)], [d.least_score]])
+    limits = [d.max_kept], *np.array([[min(d.nms_threshold, 1.0)], [d.min_score]])
     found = upright.op("NonMaxSuppression", scores.op("Unsqueeze", [1]), *limits)
-    places = found.op("Gather", 0, axis=1) * d.most_candidates + found.op("Gather", 2, axis=1)
+    places = found.op("Gather", 0, axis=1) * d.top_k + found.op("Gather", 2, axis=1)
     return _marked(places, scores.op("Size").reshape(1), axis=0)
 
 
 def _suppress_adaptively(d: Detection, scores: Value, boxes: Value) -> Value:
     """As `_suppress`, under a limit that falls with each kept box, which needs a loop."""
     low, high = boxes.split(2, 2)
-    areas, numbers = _area(high - low), np.arange(d.most_candidates, dtype=np.float32)
+    areas, numbers = _area(high - low), np.arange(d.top_k, dtype=np.float32)
 
     def step(worst: Value, limit: Value, score: Value, box: Value, number: Value) -> list[Value]:
         """`worst` is each candidate's greatest overlap with the boxes kept so far."""
         own = number.op("Equal", numbers).op("Where", worst, 0.0).op("ReduceMax", axes=[1])
         # Scan needs shapes, and ONNX Runtime 1.19 infers none for LessOrEqual.
         is_apart = own.op("Less", limit).op("Or", own.op("Equal", limit))
-        keeps = score.op("Greater", d.least_score).op("And", is_apart)
+        keeps = score.op("Greater", d.min_score).op("And", is_apart)
         own_low, own_high = box.split(2, 2)
         shared = _area((high.op("Min", own_high) - low.op("Max", own_low)).op("Relu"))
         overlaps = shared / (_area(own_high - own_low) + areas - shared)
@@ -115,7 +115,7 @@ def _suppress_adaptively(d: Detection, scores: Value, boxes: Value) -> Value:
         scores.transpose(1, 0).op("Unsqueeze", [2]),
         boxes.transpose(1, 0, 2).op("Unsqueeze", [2]),
     )
-    states = zeros, zeros.slice(1, 0, 1) + d.most_overlap
+    states = zeros, zeros.slice(1, 0, 1) + d.nms_threshold
     *_, kept = scores.builder.scan(step, states, *by_rank, scores.builder.constant(numbers))
     return kept.transpose(1, 0, 2).cast(BOOL)
 

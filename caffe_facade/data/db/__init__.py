@@ -1,0 +1,1 @@
+"""LMDB and LevelDB databases of records."""

@@ -1,0 +1,71 @@
+"""Opens and creates databases of either backend."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from caffe_facade.data.db import leveldb_store, lmdb_store
+from caffe_facade.data.db.records import Database, Record
+from caffe_facade.errors import DataError, FileError
+from caffe_facade.formats.files import file_errors
+from caffe_facade.util import glog
+from caffe_facade.util.atomic_write import partial_folder, publish
+from caffe_facade.util.progress import progress_bar
+
+_STORES = {"lmdb": lmdb_store, "leveldb": leveldb_store}
+BACKENDS = tuple(_STORES)
+_RECORDS_A_COMMIT = 1000
+_BYTES_A_COMMIT = 2**26
+
+
+def open_database(path: str, backend: str) -> Database:
+    found = [name for name, store in _STORES.items() if os.path.exists(Path(path, store.MARKER))]
+    if found and backend not in found:
+        raise DataError(
+            f"{path} is in the format {found[0].upper()}, not {backend.upper()}. Give "
+            f"`backend: {found[0].upper()}` in data_param, or --backend={found[0]} to a command."
+        )
+    database: Database = _STORES[backend].open_database(path)
+    glog.info(f"Opened {backend} {path}")
+    return database
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileError(
+            f"Cannot write the database {path}: it exists. Remove it or choose a new name."
+        )
+
+
+@contextmanager
+def new_database(path: Path, backend: str) -> Iterator[Callable[[bytes, bytes], None]]:
+    """Yields `put(key, value)`. The database appears under its name only once it is whole."""
+    require_new(path)
+    waiting_bytes = 0
+    waiting: list[Record] = []
+
+    def put(key: bytes, value: bytes) -> None:
+        nonlocal waiting_bytes
+        waiting.append((key, value))
+        waiting_bytes += len(value)
+        if len(waiting) == _RECORDS_A_COMMIT or waiting_bytes >= _BYTES_A_COMMIT:
+            commit(waiting)
+            waiting.clear()
+            waiting_bytes = 0
+
+    with file_errors("write the database", path), partial_folder(path) as partial:
+        with _STORES[backend].writer(partial, str(path)) as commit:
+            glog.info(f"Opened {backend} {path}")
+            yield put
+            if waiting:
+                commit(waiting)
+        require_new(path)
+        publish(partial, path)
+
+
+def write_database(path: Path, backend: str, records: Iterable[Record], count: int) -> None:
+    with new_database(path, backend) as put, progress_bar("Converting", count) as advance:
+        for record in records:
+            put(*record)
+            advance()

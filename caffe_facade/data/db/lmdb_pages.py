@@ -1,0 +1,216 @@
+"""Walks the B-tree in an LMDB's data file.
+
+The lmdb package refuses to open the same files twice in a process, and scripts often hold a
+database open while a net reads it. It also maps the file, which takes that much address space,
+and kills the process if a page cannot be read. Reading takes no lock, so it can do without.
+"""
+
+import os
+import struct
+import sys
+import threading
+import weakref
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
+from itertools import repeat
+from typing import NamedTuple
+
+from caffe_facade.data.db.records import Database, Record, Records, near_record, require_whole
+from caffe_facade.errors import DataError
+from caffe_facade.formats.files import file_errors
+
+_MAGIC, _VERSION = 0xBEEFC0DE, 1
+_META = struct.Struct("<16x II 16x I 44x 4x HH 24x QQ QQ")
+_PAGE = struct.Struct("<Q 2x HH 2x")  # Its number, flags, and the end of the table of node offsets.
+_NODE = struct.Struct("<IHH")  # The value's size, flags, and the key's size.
+_PAGE_NUMBER = struct.Struct("<Q")
+_BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # A page's flags.
+_OVERFLOWS = 1  # A node's flag: its value has pages of its own.
+_PAGE_SIZES = {2**power for power in range(8, 17)}
+_DEEPEST = 32
+_BLOCK_BYTES, _BLOCKS_KEPT = 2**16, 8  # Pages are read in blocks, as each read gives up the GIL.
+
+_Node = tuple[bytes, int]  # A page, and a place in it.
+
+
+class _Meta(NamedTuple):
+    magic: int
+    version: int
+    page_size: int
+    flags: int
+    depth: int
+    entries: int
+    root: int
+    last_page: int
+    transaction: int
+
+
+class _DamageError(Exception):
+    pass
+
+
+def has_caffes_layout(data_file: str) -> bool:
+    """LMDB 0.9 on a 64-bit little-endian machine, with single values in bytewise key order."""
+    with open(data_file, "rb") as stream:
+        meta = _Meta._make(_META.unpack(stream.read(_META.size).ljust(_META.size)))
+    return (meta.magic, meta.version, meta.flags) == (_MAGIC, _VERSION, 0)
+
+
+class PagedLmdb(Database):
+    def __init__(self, path: str, data_file: str) -> None:
+        super().__init__(path)
+        self._file = _File(path, data_file)
+        self.count()  # Checks the file.
+
+    def count(self) -> int:
+        with self._latest() as tree:
+            return tree.entries
+
+    def scan(self, start: bytes = b"") -> Records:
+        with self._latest() as tree:
+            for leaf in tree.leaves(start):
+                yield from tree.records(leaf)
+
+    def read(
+        self, start: bytes, count: int, kept: range | None = None
+    ) -> tuple[list[Record], bytes]:
+        """Goes by whole pages, and copies nothing of the records that are not kept."""
+        with self._latest() as tree:
+            if not tree.entries:
+                raise self._emptiness()
+            nodes: list[_Node] = []
+            leaves = tree.leaves(start)
+            while len(nodes) <= count:
+                if (leaf := next(leaves, None)) is None:
+                    leaves = tree.leaves(b"")
+                else:
+                    nodes += leaf
+            chosen = nodes[:count] if kept is None else [nodes[place] for place in kept]
+            return tree.records(chosen), _key(*nodes[count])
+
+    @contextmanager
+    def _latest(self) -> Iterator["_Tree"]:
+        tree = None
+        try:
+            with file_errors("read the LMDB", self.path):
+                yield (tree := _Tree(self._file))
+        except (struct.error, _DamageError):
+            where = near_record(tree.reached if tree else b"")
+            raise DataError(f"The LMDB {self.path} is damaged{where}. Create it again.") from None
+
+
+class _File:
+    def __init__(self, path: str, data_file: str) -> None:
+        self.path, self._seeking = path, threading.Lock()
+        self._descriptor = os.open(data_file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        # At exit, a thread may still be reading.
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read(self, at: int, size: int) -> bytes:
+        if sys.platform == "win32":
+            with self._seeking:
+                os.lseek(self._descriptor, at, os.SEEK_SET)
+                content = os.read(self._descriptor, size)
+        else:
+            content = os.pread(self._descriptor, size, at)
+        if len(content) < size:
+            require_whole(self.path, self.size(), at + size)
+            raise _DamageError
+        return content
+
+
+class _Tree:
+    """The database as of its last commit. The first two pages describe the last two."""
+
+    def __init__(self, file: _File) -> None:
+        first = _Meta._make(_META.unpack(file.read(0, _META.size)))
+        if first.page_size not in _PAGE_SIZES:
+            raise _DamageError
+        second = _Meta._make(_META.unpack(file.read(first.page_size, _META.size)))
+        if second[:3] != first[:3]:
+            raise _DamageError
+        meta = second if second.transaction > first.transaction else first
+        end = (meta.last_page + 1) * meta.page_size
+        require_whole(file.path, file.size(), end)
+        self._file, self._end, self._page_size, self._root = file, end, meta.page_size, meta.root
+        self._block = lru_cache(_BLOCKS_KEPT)(lambda at: file.read(at, min(_BLOCK_BYTES, end - at)))
+        self.entries = meta.entries
+        self.reached = b""  # The key to name if the next step finds damage.
+
+    def leaves(self, start: bytes) -> Iterator[list[_Node]]:
+        """The nodes of each leaf, from the key `start` on."""
+        branches = [iter([self._root] if self.entries else [])]
+        self.reached, last, is_whole, count = start, None, not start, 0
+        while branches:
+            if (number := next(branches[-1], None)) is None:
+                branches.pop()
+                continue
+            page = self._bytes(number * self._page_size, self._page_size)
+            own_number, kind, end = _PAGE.unpack_from(page)
+            is_sound = own_number == number and kind & (_BRANCH | _LEAF)
+            if not is_sound or not _PAGE.size + 2 <= end <= len(page) or len(branches) > _DEEPEST:
+                raise _DamageError
+            places = _offsets((end - _PAGE.size) // 2).unpack_from(page, _PAGE.size)
+            if kind & _BRANCH:  # Its first key is unused.
+                first = bisect_left(places, start, 1, key=partial(_key, page)) - 1 if start else 0
+                branches.append(map(partial(_child, page), places[first:]))
+                continue
+            if last is not None and _key(page, places[0]) <= last:  # So no leaf comes twice.
+                raise _DamageError
+            last = max(_key(page, places[0]), _key(page, places[-1]))
+            if start:
+                places, start = places[bisect_left(places, start, key=partial(_key, page)) :], b""
+            count += len(places)
+            yield list(zip(repeat(page), places))
+            self.reached = last
+        if is_whole and count != self.entries:
+            raise _DamageError
+
+    def records(self, nodes: Iterable[_Node]) -> list[Record]:
+        records, unpack, header = [], _NODE.unpack_from, _NODE.size
+        for page, node in nodes:
+            size, flags, key_size = unpack(page, node)
+            at = node + header + key_size
+            key = self.reached = page[node + header : at]
+            if flags & _OVERFLOWS:
+                value = self._overflow(_PAGE_NUMBER.unpack_from(page, at)[0], size)
+            elif len(value := page[at : at + size]) < size:
+                raise _DamageError
+            records.append((key, value))
+        return records
+
+    def _overflow(self, number: int, size: int) -> bytes:
+        content = self._bytes(number * self._page_size, _PAGE.size + size)
+        own_number, kind, _ = _PAGE.unpack_from(content)
+        if own_number != number or not kind & _OVERFLOW:
+            raise _DamageError
+        return content[_PAGE.size :]
+
+    def _bytes(self, at: int, size: int) -> bytes:
+        if at + size > self._end:
+            raise _DamageError
+        within = at % _BLOCK_BYTES
+        if within + size > _BLOCK_BYTES:
+            return self._file.read(at, size)
+        return self._block(at - within)[within : within + size]
+
+
+@cache
+def _offsets(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}H")
+
+
+def _child(page: bytes, node: int) -> int:
+    """A branch's nodes hold a page number in place of a size and flags."""
+    low, high, _ = _NODE.unpack_from(page, node)
+    return int(low | high << 32)
+
+
+def _key(page: bytes, node: int) -> bytes:
+    at = node + _NODE.size
+    return page[at : at + _NODE.unpack_from(page, node)[2]]

@@ -1,0 +1,1 @@
+"""How ranks exchange values, over MPI and NCCL."""

@@ -1,0 +1,1 @@
+"""Blobs, layers and data sets that are spread over ranks."""

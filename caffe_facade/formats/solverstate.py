@@ -1,0 +1,125 @@
+"""Solver state files, in binary protobuf form and in HDF5."""
+
+import os
+from collections.abc import Sequence
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from caffe_facade.errors import WeightsError, located
+from caffe_facade.formats import hdf5
+from caffe_facade.formats.blobs import blob_pieces, read_data, read_data_as
+from caffe_facade.formats.files import AnyPath
+from caffe_facade.formats.messages import read_binary_message
+from caffe_facade.formats.sniff import Kind
+from caffe_facade.formats.wire import as_field
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import HostArray
+from caffe_facade.proto.caffe_pb2 import SolverState
+
+_NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."
+_BAD_EXTRAS = "its record of the data positions and the random streams is damaged."
+_MAX_COUNTED = 2**60  # Leaves room to count on in 64 bits.
+
+
+class State(NamedTuple):
+    iteration: int
+    schedule_step: int
+    model_path: str | None
+    history: list[HostArray]
+    extras: SolverState.Extras  # Empty in BVLC Caffe's files.
+
+
+def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> None:
+    if as_hdf5:
+        with hdf5.writing_hdf5(stream, "w", name) as file:
+            file["iter"] = np.array([state.iteration], np.int32)
+            file["current_step"] = np.array([state.schedule_step], np.int32)
+            if state.model_path is not None:
+                hdf5.write_string(file, "learned_net", state.model_path)
+            history = file.create_group("history")
+            for index, values in enumerate(state.history):
+                history[str(index)] = values
+            file["extras"] = np.frombuffer(state.extras.SerializeToString(), np.uint8)
+        return
+    head = SolverState(
+        iter=state.iteration,
+        learned_net=state.model_path,
+        current_step=state.schedule_step,
+        extras=state.extras,
+    )
+    stream.write(head.SerializeToString())
+    for values in state.history:  # Last, as their count shows a cut that falls between fields.
+        stream.writelines(as_field(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(values)))
+
+
+def read_state(path: AnyPath, shapes: Sequence[Shape] | None) -> State:
+    """`shapes` are those that the history must have, or None to leave it out.
+
+    The format is told from the content.
+    """
+    if hdf5.is_hdf5(path):
+        with hdf5.open_hdf5(path, holding=Kind.STATE) as file:
+            return _from_hdf5(file, shapes)
+    saved = read_binary_message(path, SolverState, "a solver state", WeightsError)
+    with located(os.fsdecode(path)):
+        return _from_message(saved, shapes)
+
+
+def _from_message(saved: SolverState, shapes: Sequence[Shape] | None) -> State:
+    if not saved.HasField("iter") or min(saved.iter, saved.current_step) < 0:
+        raise WeightsError(_NOT_A_STATE)
+    _require_count(len(saved.history), shapes)
+    history = []
+    for index, shape in enumerate(shapes or ()):
+        with located(f"history blob {index}"):
+            history.append(read_data_as(saved.history[index], shape))
+    model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
+    extras = _parse_extras(saved.extras.SerializeToString())  # A copy lets the history go.
+    return State(saved.iter, saved.current_step, model_path, history, extras)
+
+
+def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
+    if not hdf5.is_group(file.get("history")):
+        raise WeightsError(_NOT_A_STATE)
+    iteration, step = _read_count(file, "iter"), _read_count(file, "current_step")
+    _require_count(len(file["history"]), shapes)
+    history = []
+    for index, shape in enumerate(shapes or ()):
+        with located(f"history blob {index}"):
+            history.append(hdf5.read_blob(file["history"], str(index), shape))
+    model_path = hdf5.read_string(file, "learned_net") if "learned_net" in file else None
+    extras = hdf5.read_stored(file, "extras").tobytes() if "extras" in file else b""
+    return State(iteration, step, model_path, history, _parse_extras(extras))
+
+
+def _parse_extras(content: bytes) -> SolverState.Extras:
+    """Checks all that could make resuming fail halfway."""
+    try:
+        extras = SolverState.Extras.FromString(content)
+    except DecodeError:
+        raise WeightsError(_BAD_EXTRAS) from None
+    for rank in extras.rank:
+        if len(rank.loss) != len(rank.loss_batches) or 0 in rank.loss_batches:
+            raise WeightsError(_BAD_EXTRAS)
+        for layer in (layer for net in rank.net for layer in net.layer):
+            counts = layer.batches * layer.records_per_batch, layer.files, layer.row
+            if max(*counts, *(stream.draws for stream in layer.stream)) > _MAX_COUNTED:
+                raise WeightsError(_BAD_EXTRAS)
+            for carried in layer.carried:
+                with located(f"the state of layer {layer.name!r}"):
+                    read_data(carried)
+    return extras
+
+
+def _read_count(file: hdf5.Group, name: str) -> int:
+    values = hdf5.read_stored(file, name)
+    if values.size != 1 or not 0 <= values.item() < 2**31:
+        raise WeightsError(f"its {name} is {values}, but must be one count.")
+    return int(values.item())
+
+
+def _require_count(saved: int, shapes: Sequence[Shape] | None) -> None:
+    if shapes is not None and saved != (needed := len(shapes)):
+        raise WeightsError(f"it has {saved} history blobs, but this solver and net need {needed}.")

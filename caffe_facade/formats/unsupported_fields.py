@@ -1,0 +1,102 @@
+"""Fields of forks that the schema parses, and that would change results if they were ignored."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from google.protobuf.message import Message
+
+from caffe_facade.errors import CaffeError, DefinitionError
+from caffe_facade.formats.forks import origin
+from caffe_facade.formats.outline import outline
+from caffe_facade.formats.prototxt import read_text
+from caffe_facade.formats.sniff import Kind
+from caffe_facade.proto.caffe_pb2 import LayerParameter, LossParameter, SolverParameter
+
+# By the message that holds them, each with what it would do.
+SOURCE_FIELDS = {
+    "transform_param": {
+        "resize_param": "resizing images",
+        "noise_param": "adding noise to images",
+        "distort_param": "distorting colours",
+        "expand_param": "placing images on a larger canvas",
+        "crop_h": "a crop that is not square",
+        "crop_w": "a crop that is not square",
+    },
+    "data_param": {"shuffle": "shuffling a database"},
+}
+LOSS_FIELDS = {
+    "loss_param": {
+        "weight_by_label_freqs": "weighing the classes",
+        "class_weighting": "weighing the classes",
+    }
+}
+
+
+class FieldError(DefinitionError):
+    """It knows which field of which layer is meant, so that `located_in` can find the line."""
+
+    def __init__(
+        self,
+        message: str,
+        layer: LayerParameter | None = None,
+        path: tuple[str, ...] = (),
+        value: str | None = None,
+    ) -> None:
+        """`value` picks one of a repeated field's entries."""
+        super().__init__(message)
+        self.layer, self.path, self.value, self.has_line = layer, path, value, False
+
+
+@contextmanager
+def located_in(source: str) -> Iterator[None]:
+    """As `errors.located`, with the line and column if the error can be found in `source`."""
+    try:
+        yield
+    except CaffeError as error:
+        place = source
+        if isinstance(error, FieldError) and not error.has_line:
+            text = read_text(source, Kind.TEXT) if os.path.isfile(source) else ""
+            if entry := outline(text).entry_of(error.layer, error.path, error.value):
+                place, error.has_line = f"{source}:{entry.line}:{entry.column}", True
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def refused_fields(
+    layer: LayerParameter, fields: Mapping[str, Mapping[str, str]]
+) -> Iterator[FieldError]:
+    """A field that is set to its default asks for nothing."""
+    for group, effects in fields.items():
+        options = getattr(layer, group)
+        for field, value in options.ListFields():
+            if field.name in effects and value != field.default_value:
+                yield _refusal(layer, (group, field.name), options, effects[field.name])
+
+
+def refused_loss_fields(layer: LayerParameter) -> Iterator[FieldError]:
+    yield from refused_fields(layer, LOSS_FIELDS)
+    if layer.loss_param.normalization == LossParameter.PRE_FIXED:
+        path = "loss_param", "normalization"
+        yield _refusal(layer, path, layer.loss_param, "dividing by a PRE_FIXED number")
+
+
+def refuse_solver_fields(solver: SolverParameter) -> None:
+    """ap_version and show_per_class_result matter only to another eval_type, and plateau_winsize
+    only to an lr_policy that is refused as unknown."""
+    if solver.eval_type != "classification" and solver.test_iter:
+        raise _refusal(None, ("eval_type",), solver, f"scoring tests as {solver.eval_type!r}")
+
+
+def _refusal(
+    layer: LayerParameter | None, path: tuple[str, ...], options: Message, effect: str
+) -> FieldError:
+    remedy = (
+        ", or write a layer that does it and add it with @caffe.register_layer" if layer else ""
+    )
+    return FieldError(
+        f"{'.'.join(path)} asks for {effect}, which is not implemented. "
+        f"{origin(path[-1], options.DESCRIPTOR.name)}Remove it to do without{remedy}.",
+        layer,
+        path,
+    )

@@ -1,0 +1,1 @@
+"""Layers through which data enters or leaves a net."""

@@ -1,0 +1,1 @@
+"""Layers that divide by a measure of size: BatchNorm, LRN and MVN."""

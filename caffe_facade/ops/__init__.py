@@ -1,0 +1,1 @@
+"""The ops that layers are written against, and the terms that describe them to a back end."""

@@ -1,1 +1,0 @@
-"""What the reporting commands show: net summaries and training curves."""

@@ -1,0 +1,189 @@
+"""Builds a net's layers one at a time, so that a faulty one does not hide the faults of the rest.
+
+A layer that cannot be built leaves its tops without shapes, and the layers that need those get
+only the checks that need none.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from caffe_facade.errors import CaffeError, FileError
+from caffe_facade.formats.definitions import input_layer
+from caffe_facade.formats.names import suggestion
+from caffe_facade.layer_types.registry import unsupported
+from caffe_facade.net.graph import Graph
+from caffe_facade.net.node import Node, in_layer
+from caffe_facade.net.parameters import ParameterTable
+from caffe_facade.net.rewrite import with_splits
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
+from caffe_facade.tools.checking.findings import Findings, Severity
+from caffe_facade.tools.checking.saved import SavedWeights
+
+_SOURCE = "<check>"
+_IMAGE_SOURCES = {
+    "Data": "data_param",
+    "ImageData": "image_data_param",
+    "WindowData": "window_data_param",
+}
+# Stand-ins for a blob that nothing makes. An error has already named it.
+_MISSING = "<missing>"
+_NO_OFFSETS = (
+    "with no crop_param it keeps the top left corner. The forks of HED and early FCN work out "
+    "offsets themselves. For their models, add those that caffe.coord_map.crop gives."
+)
+
+
+class Walk:
+    def __init__(self, findings: Findings, saved: SavedWeights, given: Mapping[str, Shape]) -> None:
+        self._findings, self._saved, self._given = findings, saved, dict(given)
+        self._shapes: dict[str, Shape | None] = {}
+        self._parameters = ParameterTable()
+        self._layers: list[LayerParameter] = []
+
+    def run(self, layers: Sequence[LayerParameter]) -> None:
+        first = next((layer.top[0] for layer in layers if layer.top and not layer.bottom), "")
+        if "" in self._given:
+            self._given[first] = self._given.pop("")
+        self._layers = self._with_missing_bottoms(layers)
+        needed = {bottom for layer in layers for bottom in layer.bottom}
+        causes = []
+        for spec in with_splits(self._layers):
+            has_bottoms = all(self._shapes[bottom] is not None for bottom in spec.bottom)
+            shapes = self._check(spec, has_bottoms) if spec.type != _MISSING else []
+            for position, top in enumerate(spec.top):
+                # A layer that works in place seldom changes the shape.
+                shape = shapes[position] if position < len(shapes) else self._shapes.get(top)
+                self._shapes[top] = shape if shapes and spec.bottom else self._given.get(top, shape)
+                if has_bottoms and self._shapes[top] is None:
+                    causes.append(top)
+        if causes := [top for top in dict.fromkeys(causes) if top in needed]:
+            self._findings.add(
+                "note",
+                f"the shapes that follow from {', '.join(map(repr, causes))} are unchecked. "
+                f"To supply one, add -shape {causes[0]}=N,C,H,W.",
+            )
+
+    def _with_missing_bottoms(self, layers: Sequence[LayerParameter]) -> list[LayerParameter]:
+        made: set[str] = set()
+        whole = []
+        for layer in layers:
+            for bottom in layer.bottom:
+                if bottom not in made:
+                    hint = suggestion(bottom, made)
+                    message = f"no earlier layer makes its bottom {bottom!r}. {hint}".rstrip()
+                    self._report("error", message, layer)
+                    whole.append(LayerParameter(type=_MISSING, top=[bottom]))
+                    made.add(bottom)
+            made.update(layer.top)
+            whole.append(layer)
+        return whole
+
+    def _check(self, spec: LayerParameter, has_bottoms: bool) -> list[Shape]:
+        """Returns the shapes of the tops, as far as they are known."""
+        is_known = self._check_support(spec)
+        reads_data = not spec.bottom and spec.type not in ("Input", "DummyData", "Parameter")
+        if reads_data and spec.top and spec.top[0] in self._given:
+            return _with_labels(spec, self._given[spec.top[0]])
+        # Building an HDF5Output layer would claim its file.
+        node = self._build(spec) if is_known and has_bottoms and spec.type != "HDF5Output" else None
+        if node:
+            self._saved.compare(node, self._shared_params(node))
+            if _crops_without_offsets(node):
+                self._report("warning", _NO_OFFSETS, spec)
+            return [top.shape for top in node.tops]
+        self._saved.compare_unbuilt(spec)
+        return self._stated_shapes(spec)
+
+    def _check_support(self, spec: LayerParameter) -> bool:
+        """Refused fields are removed, so that the rest can be checked."""
+        for refusal in list(unsupported(spec)):
+            if refusal.path == ("type",):
+                if spec.type or not self._has_unknown_v1_type(spec):
+                    self._report("error", str(refusal), spec, refusal.path)
+                return False
+            self._report("error", str(refusal), spec, refusal.path)
+            group, field = refusal.path
+            getattr(spec, group).ClearField(field)
+        return True
+
+    def _has_unknown_v1_type(self, spec: LayerParameter) -> bool:
+        """That has been reported as the file was read, and has left the layer with no type."""
+        entries = self._findings.outline.find("layers")
+        return any(entry.layer_name == spec.name and entry.find("type") for entry in entries)
+
+    def _build(self, spec: LayerParameter) -> Node | None:
+        known = {
+            name: shape
+            for name in (*spec.bottom, *spec.top)
+            if name in self._shapes and (shape := self._shapes[name]) is not None
+        }
+        net = NetParameter()
+        if known:
+            net.layer.append(input_layer("", known, known.values()))
+        layer = net.layer.add()
+        layer.CopyFrom(spec)
+        layer.ClearField("include")
+        layer.ClearField("exclude")
+        try:
+            return Graph(net, _SOURCE).nodes[-1]
+        except Exception as error:
+            is_ours = isinstance(error, CaffeError)
+            if not is_ours and spec.type != "Python":
+                raise
+            # A Python layer may fail in any way for want of its data.
+            is_absent = not is_ours or isinstance(error, FileError | ImportError)
+            cause = str(error) if is_ours else f"its own code raised {error!r}."
+            cause = cause.removeprefix(f"{_SOURCE}: layer {spec.name!r} ({spec.type}): ")
+            self._report("note" if is_absent else "error", cause, spec)
+            return None
+
+    def _shared_params(self, node: Node) -> set[int]:
+        # Only the layers that may share are kept, so that the others' weights are freed.
+        if not any(entry.name for entry in node.spec.param):
+            return set()
+        try:
+            with in_layer(node.spec):
+                self._parameters.add_layer(node)
+        except CaffeError as error:
+            self._findings.add_at("error", str(error), node.spec)
+        uses = (use for parameter in self._parameters.learnable for use in parameter.uses[1:])
+        return {index for user, index in uses if user is node}
+
+    def _stated_shapes(self, spec: LayerParameter) -> list[Shape]:
+        """What the definition says of the images that could not be read."""
+        if spec.type not in _IMAGE_SOURCES or not spec.top:
+            return []
+        batch = getattr(spec, _IMAGE_SOURCES[spec.type]).batch_size
+        transform, options = spec.transform_param, spec.image_data_param
+        height = transform.crop_size or options.new_height
+        width = transform.crop_size or options.new_width
+        if spec.type == "ImageData":
+            channels: int | None = 3 if options.is_color else 1
+        elif transform.force_color or transform.force_gray:
+            channels = 3 if transform.force_color else 1
+        elif len(transform.mean_value) > 1:
+            channels = len(transform.mean_value)
+        else:
+            channels = self._channels_of_weights(spec.top[0])
+        if not (batch and channels and height and width):
+            return []
+        return _with_labels(spec, (batch, channels, height, width))
+
+    def _channels_of_weights(self, top: str) -> int | None:
+        readers = (layer for layer in self._layers if top in layer.bottom)
+        first = next((layer for layer in readers if layer.type == "Convolution"), None)
+        return self._saved.input_channels(first) if first else None
+
+    def _report(
+        self, severity: Severity, message: str, spec: LayerParameter, path: Sequence[str] = ()
+    ) -> None:
+        self._findings.add_at(severity, f"layer {spec.name!r} ({spec.type}): {message}", spec, path)
+
+
+def _crops_without_offsets(node: Node) -> bool:
+    is_bare = node.spec.type == "Crop" and not node.spec.HasField("crop_param")
+    return is_bare and node.tops[0].shape != node.bottoms[0].shape
+
+
+def _with_labels(spec: LayerParameter, images: Shape) -> list[Shape]:
+    return [images, images[:1]] if spec.type in _IMAGE_SOURCES else [images]

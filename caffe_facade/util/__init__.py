@@ -1,0 +1,1 @@
+"""Plumbing that every other part may use: the log, traces, and safe writes and forks."""
