@@ -33,5 +33,13 @@ def test_growth_takes_ten_times_the_batch():
     assert first_cells("growth.py", "--batch=2", "--blocks=1")[2:] == ["2", "20", "2"]
 
 
+def test_shapes_sets_a_pyramid_against_steady_nets():
+    assert first_cells("shapes.py")[4:] == [
+        "Ratio",
+        "Peak memory after 100 more shapes, MiB",
+        "Peak memory after 1000 more shapes, MiB",
+    ]
+
+
 def test_scaling_sets_ranks_against_one():
     assert first_cells("scaling.py", "server") == ["Setting", "---", "`server`"]
