@@ -9,7 +9,7 @@ import numpy as np
 
 from caffe_facade.engine.plan import Plan, lower
 from caffe_facade.engine.recorder import Op
-from caffe_facade.ops.formula import Formula, Term, Value, formula_name
+from caffe_facade.ops.formula import Formula, formula_name, trace_formula
 from caffe_facade.ops.protocol import Array, Device, Engine, Program, Stage
 from caffe_facade.util import trace
 
@@ -97,11 +97,5 @@ def _stages(op: Op) -> Iterator[Stage]:
 
 
 def _operations(formula: Formula, arguments: int) -> int:
-    results = formula(*(Value("argument") for _ in range(arguments)))
-    left: list[Term] = list(results) if isinstance(results, tuple) else [results]
-    seen: set[Value] = set()
-    while left:
-        if isinstance(term := left.pop(), Value) and term not in seen:
-            seen.add(term)
-            left += term.operands
-    return sum(value.operation not in ("argument", "copy") for value in seen)
+    _, values = trace_formula(formula, arguments)
+    return sum(value.operation not in ("argument", "copy") for value in values)

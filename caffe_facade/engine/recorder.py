@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
-from caffe_facade.ops.protocol import Access, Array, Ops, Stage
+from caffe_facade.ops.formula import Formula, trace_formula
+from caffe_facade.ops.protocol import Access, Array, Operand, Ops, Stage
 from caffe_facade.util.fork_safety import cached_property
 
 
@@ -110,6 +111,15 @@ def _changed(value: Any, change: Callable[[Array], Array]) -> Any:
     return value
 
 
+def _without_unused_arrays(formula: Formula, *inputs: Operand) -> tuple[Any, ...]:
+    """An activation's gradient, say, is offered both x and y. Only one need be kept for it."""
+    symbols, used = trace_formula(formula, len(inputs))
+    return formula, *(
+        0.0 if isinstance(x, Array) and symbol not in used else x
+        for x, symbol in zip(inputs, symbols, strict=True)
+    )
+
+
 class Recorder:
     """Has every method of `Ops`. Each appends its own call to `ops`, and computes nothing."""
 
@@ -134,6 +144,8 @@ class Recorder:
             raise AttributeError(f"there is no op {kind!r}")
 
         def record(*arguments: Any, **keywords: Any) -> None:
+            if kind == "map":
+                arguments = _without_unused_arrays(*arguments)
             self.ops.append(Op(kind, arguments, keywords, self._layers).with_arrays(self._bind))
 
         return record

@@ -139,6 +139,19 @@ def total(first: Value, *others: Value) -> Value:
     return sum(others, first)
 
 
+def trace_formula(formula: Formula, count: int) -> tuple[list[Value], set[Value]]:
+    """Symbols for so many arguments, and every value that the formula's results are made from."""
+    arguments = [Value("argument") for _ in range(count)]
+    results = formula(*arguments)
+    left: list[Term] = list(results) if isinstance(results, tuple) else [results]
+    used: set[Value] = set()
+    while left:
+        if isinstance(term := left.pop(), Value) and term not in used:
+            used.add(term)
+            left += term.operands
+    return arguments, used
+
+
 def formula_name(formula: Formula) -> str:
     """For profiles."""
     return str(getattr(formula, "__name__", type(formula).__name__)).lstrip("_")

@@ -42,3 +42,14 @@ def test_temporaries_that_are_alive_together_never_overlap_and_little_is_wasted(
         peak = max(peak, sum(tensor.count for tensor in alive))
     assert plan.size < 1.7 * peak
     assert all(offset % 64 == 0 for offset in plan.offsets.values())
+
+
+def test_an_array_that_a_formula_ignores_is_not_kept_alive_for_it():
+    a, b, c = tensors = [Tensor((64,)) for _ in range(3)]
+
+    def record(ops):
+        ops.map(total, 1.0, out=a.overwrite())
+        ops.map(total, a.read(), out=b.overwrite())
+        ops.map(lambda x, y: y * y, a.read(), b.read(), out=c.overwrite())
+
+    assert plan_memory(recorded(record), {tensor.storage for tensor in tensors}).size == 2 * 64
