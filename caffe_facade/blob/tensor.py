@@ -34,9 +34,14 @@ class Tensor:
 
         A blank one shrinks too, so that a shape for which there was no memory can be taken back.
         """
+        if shape != self.shape:
+            require_blob_shape(shape)
+            self.resize(shape)
+
+    def resize(self, shape: Shape) -> None:
+        """As `reshape`, to a shape that is known to be valid."""
         if shape == self.shape:
             return
-        require_blob_shape(shape)
         self.shape = shape
         self._note_change()
         count, storage = self.count, self.storage

@@ -33,6 +33,7 @@ from caffe_facade.ops.protocol import Ops
 
 
 class Elementwise(Layer):
+    reshape_only_sizes = True
     works_in_place = True
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:

@@ -56,6 +56,7 @@ def _winner_grad(dy: Value, winner: Value, number: Value) -> Value:
 class Eltwise(Layer):
     """The weighted sum, the product or the maximum of bottoms of one shape."""
 
+    reshape_only_sizes = True
     is_elementwise = True
     bottom_counts = (2, None)
     works_in_place = True

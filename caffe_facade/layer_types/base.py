@@ -35,6 +35,9 @@ class Layer:
     works_in_place: ClassVar[bool] = False
     is_loss: ClassVar[bool] = False
     can_set_grads: ClassVar[bool] = False  # Whether `backward` obeys `adds_to_grads`.
+    # Whether `reshape` only sets shapes and what recording needs: it shares no memory and writes
+    # no values. For shapes that it has seen, the net then calls it only before a recording.
+    reshape_only_sizes: ClassVar[bool] = False
     # The rest of the package asks these traits, and never a layer's type.
     is_input: ClassVar[bool] = False  # Whether a script fills its tops.
     takes_arrays: ClassVar[bool] = False  # Whether `Net.set_input_arrays` feeds it.

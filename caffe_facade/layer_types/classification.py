@@ -23,6 +23,7 @@ def _softmax_grad(y: Value, dy: Value, dot: Value) -> Value:
 class Softmax(Layer):
     """y = exp(x) / sum(exp(x)), along `axis`."""
 
+    reshape_only_sizes = True
     works_in_place = True
 
     @classmethod

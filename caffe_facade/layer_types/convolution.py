@@ -92,6 +92,7 @@ class _Windowed(Layer):
 class _Filters(_Windowed, ABC):
     """Applies the same learned filters to each bottom."""
 
+    reshape_only_sizes = True
     bottom_counts = (1, None)
     top_counts = (1, None)
     works_in_place = True

@@ -15,6 +15,7 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter
 class InnerProduct(Layer):
     """y = x W' + b, with the axes from `axis` on flattened. With `transpose`, W' is stored."""
 
+    reshape_only_sizes = True
     can_set_grads = True
 
     @classmethod

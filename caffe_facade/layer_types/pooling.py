@@ -23,6 +23,7 @@ _MAX_LEVELS = 16  # The next would have more bins than a blob has elements.
 class Pooling(Layer):
     """A second top, for MAX only, gets each maximum's position: row * width + column."""
 
+    reshape_only_sizes = True
     top_counts = (1, 2)
 
     @classmethod

@@ -20,7 +20,7 @@ from caffe_facade.errors import UsageError, located
 from caffe_facade.layer_types.base import HostLayer, Source
 from caffe_facade.net import debug_info, recording
 from caffe_facade.net.graph import Graph
-from caffe_facade.net.node import in_layer
+from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.reuse import Reuse
 from caffe_facade.ops.formula import zero
 from caffe_facade.ops.protocol import Device, Ops
@@ -45,6 +45,7 @@ class Backward:
 
 DeviceStep = Forward | Backward | Work
 Step = DeviceStep | Callable[[], object]
+_Passes = tuple[Forward | None, Backward | None]  # Those of one segment.
 
 
 def end_segment() -> None:
@@ -214,7 +215,8 @@ class Executor:
         if backward and not forward:
             self._require_same_input_shapes()
         key = tuple([step.key if isinstance(step, Work) else step for step in steps])
-        work = Work(key, partial(self._record, steps), partial(self._reshape, forward, backward))
+        passes = forward, backward
+        work = Work(key, partial(self._record, steps, passes), partial(self._shape_tops, passes))
         # These are the layers for which no later segment will do anything.
         finished = backward or (forward if forward and not forward.for_backward else None)
         if self.reuse and finished and not self.logs_debug_info:  # That reads every blob.
@@ -240,13 +242,17 @@ class Executor:
         layers = first if step.stop - step.start == 1 else f"{first} to {last}"
         return f"{'forward' if isinstance(step, Forward) else 'backward'} {layers}"
 
-    def _reshape(self, *passes: Forward | Backward | None) -> list[Tensor]:
+    def _nodes_of(self, passes: _Passes) -> list[Node]:
         start = min((each.start for each in passes if each), default=0)
         stop = max((each.stop for each in passes if each), default=0)
-        return recording.reshape(self.graph.nodes[start:stop])
+        return self.graph.nodes[start:stop]
 
-    def _record(self, steps: Sequence[DeviceStep], ops: Recorder) -> list[Tensor]:
+    def _shape_tops(self, passes: _Passes) -> list[Tensor]:
+        return recording.shape_tops(self._nodes_of(passes))
+
+    def _record(self, steps: Sequence[DeviceStep], passes: _Passes, ops: Recorder) -> list[Tensor]:
         graph, bound = self.graph, list[Tensor]()
+        recording.reshape(self._nodes_of(passes))
         for step in steps:
             match step:
                 case Forward(start, stop):

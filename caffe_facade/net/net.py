@@ -224,7 +224,7 @@ class Net(Movable):
         """Carry changed input shapes through the net now. `forward` does so by itself."""
         with located(self._graph.source):
             for node in self._graph.nodes:
-                node.reshape()
+                node.shape_tops()
 
     def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
         """Have blobs take turns with the same memory from now on, for inference. Returns the net.

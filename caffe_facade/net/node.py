@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from caffe_facade.blob import Blob
+from caffe_facade.engine.plan_cache import MAX_SHAPES
 from caffe_facade.engine.recorder import LayerName
 from caffe_facade.errors import located
 from caffe_facade.layer_types.base import Layer
@@ -25,6 +26,7 @@ class Node:
     loss_weights: list[float]
     propagate_down: list[bool] = field(default_factory=list)  # Which bottoms get a gradient.
     saved_shapes: dict[int, Shape] = field(default_factory=dict)  # As a fork's file had them.
+    _known_tops: dict[tuple[Shape, ...], list[Shape]] = field(default_factory=dict)
 
     @property
     def spec(self) -> LayerParameter:
@@ -42,3 +44,18 @@ class Node:
         with in_layer(self.spec):
             self.layer.check_params()
             self.layer.reshape(self.bottoms, self.tops)
+
+    def shape_tops(self) -> None:
+        """As `reshape`, but quick for shapes that come back. It may leave the layer out of date."""
+        if not self.layer.reshape_only_sizes:
+            return self.reshape()
+        given = tuple([blob.values.shape for blob in (*self.bottoms, *self.layer.blobs)])
+        if (shapes := self._known_tops.get(given)) is None:
+            self.reshape()
+            if len(self._known_tops) == MAX_SHAPES:
+                self._known_tops.clear()
+            self._known_tops[given] = [top.shape for top in self.tops]
+            return
+        for top, shape in zip(self.tops, shapes, strict=True):
+            top.values.resize(shape)
+            top.grads.resize(shape)

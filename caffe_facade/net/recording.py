@@ -11,13 +11,22 @@ from caffe_facade.ops.formula import product, zero
 from caffe_facade.ops.protocol import Ops, Row
 
 
-def reshape(nodes: Sequence[Node]) -> list[Tensor]:
+def shape_tops(nodes: Sequence[Node]) -> list[Tensor]:
     """Returns the tensors whose shapes decide what these layers record."""
-    # A Python layer's reshape runs with its forward, and often loads data: it must not run twice.
-    for node in nodes:
-        if not node.layer.runs_user_code:
-            node.reshape()
+    for node in _built_in(nodes):
+        node.shape_tops()
     return [b.values for n in nodes for b in (*n.bottoms, *n.tops, *n.layer.blobs)]
+
+
+def reshape(nodes: Sequence[Node]) -> None:
+    """Layers must be up to date with their shapes before they record."""
+    for node in _built_in(nodes):
+        node.reshape()
+
+
+def _built_in(nodes: Sequence[Node]) -> list[Node]:
+    """A Python layer's reshape runs with its forward, and often loads data, so not here too."""
+    return [node for node in nodes if not node.layer.runs_user_code]
 
 
 def record_forward(nodes: Sequence[Node], loss: Tensor, ops: Recorder) -> None:

@@ -58,6 +58,15 @@ def test_a_pyramid_is_recorded_only_until_its_memory_has_grown(device, order, re
     assert [recordings_in(pyramid) > 0 for _ in range(4)][::2] == [True, False]
 
 
+def test_a_first_backward_pass_may_come_at_a_shape_that_has_returned(device):
+    net, fresh = net_for(SIZES[0]), net_for(SIZES[1])
+    fresh.share_with(net)
+    for size in SIZES[0], SIZES[1], SIZES[2], SIZES[1]:
+        forward_at(net, size)
+    forward_at(fresh, SIZES[1])
+    assert_close(input_gradient(net), input_gradient(fresh))
+
+
 class Doubling(caffe.Layer):
     def reshape(self, bottom, top):
         top[0].reshape(*bottom[0].shape)

@@ -30,6 +30,7 @@ def _grad_by_fixed_statistics(dy: Value, inv_std: Value, scale: Value) -> Value:
 class _Normalization(Layer, ABC):
     """Standardizes each channel, by the batch's statistics or by stored ones."""
 
+    reshape_only_sizes = True
     works_in_place = has_channel_vectors = True
     # An adapter's `setup` sets these.
     eps: float

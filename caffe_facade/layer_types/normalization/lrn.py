@@ -39,6 +39,7 @@ class LRN(Layer):
     What lies outside the blob counts as zeros. Within a channel, k is always 1, as in Caffe.
     """
 
+    reshape_only_sizes = True
     works_in_place = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
