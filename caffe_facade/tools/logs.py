@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,17 @@ from caffe_facade.errors import DataError
 from caffe_facade.formats.names import printable
 from caffe_facade.formats.sniff import Kind, read_text_as, with_replacements
 
-_NUMBER = r"([-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?))"
+# Each C library has its own words. Microsoft's are 1.#QNAN, -1.#IND and 1.#INF, which a precision
+# pads or rounds as if they were digits, and later -nan(ind).
+_NOT_FINITE = r"1\.(?:#[A-Z]*\d*(?:e[-+]\d+)?|\$)|(?i:[qs]?nan[qs]?(?:\(\w*\))?|inf(?:inity)?)|∞"
+_NUMBER = rf"([-+]?(?:{_NOT_FINITE}|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))"
+_INFINITY = re.compile(r"[-+]?(?:inf|∞|1\.#I(?:NF|O))|\+?1\.#J", re.IGNORECASE)
 _ITERATION = re.compile(
-    rf"(?:^|\] )Iteration (\d+)(?: \(.*\))?, "
-    rf"(?:(loss|lr) = {_NUMBER}|Testing net(?: \(#(\d+)\))?)"
+    rf"Iteration (\d+)(?: \(.*\))?, (?:(loss|lr) = {_NUMBER}|Testing net(?: \(#(\d+)\))?)"
 )
+# A logger may put anything before a message, but a sentence only quotes one.
+_SENTENCE = re.compile(r"(?:^|\] )[A-Z][a-z]+(?: [a-z]+)+[:,]? \Z|net output #\d+: ")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _OUTPUT = r"(Train|Test) net output #(\d+): (.+?) = " + _NUMBER
 # A name may hold " = 1" itself. The looser form is for a line that was cut short or run together.
 _WHOLE_OUTPUT = re.compile(_OUTPUT + r"( \(\* \S+ = \S+ loss\))?\s*$")
@@ -81,11 +88,11 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
     text = with_replacements(read_text_as(path, Kind.LOG, DataError))
     iteration, test_net = None, "test0"
     elements: Counter[str] = Counter()
-    for line in text.replace("\xa0", " ").splitlines():  # As it is when copied from a web page.
-        if found := _ITERATION.search(line):
+    for line in _COLOUR.sub("", text).replace("\xa0", " ").splitlines():  # As copied from the web.
+        if (found := _ITERATION.search(line)) and not _SENTENCE.search(line[: found.start()]):
             iteration = int(found[1])
             if found[2]:
-                yield iteration, LOSS if found[2] == "loss" else RATE, float(found[3])
+                yield iteration, LOSS if found[2] == "loss" else RATE, _number(found[3])
             else:
                 test_net = f"test{found[4] or 0}"
         elif iteration is None:
@@ -95,10 +102,19 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
             if number == "0":
                 elements.clear()
             net = "train" if phase == "Train" else test_net
-            yield iteration, Quantity(net, name, elements[name], bool(weight)), float(value)
+            yield iteration, Quantity(net, name, elements[name], bool(weight)), _number(value)
             elements[name] += 1
         elif found := _UNNAMED_SCORE.search(line):
-            yield iteration, Quantity(test_net, f"score{found[1]}"), float(found[2])
+            yield iteration, Quantity(test_net, f"score{found[1]}"), _number(found[2])
+
+
+def _number(text: str) -> float:
+    if _INFINITY.match(text):
+        return -math.inf if text.startswith("-") else math.inf
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def as_csv(runs: Sequence[Run]) -> str:

@@ -131,6 +131,52 @@ def test_plot_log_joins_resumed_runs_and_parts_new_ones(capfd):
     assert "a.log, test0 accuracy: 0.25" in Path("all.svg").read_text()
 
 
+SPELLINGS = {
+    "nan": "nan -nan NaN NAN -nan(ind) nan(snan) nan(0x8000) NaNQ 1.#QNAN -1.#QNAN0 1.#SNAN "
+    "-1.#IND -1.#IND00 1.#QNANe+000 1.#QO 1.#R 1.$",
+    "inf": "inf +Inf INF Infinity 1.#INF 1.#INF00 1.#INFe+000 1.#IO 1.#J ∞",
+    "-inf": "-inf -Infinity -1.#INF",
+    "0.015": "1.5e-002 1.5E-02 .015",
+}
+
+
+@pytest.mark.parametrize("value", SPELLINGS)
+def test_plot_log_reads_each_c_librarys_numbers(capfd, value):
+    for text in SPELLINGS[value].split():
+        log = log_file("a.log", 0, loss=text)
+        output_of(capfd, "plot_log", log, "-output", "a.csv")
+        assert [(row["loss"], row["train/loss"]) for row in rows_of("a.csv")] == [(value, value)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}",
+        "1500000000  INFO: src/caffe/solver.cpp : line 218 : {}",
+        "INFO:root:{}",
+        "2020-01-02 03:04:05,678 INFO {}",
+        "[2020-01-02 03:04:05.678] [info] {}",
+        "Mar  1 09:00:00 host caffe[12]: {}",
+        "train_1  |\t{}",
+        "[1,0]<stderr>:{}",
+        "\x1b[0;32m{}\x1b[m",
+        '{{"log":"{}\\n","stream":"stderr"}}',
+    ],
+)
+def test_plot_log_reads_after_any_loggers_prefix(capfd, form):
+    glog = Path(log_file("glog", 0, 10)).read_text()
+    write("".join(form.format(line.split("] ")[1]) + "\n" for line in glog.splitlines()), "other")
+    for name in "glog", "other":
+        output_of(capfd, "plot_log", name, "-output", f"{name}.csv")
+    assert rows_of("other.csv") == [row | {"run": "other"} for row in rows_of("glog.csv")]
+
+
+def test_plot_log_passes_over_a_quoted_line(capfd):
+    log = Path(log_file("a.log", 0, 10)).read_text() + "Best so far: Iteration 0, loss = 9\n"
+    output_of(capfd, "plot_log", write(log, "a.log"), "-output", "a.csv")
+    assert [row["loss"] for row in rows_of("a.csv")] == ["2.5", "2.5"]
+
+
 def test_plot_log_reads_what_train_logs(capfd):
     solver = lenet_files("max_iter: 4 display: 2 test_iter: 1 test_interval: 4")
     assert main(["train", "-solver", solver]) == 0
