@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from math import prod
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from caffe_facade.backends.cpu.memory import require_room
 from caffe_facade.errors import CaffeError, FileError, WeightsError, located
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
+from caffe_facade.formats.hdf5_sources import follow, sources_open
 from caffe_facade.formats.sniff import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.limits import require_blob_shape
@@ -25,6 +27,7 @@ Group = Any  # h5py has no types.
 # What h5py turns the library's complaints into.
 _LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 _BEST_COMPRESSION = 1032  # Of gzip.
+_MOST_GROUPS = 100_000  # With links, a small file can have any number of paths.
 
 
 def is_hdf5(path: AnyPath) -> bool:
@@ -113,7 +116,7 @@ def shape_of(group: Group, name: str, error: type[CaffeError]) -> Shape:
 
 def read_numbers(group: Group, name: str, error: type[CaffeError]) -> NDArray[Any]:
     require_room(prod(shape_of(group, name, error)) * group[name].dtype.itemsize)
-    return np.asarray(group[name][()])
+    return _values(group[name])
 
 
 def read_blob(group: Group, name: str, needed: Shape) -> HostArray:
@@ -127,14 +130,16 @@ def read_stored(group: Group, name: str) -> NDArray[Any]:
     """Numbers of a shape that the reader cannot know, but that the file must be able to hold."""
     shape = shape_of(group, name, WeightsError)
     require_blob_shape(shape, WeightsError)
-    if prod(shape) > _BEST_COMPRESSION * group.file.id.get_filesize():
+    dataset = group[name]
+    is_inside = not (dataset.is_virtual or dataset.external)
+    if is_inside and prod(shape) > _BEST_COMPRESSION * dataset.file.id.get_filesize():
         raise WeightsError(f"the dataset {name!r} has shape {shape}, but the file is too small.")
     return read_numbers(group, name, WeightsError)
 
 
 def read_string(group: Group, name: str) -> str:
     dataset = _dataset(group, name, WeightsError)
-    if dataset.size != 1 or not isinstance(text := np.asarray(dataset[()]).item(), bytes | str):
+    if dataset.size != 1 or not isinstance(text := _values(dataset).item(), bytes | str):
         raise WeightsError(f"the dataset {name!r} must be one string.")
     return os.fsdecode(text)
 
@@ -149,12 +154,17 @@ def write_string(group: Group, name: str, text: str) -> None:
     group.create_dataset(name, (), h5py.Datatype(kind))[()] = np.bytes_(content)
 
 
+def _values(dataset: Any) -> NDArray[Any]:
+    with sources_open(dataset):
+        return np.asarray(dataset[()])
+
+
 def _is_dataset(member: object) -> bool:
     return hasattr(member, "shape")
 
 
 def _dataset(group: Group, name: str, error: type[CaffeError]) -> Any:
-    if not _is_dataset(dataset := group.get(name)):
+    if not _is_dataset(dataset := follow(group, name)):
         held = ", ".join(dataset_names(group)) or "none"
         raise error(f"it has no dataset {name!r}. Its datasets are: {held}.")
     return dataset
@@ -187,17 +197,27 @@ def group_name(layer: str) -> str:
 
 def layer_groups(file: Group) -> list[tuple[str, Group]]:
     """A slash in a layer's name nests its group in others, which are not layers for that."""
-    if not is_group(file.get("data")):
+    if not is_group(data := follow(file, "data")):
         raise WeightsError("it has no group named 'data', so it does not hold weights.")
-    members: list[tuple[str | bytes, Group]] = []
-    file["data"].visititems(lambda *named: members.append(named))
+    groups = list(islice(_groups_within(data), _MOST_GROUPS + 1))
+    if len(groups) > _MOST_GROUPS:
+        raise WeightsError(f"it has over {_MOST_GROUPS:,} groups, so it does not hold weights.")
     return [
-        (_layer_name(name), group)
-        for name, group in members
-        if is_group(group) and (not len(group) or dataset_names(group))
+        (_layer_name(path), group)
+        for path, group in groups
+        if not len(group) or dataset_names(group)
     ]
 
 
-def _layer_name(group: str | bytes) -> str:
-    stored = group.decode(errors="replace") if isinstance(group, bytes) else group
+def _groups_within(group: Group, *above: Group) -> Iterator[tuple[bytes, Group]]:
+    """By their paths. h5py's `visititems` follows no links, and gives a group only one name."""
+    for name in sorted(group.id):
+        if is_group(member := follow(group, name)) and member not in (group, *above):
+            yield name, member
+            for path, inner in _groups_within(member, group, *above):
+                yield name + b"/" + path, inner
+
+
+def _layer_name(path: bytes) -> str:
+    stored = path.decode(errors="replace")
     return name if group_name(name := unquote(stored)) == stored else stored
