@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -228,3 +230,130 @@ def test_a_leveldb_whose_log_is_cut_short_is_warned_of(size, capfd):
     os.truncate(*Path("db").glob("*.log"), size)
     assert len(list(open_database("db", "leveldb").scan())) < 50
     assert "db may lack records" in capfd.readouterr().err
+
+
+def test_a_leveldbs_obsolete_files_are_passed_over(capfd):
+    """As rsync leaves them. The keys are long, so that the manifest's entries span blocks."""
+    records = {bytes([number]) * 40000: b"old" for number in range(8)}
+    with closing(plyvel.DB("first", create_if_missing=True)) as database:
+        for record in records.items():
+            database.put(*record)
+    shutil.copytree("first", "db")
+    os.truncate(*Path("db").glob("MANIFEST-*"), 45)
+    os.truncate(*Path("db").glob("*.log"), 200000)
+    deleted, changed, later, *_ = records
+    with closing(plyvel.DB("first")) as database:
+        database.delete(deleted)
+        database.put(changed, b"new")
+        database.compact_range(start=b"\0", stop=b"\xff")
+        database.put(later, b"logged")
+    shutil.copytree("first", "db", dirs_exist_ok=True)
+    Path("db/000099 (copy).log").write_text("Not LevelDB's.")
+    Path("db/latest").symlink_to("nowhere")
+    del records[deleted]
+    assert dict(open_database("db", "leveldb").scan()) == records | {
+        changed: b"new",
+        later: b"logged",
+    }
+    assert "may lack" not in capfd.readouterr().err
+
+
+def test_a_leveldb_without_its_log_is_warned_of_and_without_its_manifest_refused(capfd):
+    store("leveldb", {b"a": b"1"})
+    os.remove(*Path("db").glob("*.log"))
+    assert not list(open_database("db", "leveldb").scan())
+    assert ".log is missing, so the LevelDB db may lack records" in capfd.readouterr().err
+    os.remove(*Path("db").glob("MANIFEST-*"))
+    with pytest.raises(FileError, match=r"MANIFEST-\d+ is missing"):
+        open_database("db", "leveldb")
+
+
+def reverse_key_order():
+    """Makes it an LMDB for the package to read. Keys that are palindromes stay in order."""
+    with Path("db/data.mdb").open("r+b") as file:
+        for page in 0, 1:
+            file.seek(page * os.sysconf("SC_PAGE_SIZE") + 92)
+            file.write(b"\2")
+
+
+LAYOUTS = pytest.mark.parametrize(
+    "lay_out", [lambda: None, reverse_key_order], ids=["ours", "other"]
+)
+
+
+@LAYOUTS
+def test_an_lmdb_may_lack_its_free_pages_but_no_others(lay_out):
+    records = {bytes([number]): bytes([number]) * 12000 for number in range(40)}
+    with lmdb.open("db", map_size=2**26) as env:
+        for number in range(0, 40, 10):
+            with env.begin(write=True) as writing:
+                writing.cursor().putmulti(list(records.items())[number : number + 10])
+                if number == 30:
+                    writing.delete(records.popitem()[0])
+        size, page = os.path.getsize("db/data.mdb"), env.stat()["psize"]
+        assert size < (env.info()["last_pgno"] + 1) * page
+    lay_out()
+    assert dict(open_database("db", "lmdb").scan()) == records
+    os.truncate("db/data.mdb", size - 3 * page)
+    with pytest.raises(DataError, match="db is cut short"):
+        open_database("db", "lmdb")
+
+
+def test_a_forked_child_reads_an_lmdb_of_another_layout():
+    store("lmdb", {bytes([key]): b"" for key in range(256)})
+    reverse_key_order()
+    script = """
+import os
+from caffe_facade.data.db.databases import open_database
+database = open_database("db", "lmdb")
+if os.fork():
+    print(os.wait()[1])
+print(len(database.read(b"", 5000)[0]))
+"""
+    assert run_python("-c", script).stdout.split() == ["5000", "0", "5000"]
+
+
+# Each commit frees all the pages of the one before, and the file grows.
+REWRITER = """
+import lmdb, sys
+with lmdb.open("db", map_size=2**30) as env:
+    for version in range(6):
+        with env.begin(write=True) as writing:
+            for key in range(100)[:: (-1) ** version]:
+                writing.put(bytes([key]), bytes([key, version]) * int(sys.argv[1]))
+"""
+
+
+@LAYOUTS
+@pytest.mark.parametrize("size", [500, 60000])
+def test_a_scan_of_an_lmdb_outlasts_a_writer(lay_out, size):
+    store("lmdb", {bytes([key]): bytes([key, 0]) * 900 for key in range(100)})
+    lay_out()
+    records = open_database("db", "lmdb").scan()
+    found = [next(records)]
+    subprocess.run([sys.executable, "-c", REWRITER, str(size)], check=True)
+    found += records
+    assert [key for key, _ in found] == [bytes([key]) for key in range(100)]
+    assert all(value in ((key + b"\0") * 900, (key + b"\5") * size) for key, value in found)
+    assert found[-1][1] == b"\x63\5" * size
+
+
+@pytest.mark.parametrize("moment", range(1, 9))
+def test_a_batch_of_an_lmdb_is_sound_whenever_a_writer_comes(moment, monkeypatch):
+    def rewrite(version):
+        with lmdb.open("db", map_size=2**26, sync=False) as env, env.begin(write=True) as writing:
+            for key in range(100)[:: (-1) ** version]:
+                writing.put(bytes([key]), bytes([key, version]) * 3000)
+
+    def pread(*arguments, read=os.pread):
+        if next(calls, None) == moment:
+            for version in range(1, 5):
+                rewrite(version)
+        return read(*arguments)
+
+    rewrite(0)
+    database, calls = open_database("db", "lmdb"), iter(range(9))
+    monkeypatch.setattr(os, "pread", pread)
+    records, following = database.read(b"", 90)
+    assert records == [(bytes([key]), bytes([key, 4]) * 3000) for key in range(90)]
+    assert following == bytes([90])

@@ -3,6 +3,10 @@
 The lmdb package refuses to open the same files twice in a process, and scripts often hold a
 database open while a net reads it. It also maps the file, which takes that much address space,
 and kills the process if a page cannot be read. Reading takes no lock, so it can do without.
+
+So a writer does not know of this reader. But it reuses the pages of a commit only after two more,
+and the second of those overwrites that commit's meta page. Whatever was read while the meta page
+stayed the same is therefore sound.
 """
 
 import os
@@ -12,12 +16,12 @@ import threading
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
-from caffe_facade.data.db.records import Database, Record, Records, near_record, require_whole
+from caffe_facade.data.db.records import Database, Record, Records, cut_short, near_record
 from caffe_facade.errors import DataError
 from caffe_facade.formats.files import file_errors
 
@@ -51,6 +55,10 @@ class _DamageError(Exception):
     pass
 
 
+class _OvertakenError(Exception):
+    """A writer may have reused the pages of the commit that was being read."""
+
+
 def has_caffes_layout(data_file: str) -> bool:
     """LMDB 0.9 on a 64-bit little-endian machine, with single values in bytewise key order."""
     with open(data_file, "rb") as stream:
@@ -62,22 +70,29 @@ class PagedLmdb(Database):
     def __init__(self, path: str, data_file: str) -> None:
         super().__init__(path)
         self._file = _File(path, data_file)
-        self.count()  # Checks the file.
+        with suppress(_OvertakenError), self._latest() as tree:  # Later reads check their pages.
+            tree.require_whole()
 
     def count(self) -> int:
         with self._latest() as tree:
             return tree.entries
 
     def scan(self, start: bytes = b"") -> Records:
-        with self._latest() as tree:
-            for leaf in tree.leaves(start):
-                yield from tree.records(leaf)
+        """If a writer overtakes it, it goes on from the next key in the latest commit."""
+        last, block_bytes = None, _BLOCK_BYTES
+        while True:
+            with suppress(_OvertakenError), self._latest(block_bytes) as tree:
+                for leaf in tree.leaves(start if last is None else last + b"\0"):
+                    for last, value in tree.records(leaf):
+                        yield last, value
+                return
+            block_bytes = tree.page_size  # The less is read, the less often a writer wins.
 
     def read(
         self, start: bytes, count: int, kept: range | None = None
     ) -> tuple[list[Record], bytes]:
         """Goes by whole pages, and copies nothing of the records that are not kept."""
-        with self._latest() as tree:
+        with suppress(_OvertakenError), self._latest() as tree, tree.checked_once():
             if not tree.entries:
                 raise self._emptiness()
             nodes: list[_Node] = []
@@ -88,14 +103,15 @@ class PagedLmdb(Database):
                 else:
                     nodes += leaf
             chosen = nodes[:count] if kept is None else [nodes[place] for place in kept]
-            return tree.records(chosen), _key(*nodes[count])
+            return list(tree.records(chosen)), _key(*nodes[count])
+        return super().read(start, count, kept)
 
     @contextmanager
-    def _latest(self) -> Iterator["_Tree"]:
+    def _latest(self, block_bytes: int = _BLOCK_BYTES) -> Iterator["_Tree"]:
         tree = None
         try:
             with file_errors("read the LMDB", self.path):
-                yield (tree := _Tree(self._file))
+                yield (tree := _Tree(self._file, block_bytes))
         except (struct.error, _DamageError):
             where = near_record(tree.reached if tree else b"")
             raise DataError(f"The LMDB {self.path} is damaged{where}. Create it again.") from None
@@ -112,35 +128,76 @@ class _File:
         return os.fstat(self._descriptor).st_size
 
     def read(self, at: int, size: int) -> bytes:
+        """Less than `size` at the end of the file."""
         if sys.platform == "win32":
             with self._seeking:
                 os.lseek(self._descriptor, at, os.SEEK_SET)
-                content = os.read(self._descriptor, size)
-        else:
-            content = os.pread(self._descriptor, size, at)
-        if len(content) < size:
-            require_whole(self.path, self.size(), at + size)
+                return os.read(self._descriptor, size)
+        return os.pread(self._descriptor, size, at)
+
+    def meta(self, at: int) -> _Meta:
+        if len(content := self.read(at, _META.size)) < _META.size:
+            raise cut_short(self.path, self.size(), at + _META.size)
+        return _Meta._make(_META.unpack(content))
+
+
+class _Commit:
+    """The bytes of the last commit. The first two pages describe the last two."""
+
+    def __init__(self, file: _File) -> None:
+        first = file.meta(0)
+        if first.page_size not in _PAGE_SIZES:
             raise _DamageError
+        second = file.meta(first.page_size)
+        if second[:3] != first[:3]:
+            raise _DamageError
+        self._file, self._meta_at = file, first.page_size * (second.transaction > first.transaction)
+        self.meta = second if self._meta_at else first
+        self.checks_each_read = True
+
+    def read(self, at: int, size: int) -> bytes:
+        content = self._file.read(at, size)
+        if self.checks_each_read:
+            self.require_intact()
         return content
+
+    def require_intact(self) -> None:
+        if self._file.meta(self._meta_at) != self.meta:
+            raise _OvertakenError
 
 
 class _Tree:
-    """The database as of its last commit. The first two pages describe the last two."""
+    """The database as of its last commit."""
 
-    def __init__(self, file: _File) -> None:
-        first = _Meta._make(_META.unpack(file.read(0, _META.size)))
-        if first.page_size not in _PAGE_SIZES:
-            raise _DamageError
-        second = _Meta._make(_META.unpack(file.read(first.page_size, _META.size)))
-        if second[:3] != first[:3]:
-            raise _DamageError
-        meta = second if second.transaction > first.transaction else first
-        end = (meta.last_page + 1) * meta.page_size
-        require_whole(file.path, file.size(), end)
-        self._file, self._end, self._page_size, self._root = file, end, meta.page_size, meta.root
-        self._block = lru_cache(_BLOCKS_KEPT)(lambda at: file.read(at, min(_BLOCK_BYTES, end - at)))
-        self.entries = meta.entries
+    def __init__(self, file: _File, block_bytes: int) -> None:
+        self._file, self._commit, self._block_bytes = file, _Commit(file), block_bytes
+        meta = self._commit.meta
+        self.entries, self.page_size, self._root = meta.entries, meta.page_size, meta.root
+        self._end = (meta.last_page + 1) * meta.page_size
+        self._block = lru_cache(_BLOCKS_KEPT)(partial(self._commit.read, size=block_bytes))
         self.reached = b""  # The key to name if the next step finds damage.
+
+    @contextmanager
+    def checked_once(self) -> Iterator[None]:
+        """Saves a check for each read. Until the block ends, results and errors may be false."""
+        self._commit.checks_each_read = False
+        try:
+            yield
+        except (struct.error, _DamageError, DataError):
+            self._commit.require_intact()
+            raise
+        self._commit.require_intact()
+
+    def require_whole(self) -> None:
+        """A sound file may lack its last pages: LMDB does not write those that it has freed."""
+        if (file_size := self._file.size()) >= self._end:
+            return
+        for page, node in chain.from_iterable(self.leaves(b"")):
+            size, flags, key_size = _NODE.unpack_from(page, node)
+            if flags & _OVERFLOWS:
+                number = _PAGE_NUMBER.unpack_from(page, node + _NODE.size + key_size)[0]
+                if number * self.page_size + _PAGE.size + size > file_size:
+                    raise cut_short(self._file.path, file_size, self._end)
 
     def leaves(self, start: bytes) -> Iterator[list[_Node]]:
         """The nodes of each leaf, from the key `start` on."""
@@ -150,7 +207,7 @@ class _Tree:
             if (number := next(branches[-1], None)) is None:
                 branches.pop()
                 continue
-            page = self._bytes(number * self._page_size, self._page_size)
+            page = self._bytes(number * self.page_size, self.page_size)
             own_number, kind, end = _PAGE.unpack_from(page)
             is_sound = own_number == number and kind & (_BRANCH | _LEAF)
             if not is_sound or not _PAGE.size + 2 <= end <= len(page) or len(branches) > _DEEPEST:
@@ -171,8 +228,8 @@ class _Tree:
         if is_whole and count != self.entries:
             raise _DamageError
 
-    def records(self, nodes: Iterable[_Node]) -> list[Record]:
-        records, unpack, header = [], _NODE.unpack_from, _NODE.size
+    def records(self, nodes: Iterable[_Node]) -> Iterator[Record]:
+        unpack, header = _NODE.unpack_from, _NODE.size
         for page, node in nodes:
             size, flags, key_size = unpack(page, node)
             at = node + header + key_size
@@ -181,11 +238,10 @@ class _Tree:
                 value = self._overflow(_PAGE_NUMBER.unpack_from(page, at)[0], size)
             elif len(value := page[at : at + size]) < size:
                 raise _DamageError
-            records.append((key, value))
-        return records
+            yield key, value
 
     def _overflow(self, number: int, size: int) -> bytes:
-        content = self._bytes(number * self._page_size, _PAGE.size + size)
+        content = self._bytes(number * self.page_size, _PAGE.size + size)
         own_number, kind, _ = _PAGE.unpack_from(content)
         if own_number != number or not kind & _OVERFLOW:
             raise _DamageError
@@ -194,10 +250,14 @@ class _Tree:
     def _bytes(self, at: int, size: int) -> bytes:
         if at + size > self._end:
             raise _DamageError
-        within = at % _BLOCK_BYTES
-        if within + size > _BLOCK_BYTES:
-            return self._file.read(at, size)
-        return self._block(at - within)[within : within + size]
+        within = at % self._block_bytes
+        if within + size > self._block_bytes:
+            content = self._commit.read(at, size)
+        else:
+            content = self._block(at - within)[within : within + size]
+        if len(content) < size:
+            raise cut_short(self._file.path, self._file.size(), self._end)
+        return content
 
 
 @cache

@@ -53,9 +53,8 @@ class Database(ABC):
                 yield from records
 
 
-def require_whole(path: str, size: int, needed: int) -> None:
-    if size < needed:
-        raise DataError(f"The LMDB {path} is cut short: it has {size} of {needed} bytes.")
+def cut_short(path: str, size: int, needed: int) -> DataError:
+    return DataError(f"The LMDB {path} is cut short: it has {size} of {needed} bytes.")
 
 
 def near_record(key: bytes) -> str:
