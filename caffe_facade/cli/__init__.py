@@ -14,6 +14,9 @@ from caffe_facade.cli.flags import add_switch
 from caffe_facade.errors import CaffeError
 from caffe_facade.layer_types.python import python_layers_forbidden
 from caffe_facade.solvers.signals import INTERRUPTED_STATUS
+from caffe_facade.util.atomic_write import partials_removed_on_termination
+
+_HANDLE_OWN_SIGNALS = "run", "train"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_flags(command)
         add_switch(command, "forbid_python_layers", "refuse a net that would run Python code")
         gflags.add_ignored_flags(name, command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, handles_signals=name in _HANDLE_OWN_SIGNALS)
     arguments = sys.argv[1:] if arguments is None else arguments
     flags = parser.parse_args(gflags.for_argparse(arguments, commands.choices))
     flags.command_line = arguments
@@ -42,7 +45,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(out, io.TextIOWrapper) and (out.errors == "strict" or out.encoding == "ascii"):
         out.reconfigure(errors="backslashreplace")  # A name may be beyond its encoding.
     try:
-        with python_layers_forbidden() if flags.forbid_python_layers else nullcontext():
+        with (
+            python_layers_forbidden() if flags.forbid_python_layers else nullcontext(),
+            nullcontext() if flags.handles_signals else partials_removed_on_termination(),
+        ):
             return flags.run(flags) or 0
     except CaffeError as error:
         print(f"caffe-facade: error: {error}", file=sys.stderr)

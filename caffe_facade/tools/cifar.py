@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade.data.datums import encode_datum
-from caffe_facade.data.db.databases import require_new, write_database
+from caffe_facade.data.db.databases import Put, new_databases, put_all
 from caffe_facade.errors import DataError
 from caffe_facade.formats.files import read_bytes
 from caffe_facade.formats.sniff import describe
@@ -20,15 +20,15 @@ _TRAINING_BATCHES = 5
 
 def convert_cifar(source: Path, folder: Path, backend: str) -> None:
     train, test = (folder / f"cifar10_{part}_{backend}" for part in ("train", "test"))
-    require_new(test)
     test_rows, batches = _read_batch(source / "test_batch.bin"), []
     glog.info("Writing Training data")
     for number in range(1, _TRAINING_BATCHES + 1):
         glog.info(f"Training Batch {number}")
         batches.append(_read_batch(source / f"data_batch_{number}.bin"))
-    _write(train, backend, [row for batch in batches for row in batch])
-    glog.info("Writing Testing data")
-    _write(test, backend, list(test_rows))
+    with new_databases([train, test], backend) as (put_train, put_test):
+        _write(put_train, [row for batch in batches for row in batch])
+        glog.info("Writing Testing data")
+        _write(put_test, list(test_rows))
 
 
 def _read_batch(path: Path) -> NDArray[np.uint8]:
@@ -42,10 +42,10 @@ def _read_batch(path: Path) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8).reshape(-1, _ROW_BYTES)
 
 
-def _write(path: Path, backend: str, rows: list[NDArray[np.uint8]]) -> None:
+def _write(put: Put, rows: list[NDArray[np.uint8]]) -> None:
     digits = max(5, len(str(len(rows) - 1)))
     records = (
         (b"%0*d" % (digits, number), encode_datum(row[1:].reshape(_SHAPE), int(row[0])))
         for number, row in enumerate(rows)
     )
-    write_database(path, backend, records, len(rows))
+    put_all(put, records, len(rows))

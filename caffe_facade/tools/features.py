@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from caffe_facade.data.datums import encode_datum
-from caffe_facade.data.db.databases import new_database
+from caffe_facade.data.db.databases import new_databases
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.net import Net
 from caffe_facade.util import glog
@@ -20,13 +19,13 @@ def extract_features(
 ) -> None:
     _check_names(net, blobs, databases)
     counts = [0] * len(blobs)
-    with ExitStack() as stack:
-        puts = []
-        for path in databases:
-            glog.info(f"Opening dataset {path}")
-            puts.append(stack.enter_context(new_database(Path(path), backend)))
+    for path in databases:
+        glog.info(f"Opening dataset {path}")
+    with (
+        new_databases(list(map(Path, databases)), backend) as puts,
+        progress_bar("Extracting", batches) as advance,
+    ):
         glog.info("Extracting Features")
-        advance = stack.enter_context(progress_bar("Extracting", batches))
         for _ in range(batches):
             net.forward()
             for index, (name, put) in enumerate(zip(blobs, puts, strict=True)):

@@ -11,7 +11,9 @@ import platform
 import re
 import secrets
 import shutil
+import signal
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -23,6 +25,8 @@ _NAME = re.compile(r"\..*\.(?P<machine>[0-9a-f]{8})-[0-9a-f]{8}\.partial", re.DO
 _NAME_CHARACTERS = 50  # Of the target's. At four bytes each, the whole still fits a name's 255.
 _FOREIGN_SECONDS = 24 * 3600
 
+_unfinished: dict[Path, int] = {}  # Each partial, and the process that made it.
+
 
 @contextmanager
 def partial_file(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
@@ -30,8 +34,7 @@ def partial_file(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
     _sweep(target.parent)
     with ExitStack() as stack:
         while True:
-            path = _new_name(target)
-            stack.callback(_remove, path, os.getpid())
+            path = _new_name(target, stack)
             stream = stack.enter_context(path.open("x+b"))
             if _hold(path, stack, stream):
                 break
@@ -44,18 +47,28 @@ def partial_folder(target: Path, mode: int = 0o777) -> Iterator[Path]:
     _sweep(target.parent)
     with ExitStack() as stack:
         while True:
-            path = _new_name(target)
-            stack.callback(_remove, path, os.getpid())
+            path = _new_name(target, stack)
             path.mkdir(mode)
             if _hold(path, stack):
                 break
         yield path
 
 
+@contextmanager
+def partials_removed_on_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP, where they would end the process, first remove its partials."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for name in "SIGTERM", "SIGHUP":
+                number = getattr(signal, name, None)  # Windows has no SIGHUP.
+                if number and signal.getsignal(number) is signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, _terminate))
+        yield
+
+
 def publish(partial: Path, target: Path) -> None:
     """Give a finished file or folder its name, in such a way that a power cut tears neither."""
-    for part in (*partial.glob("*"), partial):
-        sync(part)
+    sync_whole(partial)
     partial.replace(target)
     sync(target.parent)
 
@@ -70,6 +83,12 @@ def copy_permissions(earlier: Path, successor: Path) -> None:
             with suppress(OSError):
                 os.chown(successor, *owners)
         successor.chmod(status.st_mode & 0o777)
+
+
+def sync_whole(path: Path) -> None:
+    """Wait until a file, or a folder with its files, is on the disk."""
+    for part in (*path.glob("*"), path):
+        sync(part)
 
 
 def sync(path: Path) -> None:
@@ -102,9 +121,24 @@ def _fsync(descriptor: int) -> None:
             raise
 
 
-def _new_name(target: Path) -> Path:
+def _new_name(target: Path, stack: ExitStack) -> Path:
+    """Whatever has this name is removed when the stack unwinds."""
     label = f"{_machine()}-{secrets.token_hex(4)}"
-    return target.parent / f".{target.name[:_NAME_CHARACTERS]}.{label}.partial"
+    path = target.parent / f".{target.name[:_NAME_CHARACTERS]}.{label}.partial"
+    _unfinished[absolute := path.absolute()] = os.getpid()
+    stack.callback(_unfinished.pop, absolute)
+    stack.callback(_remove, absolute, os.getpid())
+    return path
+
+
+def _terminate(number: int, _: object) -> None:
+    """An exception would unwind to the same end, but finalizers and callbacks swallow those."""
+    for path, process in list(_unfinished.items()):
+        for _attempt in range(3):  # LevelDB's thread may add a table meanwhile.
+            _remove(path, process)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # A container's first process is immune to that.
 
 
 @functools.cache

@@ -1,8 +1,8 @@
 """Opens and creates databases of either backend."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from caffe_facade.data.db import leveldb_store, lmdb_store
@@ -10,13 +10,15 @@ from caffe_facade.data.db.records import Database, Record
 from caffe_facade.errors import DataError, FileError
 from caffe_facade.formats.files import file_errors
 from caffe_facade.util import glog
-from caffe_facade.util.atomic_write import partial_folder, publish
+from caffe_facade.util.atomic_write import partial_folder, publish, sync_whole
 from caffe_facade.util.progress import progress_bar
 
 _STORES = {"lmdb": lmdb_store, "leveldb": leveldb_store}
 BACKENDS = tuple(_STORES)
 _RECORDS_A_COMMIT = 1000
 _BYTES_A_COMMIT = 2**26
+
+Put = Callable[[bytes, bytes], None]
 
 
 def open_database(path: str, backend: str) -> Database:
@@ -39,9 +41,33 @@ def require_new(path: Path) -> None:
 
 
 @contextmanager
-def new_database(path: Path, backend: str) -> Iterator[Callable[[bytes, bytes], None]]:
+def new_database(path: Path, backend: str) -> Iterator[Put]:
     """Yields `put(key, value)`. The database appears under its name only once it is whole."""
-    require_new(path)
+    with new_databases([path], backend) as (put,):
+        yield put
+
+
+@contextmanager
+def new_databases(paths: Sequence[Path], backend: str) -> Iterator[list[Put]]:
+    """None appears until all are whole, as one that did would be in the way of the next try."""
+    for path in paths:
+        require_new(path)
+    with ExitStack() as folders:
+        partials = {}
+        for path in paths:
+            with file_errors("write the database", path):
+                partials[path] = folders.enter_context(partial_folder(path))
+        with ExitStack() as writers:
+            yield [writers.enter_context(_writer(partials[path], path, backend)) for path in paths]
+        for path in paths:
+            require_new(path)
+        for path in paths:
+            with file_errors("write the database", path):
+                publish(partials[path], path)
+
+
+@contextmanager
+def _writer(partial: Path, path: Path, backend: str) -> Iterator[Put]:
     waiting_bytes = 0
     waiting: list[Record] = []
 
@@ -54,18 +80,22 @@ def new_database(path: Path, backend: str) -> Iterator[Callable[[bytes, bytes], 
             waiting.clear()
             waiting_bytes = 0
 
-    with file_errors("write the database", path), partial_folder(path) as partial:
+    with file_errors("write the database", path):
         with _STORES[backend].writer(partial, str(path)) as commit:
             glog.info(f"Opened {backend} {path}")
             yield put
             if waiting:
                 commit(waiting)
-        require_new(path)
-        publish(partial, path)
+        sync_whole(partial)  # Now, so that no long wait comes between the renames.
 
 
 def write_database(path: Path, backend: str, records: Iterable[Record], count: int) -> None:
-    with new_database(path, backend) as put, progress_bar("Converting", count) as advance:
+    with new_database(path, backend) as put:
+        put_all(put, records, count)
+
+
+def put_all(put: Put, records: Iterable[Record], count: int) -> None:
+    with progress_bar("Converting", count) as advance:
         for record in records:
             put(*record)
             advance()
