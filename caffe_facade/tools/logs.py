@@ -88,8 +88,11 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
     text = with_replacements(read_text_as(path, Kind.LOG, DataError))
     iteration, test_net = None, "test0"
     elements: Counter[str] = Counter()
-    for line in _COLOUR.sub("", text).replace("\xa0", " ").splitlines():  # As copied from the web.
-        if (found := _ITERATION.search(line)) and not _SENTENCE.search(line[: found.start()]):
+    lines = _COLOUR.sub("", text).replace("\xa0", " ").splitlines()  # As copied from a web page.
+    # If every line seems to be a quotation, the words are the logger's prefix.
+    search = _unquoted_iteration if any(map(_unquoted_iteration, lines)) else _ITERATION.search
+    for line in lines:
+        if found := search(line):
             iteration = int(found[1])
             if found[2]:
                 yield iteration, LOSS if found[2] == "loss" else RATE, _number(found[3])
@@ -106,6 +109,11 @@ def _measurements(path: str) -> Iterator[tuple[int, Quantity, float]]:
             elements[name] += 1
         elif found := _UNNAMED_SCORE.search(line):
             yield iteration, Quantity(test_net, f"score{found[1]}"), _number(found[2])
+
+
+def _unquoted_iteration(line: str) -> re.Match[str] | None:
+    found = _ITERATION.search(line)
+    return found if found and not _SENTENCE.search(line[: found.start()]) else None
 
 
 def _number(text: str) -> float:

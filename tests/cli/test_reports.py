@@ -154,6 +154,7 @@ def test_plot_log_reads_each_c_librarys_numbers(capfd, value):
         "{}",
         "1500000000  INFO: src/caffe/solver.cpp : line 218 : {}",
         "INFO:root:{}",
+        "Caffe output: {}",
         "2020-01-02 03:04:05,678 INFO {}",
         "[2020-01-02 03:04:05.678] [info] {}",
         "Mar  1 09:00:00 host caffe[12]: {}",
