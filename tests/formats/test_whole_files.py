@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import pytest
 
-from caffe_facade.data.db.databases import new_database, open_database
+from caffe_facade.data.db.databases import new_database, new_databases, open_database
 from caffe_facade.data.hdf5_output import RowWriter
 from caffe_facade.errors import FileError, ShapeError
 from caffe_facade.formats.files import new_file, write_bytes
@@ -108,6 +108,26 @@ def test_a_full_disk_is_named_and_changes_nothing(kind, room, capsys):
     assert visible() == before and not hidden()
     assert not h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)
     WRITERS[kind]("out")
+
+
+@pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
+def test_of_several_databases_the_one_that_fills_the_disk_is_named(backend):
+    with (
+        pytest.raises(FileError, match=f"Cannot write .* first: .*{os.strerror(errno.EFBIG)}"),
+        files_limited_to(150_000),
+        new_databases([Path("first"), Path("second")], backend) as (put, _),
+    ):
+        for number in range(2000):
+            put(b"%d" % number, bytes(1000))
+    assert not os.listdir()
+
+
+def test_no_wait_for_the_disk_comes_between_the_names_of_several_databases(monkeypatch):
+    seen = set()
+    monkeypatch.setattr(os, "fsync", lambda _: seen.add((os.path.exists("a"), os.path.exists("b"))))
+    with new_databases([Path("a"), Path("b")], "lmdb"):
+        pass
+    assert seen == {(False, False), (True, True)}
 
 
 @EACH_WRITER

@@ -10,7 +10,7 @@ from caffe_facade.data.db.records import Database, Record
 from caffe_facade.errors import DataError, FileError
 from caffe_facade.formats.files import file_errors
 from caffe_facade.util import glog
-from caffe_facade.util.atomic_write import partial_folder, publish, sync_whole
+from caffe_facade.util.atomic_write import partial_folder, sync, sync_whole
 from caffe_facade.util.progress import progress_bar
 
 _STORES = {"lmdb": lmdb_store, "leveldb": leveldb_store}
@@ -63,7 +63,10 @@ def new_databases(paths: Sequence[Path], backend: str) -> Iterator[list[Put]]:
             require_new(path)
         for path in paths:
             with file_errors("write the database", path):
-                publish(partials[path], path)
+                partials[path].replace(path)
+    for path in paths:
+        with file_errors("write the database", path):
+            sync(path.parent)
 
 
 @contextmanager
@@ -76,7 +79,8 @@ def _writer(partial: Path, path: Path, backend: str) -> Iterator[Put]:
         waiting.append((key, value))
         waiting_bytes += len(value)
         if len(waiting) == _RECORDS_A_COMMIT or waiting_bytes >= _BYTES_A_COMMIT:
-            commit(waiting)
+            with file_errors("write the database", path):  # Or another writer would claim it.
+                commit(waiting)
             waiting.clear()
             waiting_bytes = 0
 

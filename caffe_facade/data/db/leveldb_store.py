@@ -124,7 +124,7 @@ def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
     """Yields a function that commits records to a new database. Errors call it `name`."""
 
     def commit(records: list[Record]) -> None:
-        with handle.write_batch(sync=True) as batch:
+        with _leveldb_errors("write", name), handle.write_batch(sync=True) as batch:
             for key, value in records:
                 batch.put(key, value)
 

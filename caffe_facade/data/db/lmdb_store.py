@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import lmdb
@@ -118,17 +117,30 @@ def open_database(path: str) -> Database:
 @contextmanager
 def writer(folder: Path, name: str) -> Iterator[Callable[[list[Record]], None]]:
     """Yields a function that commits records to a new database. Errors call it `name`."""
+
+    def commit(records: list[Record]) -> None:
+        with _write_errors(folder, name):
+            _commit(environment, records)
+
     # Nobody else knows the folder, and a mapped lock file would crash the process on a full disk.
+    with (
+        _write_errors(folder, name),
+        lmdb.open(os.fsencode(folder), lock=False, sync=False, mode=0o777) as environment,
+    ):
+        yield commit
+    (folder / _LOCK_FILE).touch()
+
+
+@contextmanager
+def _write_errors(folder: Path, name: str) -> Iterator[None]:
     with _lmdb_errors("write", name):
         try:
-            with lmdb.open(os.fsencode(folder), lock=False, sync=False, mode=0o777) as environment:
-                yield partial(_commit, environment)
+            yield
         except lmdb.Error:
             # LMDB calls a write that was cut short an I/O error. One more brings out the cause.
             with (folder / MARKER).open("ab") as stream:
                 stream.write(bytes(_LARGEST_PAGE))
             raise
-    (folder / _LOCK_FILE).touch()
 
 
 def _commit(environment: lmdb.Environment, records: list[Record]) -> None:
