@@ -14,16 +14,15 @@ from numpy.typing import NDArray
 
 from caffe_facade.errors import DataError, UsageError, located
 from caffe_facade.formats.files import read_bytes
-from caffe_facade.util import glog
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
+    from caffe_facade.data.image_files import Tiff
+
 Pixels = NDArray[np.uint8]
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "SUN")
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
-_PLAIN_ALPHA = (2,)  # A TIFF's extra samples, if its colours are not yet multiplied.
 _SRGB_GAMMA = 0.45455
 _WEIGHT_ONE = 2**11  # OpenCV interpolates bytes in fixed point.
 
@@ -43,19 +42,18 @@ def read_image(path: str, colors: Colors, size: tuple[int, int] | None = None) -
 
 
 def decode(content: bytes, colors: Colors) -> Pixels:
-    from caffe_facade.data.image_files import BadImageError, without_png_metadata
+    from caffe_facade.data import image_files as files
 
-    try:
-        return _decode(content, colors)
-    except BadImageError:
-        if bare := without_png_metadata(content):  # libpng skips what it cannot read of that.
-            return _decode(bare, colors)
-        if not content.startswith(_JPEG_START) or content.endswith(_JPEG_END):
-            raise
-    # Public data sets hold such files, and Caffe trains on them.
-    pixels = _decode(content + _JPEG_END, colors)
-    glog.warning("Premature end of JPEG file")
-    return pixels
+    with files.decoding():
+        if tiff := files.tiff(content):
+            pixels = files.turned(_bgr(_tiff_planes(tiff).transpose(1, 2, 0)), tiff.orientation)
+        else:
+            pixels = _picture_planes(content, colors)
+    if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
+        return pixels
+    if colors is Colors.COLOR:
+        return pixels.repeat(3, axis=0) if len(pixels) == 1 else pixels[:3]
+    return np.asarray((_mix(pixels[:3], (1868, 9617, 4899)) + 2**13) >> 14, np.uint8)
 
 
 def encode(pixels: Pixels, extension: str) -> bytes:
@@ -109,31 +107,37 @@ def _neighbours(old: int, new: int) -> tuple[NDArray[np.intp], NDArray[np.int32]
     return indices.astype(np.intp), weights.astype(np.int32)
 
 
-def _decode(content: bytes, colors: Colors) -> Pixels:
+def _picture_planes(content: bytes, colors: Colors) -> Pixels:
     from caffe_facade.data import image_files as files
 
-    with files.open_image(content, _FORMATS) as picture:
-        kind = picture.format
+    picture = files.open_image(content, _FORMATS)
+    if picture.format == "JPEG":
+        return _jpeg_planes(content, picture, colors)
+    if picture.format == "JPEG2000":
+        return _planes(files.wide_jpeg_2000(content, picture, rounded=False))
+    if picture.format == "PPM" and (samples := files.netpbm_samples(content, picture)) is not None:
+        return _high_bytes(_bgr(samples))
+    if picture.format == "PNG" and colors is Colors.GRAY:
         gamma = _SRGB_GAMMA if "srgb" in picture.info else picture.info.get("gamma", 1)
-        if colors is Colors.GRAY and picture.mode == "RGB":
-            picture.draft("L", None)  # A JPEG's own luminance. Other formats ignore this.
-        if colors is Colors.GRAY and kind == "PNG" and files.is_wide(picture):
-            return _png_gray(_bgr(files.stored_colors(content, picture))[:3], gamma)
-        if kind == "TIFF":
-            pixels = _tiff_planes(content, picture)
-        elif (samples := files.netpbm_samples(content, picture)) is not None:
-            pixels = _high_bytes(_bgr(samples))
-        else:
-            pixels = _planes(picture)
-        if colors is not Colors.STORED and kind in ("JPEG", "MPO") and "exif" in picture.info:
-            pixels = files.turned(pixels, files.exif_orientation(picture))
-    if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
-        return pixels
-    if colors is Colors.COLOR:
-        return pixels.repeat(3, axis=0) if len(pixels) == 1 else pixels[:3]
-    if kind == "PNG":
-        return _png_gray(pixels[:3], gamma)
-    return np.asarray((_mix(pixels[:3], (1868, 9617, 4899)) + 2**13) >> 14, np.uint8)
+        wide = files.wide_png_colors(content)
+        planes = _planes(picture) if wide is None else _bgr(wide)
+        return planes if len(planes) == 1 else _png_gray(planes[:3], gamma)
+    return _planes(picture)
+
+
+def _jpeg_planes(content: bytes, header: Picture, colors: Colors) -> Pixels:
+    from caffe_facade.data import image_files as files
+
+    # Grey is the file's own luminance.
+    mode = "L" if colors is Colors.GRAY and header.mode == "RGB" else header.mode
+    picture = files.jpeg(files.with_jpeg_end(content), mode, header.size)
+    if mode == "CMYK":
+        inks = np.asarray(picture, np.int32).transpose(2, 0, 1)
+        light = 255 - inks[3]
+        pixels = np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
+    else:
+        pixels = _planes(picture)
+    return files.turned(pixels, 1 if colors is Colors.STORED else files.exif_orientation(header))
 
 
 def _png_gray(planes: NDArray[Any], gamma: float) -> Pixels:
@@ -151,25 +155,28 @@ def _png_gray(planes: NDArray[Any], gamma: float) -> Pixels:
     return _high_bytes(np.where((planes == planes[0]).all(axis=0), planes[0], gray))
 
 
-def _tiff_planes(content: bytes, picture: Picture) -> Pixels:
+def _tiff_planes(tiff: Tiff) -> Pixels:
     """OpenCV leaves these to libtiff, which rounds wide colours and multiplies them by alpha."""
-    from caffe_facade.data.image_files import Tag, stored_colors, tiff_tag
-
-    if 32 in (tiff_tag(picture, Tag.BitsPerSample) or ()):
-        raise DataError("it is a TIFF of 32 bits, which Caffe cannot read. Save it with 8 or 16.")
-    if picture.mode in ("RGB", "RGBA"):
-        planes = _bgr(stored_colors(content, picture))
-        if planes.itemsize == 2:
-            planes = ((planes.astype(np.uint32) + 128) // 257).astype(np.uint8)
-        if len(planes) == 4 and tiff_tag(picture, Tag.ExtraSamples) == _PLAIN_ALPHA:
-            planes[:3] = (planes[:3].astype(np.uint16) * planes[3] + 127) // 255
-        return planes
-    if picture.mode == "CMYK":
-        light = 255 - _bgr(np.asarray(picture, np.uint16))
+    planes = tiff.planes
+    size = planes.itemsize
+    if size > 2 or planes.dtype.kind not in "iu":
+        kind = f"{8 * size} bits" if size > 2 else "floats"
+        raise DataError(f"it is a TIFF of {kind}, which Caffe cannot read. Save it with 8 or 16.")
+    planes = planes[:4].view(f"u{size}")
+    if tiff.colors == "CMYK":
+        light = 255 - _high_bytes(planes).astype(np.uint16)
         return np.asarray([*(light[:3] * light[3] // 255), np.full_like(light[3], 255)], np.uint8)
-    if picture.mode.startswith("I;16") and tiff_tag(picture, Tag.PhotometricInterpretation) == 0:
-        return ~_planes(picture)  # Zero is white, which Pillow obeys only up to 8 bits.
-    return _planes(picture)[:1] if picture.mode == "LA" else _planes(picture)
+    if tiff.colors == "inverted":
+        return _high_bytes(~planes[:1])
+    if tiff.colors == "gray" and not tiff.is_planar:
+        return _high_bytes(planes[:1])
+    if size == 2:
+        planes = ((planes.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    count = 3 if tiff.colors == "RGB" else 1
+    if tiff.alpha == "plain":
+        planes[:count] = (planes[:count].astype(np.uint16) * planes[count] + 127) // 255
+    has_alpha = tiff.colors == "RGB" and (len(tiff.planes) == 4 or tiff.alpha is not None)
+    return planes[: count + has_alpha]
 
 
 def _bgr(samples: NDArray[Any]) -> NDArray[Any]:
@@ -193,10 +200,6 @@ def _planes(picture: Picture) -> Pixels:
         return _high_bytes(np.asarray(picture))[None]
     if mode in ("1", "L", "F"):
         return np.asarray(picture.convert("L"))[None]
-    if mode == "CMYK" and picture.format in ("JPEG", "MPO"):
-        inks = np.asarray(picture, np.int32).transpose(2, 0, 1)
-        light = 255 - inks[3]
-        return np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
     target = "RGBA" if "A" in mode or "transparency" in picture.info else "RGB"
     # Pillow holds the GIL for this. It keeps four bytes a pixel, and is quickest to give them all.
     content = (picture if mode == target else picture.convert(target)).tobytes(

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,11 @@ from caffe_facade.errors import located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.ops.protocol import HostArray
 
+if TYPE_CHECKING:
+    from caffe_facade.data.image_files import Tiff
+
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # scikit-image's weights, which are not OpenCV's.
+_ORIENTATION_TAG = 274
 _URL_SCHEMES = ("http://", "https://", "ftp://", "file://")
 
 
@@ -19,16 +23,18 @@ def load_image(filename: AnyPath | IO[bytes], color: bool = True) -> HostArray:
     """A file, URL or stream as float32 in [0, 1], of shape (height, width, 3) in RGB order.
 
     Without `color` it has one channel. Transparency and EXIF orientation are ignored.
+    In colour, a TIFF of two bands, or of more than four, keeps them all.
     """
     name, content = _fetch(filename)
     with located(name):
-        pixels = _samples(content)
-        most = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-        if pixels.ndim == 3 and not color:
-            pixels = np.einsum("hwc,c->hw", pixels, _LUMINANCE)
+        planes = _planes(content)
+        most = _most(planes)
+        if len(planes) > 2 and not color:
+            planes = np.einsum("chw,c->hw", planes[:3], _LUMINANCE)[np.newaxis]
+        pixels = planes[: None if color else 1].transpose(1, 2, 0)
         image: HostArray = np.divide(pixels, most, out=np.empty(pixels.shape, np.float32))
-        if image.ndim == 2:
-            image = np.repeat(image[..., np.newaxis], 3 if color else 1, axis=2)
+        if color and len(planes) == 1:
+            image = image.repeat(3, axis=2)
     return image
 
 
@@ -48,24 +54,44 @@ def _fetch(source: AnyPath | IO[bytes]) -> tuple[str, bytes]:
         return name, stream.read()
 
 
-def _samples(content: bytes) -> NDArray[Any]:
-    """(height, width), or (height, width, 3), in the type whose range they are scaled by."""
-    from caffe_facade.data.image_files import Tag, open_image, stored_colors, tiff_tag, turned
+def _planes(content: bytes) -> NDArray[Any]:
+    """(bands, height, width), in the type whose range they are scaled by."""
+    from caffe_facade.data import image_files as files
 
-    with open_image(content) as image:
-        orientation = tiff_tag(image, Tag.Orientation) or 1
-        if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
-            pixels = stored_colors(content, image)[..., :3]
-        elif image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits.
+    with files.decoding():
+        if tiff := files.tiff(content):
+            return _tiff_planes(tiff)
+        image = files.open_image(content)
+        orientation = getattr(image, "tag_v2", {}).get(_ORIENTATION_TAG, 1)
+        if image.format == "JPEG":
+            image = files.jpeg(content, image.mode, image.size)
+        elif image.format == "JPEG2000":
+            image = files.wide_jpeg_2000(content, image, rounded=True)
+        if image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits.
             pixels = np.asarray(image, np.uint16)
-        elif image.mode == "I" and tiff_tag(image, Tag.BitsPerSample) == (16,):
-            pixels = np.asarray(image, np.int16)
         elif image.mode in ("L", "RGB", "F") or image.mode.startswith("I"):
             pixels = np.asarray(image)
         else:
             pixels = np.asarray(image.convert("RGBA"))[..., :3]
     # Pillow turns a TIFF upright, and scikit-image does not. All but two turns undo themselves.
-    planes = turned(
-        np.atleast_3d(pixels).transpose(2, 0, 1), {6: 8, 8: 6}.get(orientation, orientation)
-    )
-    return planes[0] if pixels.ndim == 2 else planes.transpose(1, 2, 0)
+    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
+    return files.turned(planes, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def _tiff_planes(tiff: "Tiff") -> NDArray[Any]:
+    planes = tiff.planes
+    if planes.dtype.kind == "c":
+        raise ValueError("it is a TIFF of complex numbers.")
+    if tiff.colors == "CMYK":
+        most = _most(planes)
+        light = (most - planes[:3]) * (1 - planes[3] / most)
+        planes = (light if most == 1 else np.rint(light)).astype(planes.dtype)
+    elif tiff.colors == "inverted" and planes.dtype == np.uint8:
+        planes = ~planes
+    if len(planes) == 4 or (len(planes) == 2 and tiff.alpha is not None):
+        return planes[:-1]
+    return planes
+
+
+def _most(samples: NDArray[Any]) -> int:
+    return int(np.iinfo(samples.dtype).max) if samples.dtype.kind in "iu" else 1

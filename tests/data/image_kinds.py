@@ -4,6 +4,7 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -40,6 +41,23 @@ def tiff(samples, dtype, photometric="rgb", **options):
     content = io.BytesIO()
     tifffile.imwrite(content, np.array([[samples]], dtype), photometric=photometric, **options)
     return content.getvalue()
+
+
+def planar(samples, dtype, photometric="rgb", **options):
+    content, planes = io.BytesIO(), np.array(samples, dtype).reshape(-1, 1, 1)
+    tifffile.imwrite(content, planes, photometric=photometric, planarconfig="separate", **options)
+    return content.getvalue()
+
+
+def retagged(content, name, value):
+    stream = io.BytesIO(content)
+    with tifffile.TiffFile(stream) as opened:
+        opened.pages.first.tags[name].overwrite(value)
+    return stream.getvalue()
+
+
+def jpeg_2000(samples, dtype, **options):
+    return imagecodecs.jpeg2k_encode(np.array([[samples]], dtype), reversible=True, **options)
 
 
 def oriented(kind, orientation):
@@ -80,6 +98,19 @@ KINDS = {
     "wide_deflated.tif": tiff(WIDE[:3], "u2", compression="zlib", byteorder=">"),
     "wide_alpha.tif": tiff(WIDE, "u2", extrasamples=["unassalpha"]),
     "wide_white.tif": tiff(WIDE[0], "u2", "miniswhite"),
+    "planar.tif": planar(WIDE[:3], "u2"),
+    "planar_alpha.tif": planar(WIDE, "u2", extrasamples=["unassalpha"], compression="lzw"),
+    "planar_multiplied.tif": planar([120, 10, 22, 128], "u1", extrasamples=["assocalpha"]),
+    "bands.tif": tiff(WIDE[:3], "u2", "minisblack", planarconfig="contig"),
+    "planar_bands.tif": planar(WIDE[1:], "u2", "minisblack"),
+    "no_length.tif": retagged(tiff([250, 10, 22], "u1", compression="lzw"), "StripByteCounts", 0),
+    "corel.tif": retagged(tiff([250, 10, 22, 128], "u1"), "ExtraSamples", 999),
+    "palette.tif": saved(RED.quantize(2), "TIFF"),
+    "fax.tif": saved(dot("1", 1), "TIFF", compression="group4"),
+    "rgb.jp2": jpeg_2000([250, 10, 22], "u1"),
+    "wide.jp2": jpeg_2000([0xFFFF, 0x0AFF, 0x16C0], "u2"),
+    "12_bit.jp2": jpeg_2000([0xFFF, 0x0AF, 0x16C], "u2", bitspersample=12),
+    "9_bit.jp2": jpeg_2000(0x1FF, "u2", bitspersample=9),
     "signed.tif": tiff(0x12FF, "i2", "minisblack"),
     "4_bit.pgm": b"P5 1 1 15\n\x07",
     "10_bit.pgm": b"P5 1 1 1023\n\x03\x20",

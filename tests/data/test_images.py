@@ -1,6 +1,7 @@
 """Expected pixels were recorded from BVLC Caffe 1.0, with OpenCV 4.2 and scikit-image 0.15.
 
 That OpenCV swaps red and blue when it makes a BMP, TIFF or PPM grey, so those are OpenCV 4.10's.
+The kinds from planar.tif to 9_bit.jp2 are OpenCV 4.14's.
 """
 
 import io
@@ -10,6 +11,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, UnidentifiedImageError
 
 import caffe_facade as caffe
@@ -17,7 +19,7 @@ from caffe_facade import cli
 from caffe_facade.data.images import Colors, decode, resize
 from caffe_facade.errors import DataError
 from caffe_facade.proto.caffe_pb2 import Datum
-from tests.data.image_kinds import KINDS, STEPS, oriented, png, saved, tiff
+from tests.data.image_kinds import KINDS, STEPS, jpeg_2000, oriented, png, retagged, saved, tiff
 from tests.support import assert_close, data_layer, layer, make_net, run_python, write
 
 # As stored (None where Caffe aborts, or where that was not recorded), in colour, and in grey.
@@ -48,6 +50,19 @@ OPENCV = {
     "wide_deflated.tif": (None, [23, 11, 250], [84]),
     "wide_alpha.tif": (None, [12, 6, 125], [42]),
     "wide_white.tif": (None, [5, 5, 5], [5]),
+    "planar.tif": (None, [23, 11, 250], [84]),
+    "planar_alpha.tif": (None, [12, 6, 125], [42]),
+    "planar_multiplied.tif": ([22, 10, 120, 128], [22, 10, 120], [44]),
+    "bands.tif": (None, [250, 250, 250], [250]),
+    "planar_bands.tif": (None, [11, 11, 11], [11]),
+    "no_length.tif": ([22, 10, 250], [22, 10, 250], [83]),
+    "corel.tif": ([11, 5, 125, 128], [11, 5, 125], [42]),
+    "palette.tif": ([22, 10, 250], [22, 10, 250], [83]),
+    "fax.tif": ([255], [255, 255, 255], [255]),
+    "rgb.jp2": ([22, 10, 250], [22, 10, 250], [83]),
+    "wide.jp2": (None, [22, 10, 255], [85]),
+    "12_bit.jp2": (None, [22, 10, 255], [85]),
+    "9_bit.jp2": (None, [255, 255, 255], [255]),
     "signed.tif": (None, [18, 18, 18], [18]),
     "4_bit.pgm": ([7], [7, 7, 7], [7]),
     "10_bit.pgm": (None, [3, 3, 3], [3]),
@@ -151,7 +166,7 @@ def test_load_image_names_a_bad_file_in_an_error_that_is_also_pillows():
 
 
 REFUSE_EACH = """
-import resource, signal, sys
+import resource, signal, sys, tifffile
 import caffe_facade as caffe
 from caffe_facade.data.images import Colors, read_image
 from PIL import Image
@@ -179,12 +194,16 @@ def test_a_vast_image_is_refused_by_its_header_in_little_memory():
         "vast.png": png(6, 16, b"", size=(2**31 - 1,) * 2),
         "cut_short.jpg": jpeg.replace(bytes([0, 19, 0, 17]), b"\xf0\0" * 2)[:-2],
         "vast.pgm": b"P5 100000 100000 255\n",
+        "vast.tif": retagged(tiff(0, "u1", "minisblack"), "ImageWidth", 2**31),
+        "vast_strip.tif": saved(Image.new("L", (17, 19)), "TIFF", compression="jpeg").replace(
+            bytes([0, 19, 0, 17]), b"\xf0\0" * 2
+        ),
         "past_opencv.png": png(0, 1, b"", size=(2**15, 2**15 + 1)),
     }
     for name, content in files.items():
         Path(name).write_bytes(content)
     job = run_python("-c", REFUSE_EACH, *files)
-    limits = ["178,956,970"] * 4 + ["1,073,741,824"]
+    limits = ["178,956,970"] * 6 + ["1,073,741,824"]
     assert job.stdout.splitlines() == [
         f"{name}: the image is too large: its header is past the limit of {limit} pixels."
         for name, limit in zip(files, limits, strict=True)
@@ -205,6 +224,81 @@ def test_a_jpeg_may_end_early_but_a_png_may_not(random, capsys):
     assert "Premature end" in capsys.readouterr().err
     with pytest.raises(DataError, match="cannot be decoded"):
         decode(saved(picture)[:-500], Colors.GRAY)
+
+
+def load(content, color=True):
+    return caffe.io.load_image(io.BytesIO(content), color)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize(
+    ("before", "stray"),
+    [
+        (b"\xff\xd9", b"\xff\x12"),
+        (b"\xff\xd9", b"\xff\xd8"),
+        (b"\xff\xd9", b"\xff\xc4\0\5abc"),
+        (b"\xff\xdb", b"\xff\x01"),
+        (b"\xff\xdb", b"\xff\xe0\0\6JFIF"),
+    ],
+)
+def test_a_stray_marker_that_libjpeg_survives_changes_no_pixel(mode, before, stray, random):
+    picture = Image.fromarray(random.integers(256, size=(24, 32, 3), dtype=np.uint8))
+    whole = saved(picture.convert(mode), "JPEG")
+    damaged = whole.replace(before, stray + before, 1)
+    assert_close(load(damaged) * 255, np.array(Image.open(io.BytesIO(whole)).convert("RGB")))
+    for colors in Colors:
+        np.testing.assert_array_equal(decode(damaged, colors), decode(whole, colors))
+
+
+def test_a_damaged_file_that_no_library_reads_is_an_error(random):
+    pixels = random.integers(256, size=(64, 64, 3), dtype=np.uint8)
+    progressive = saved(Image.fromarray(pixels), "JPEG", progressive=True)
+    files = [
+        progressive[:-2] + b"\xff\x12" + progressive[-2:],  # No pixel comes before the last scan.
+        progressive[:100],
+        jpeg_2000([1, 2, 3], "u2")[:-20],
+        b"II*\0\xff\xff\0\0",
+    ]
+    for compression in None, "lzw", "zlib":
+        stream = io.BytesIO()
+        tifffile.imwrite(stream, pixels, compression=compression, rowsperstrip=8)
+        files += [stream.getvalue()[:-500], stream.getvalue()[:5000]]
+    for content in files:
+        for read in load, lambda content: decode(content, Colors.COLOR):
+            with pytest.raises(DataError, match=r"cannot be decoded|header is damaged"):
+                read(content)
+
+
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw", "tile": (16, 16), "predictor": 2}])
+@pytest.mark.parametrize(
+    ("photometric", "bands", "kept"),
+    [("rgb", 3, 3), ("rgb", 5, 5), *(("minisblack", *n) for n in [(2, 2), (3, 3), (4, 3), (8, 8)])],
+)
+def test_a_tiffs_bands_come_last_however_they_lie(
+    photometric, bands, kept, options, layout, random
+):
+    pixels, stream = random.integers(2**16, size=(20, 35, bands), dtype=np.uint16), io.BytesIO()
+    stored = pixels if layout == "contig" else pixels.transpose(2, 0, 1)
+    extra = ["unspecified"] * (bands - (3 if photometric == "rgb" else 1))
+    tifffile.imwrite(
+        stream, stored, photometric=photometric, planarconfig=layout, extrasamples=extra, **options
+    )
+    content = stream.getvalue()
+    assert_close(load(content), pixels[..., :kept] / 65535)
+    gray = pixels[..., :3] @ [0.2125, 0.7154, 0.0721] if bands > 2 else pixels[..., 0]
+    assert_close(load(content, color=False), gray[..., None] / 65535)
+    shown = pixels[..., [2, 1, 0] if photometric == "rgb" else [0, 0, 0]].transpose(2, 0, 1)
+    np.testing.assert_allclose(decode(content, Colors.COLOR), shown / 257, atol=1)
+
+
+@pytest.mark.parametrize("container", ["jp2", "j2k"])
+@pytest.mark.parametrize("bands", [1, 2, 3, 4])
+@pytest.mark.parametrize("bits", [9, 12, 16])
+def test_white_in_jpeg_2000_is_white_at_any_depth(bits, bands, container):
+    white = jpeg_2000([2**bits - 1] * bands, "u2", bitspersample=bits, codecformat=container)
+    assert decode(white, Colors.COLOR).ravel().tolist() == [255] * 3
+    np.testing.assert_allclose(load(white), 1, atol=1 / 255)
 
 
 @pytest.mark.parametrize(
