@@ -1,5 +1,6 @@
 """pycaffe's `caffe.io`: arrays to and from messages, and images on their way into a net."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from caffe_facade.errors import UsageError
@@ -33,7 +34,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """pycaffe's module imports these from scikit-image, and scripts take them from it."""
+        """pycaffe's module imports these from other packages, and scripts take them from it."""
+        if name == "np":
+            return import_module("numpy")
+        if name == "zoom":
+            return import_module("scipy.ndimage").zoom
         if name not in ("resize", "skimage"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:

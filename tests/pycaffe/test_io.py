@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import skimage.color
 import skimage.transform
 from PIL import Image
@@ -94,6 +95,11 @@ def test_scripts_reach_scikit_image_through_io(monkeypatch):
     monkeypatch.setitem(sys.modules, "skimage.io", None)
     with pytest.raises(ValueError, match="pip install scikit-image"):
         io.resize(np.ones((2, 2)), (1, 1))
+
+
+def test_scripts_reach_numpy_and_scipys_zoom_through_io():
+    assert io.np is np
+    assert io.zoom is scipy.ndimage.zoom
 
 
 def test_other_channel_counts_are_resized_corner_to_corner():
