@@ -101,10 +101,11 @@ def tiff(content: bytes) -> Tiff | None:
     if len(page.dataoffsets) == 1 and page.dataoffsets[0] and not np.any(lengths):
         # As libtiff assumes of a lone strip with no length. To tifffile it would be black.
         page.databytecounts = (len(content) - page.dataoffsets[0],)
-    if page.compression == COMPRESSION.JPEG:  # Each strip states a size of its own.
-        for start, length in zip(page.dataoffsets, page.databytecounts, strict=False):
-            if length:
-                open_image(content[start : start + length])
+    for start, length in zip(page.dataoffsets, page.databytecounts, strict=False):
+        if start + length > len(content) and not page.is_contiguous:  # tifffile would pad it.
+            raise ValueError("it is a TIFF that is cut short.")
+        if length and page.compression == COMPRESSION.JPEG:
+            open_image(content[start : start + length])  # The strip states a size of its own.
     # Of the two axes for bands, one has a size of 1.
     planes = page.asarray(maxworkers=1).reshape(page.shaped)[:, 0].transpose(0, 3, 1, 2)
     return Tiff(

@@ -6,6 +6,7 @@ The kinds from planar.tif to 9_bit.jp2 are OpenCV 4.14's.
 
 import io
 import sys
+from itertools import product
 from pathlib import Path
 
 import lmdb
@@ -259,10 +260,11 @@ def test_a_damaged_file_that_no_library_reads_is_an_error(random):
         jpeg_2000([1, 2, 3], "u2")[:-20],
         b"II*\0\xff\xff\0\0",
     ]
-    for compression in None, "lzw", "zlib":
+    layouts = {"rowsperstrip": 8}, {"rowsperstrip": 64}, {"tile": (16, 16)}
+    for compression, layout in product([None, "lzw", "zlib", "packbits", "jpeg"], layouts):
         stream = io.BytesIO()
-        tifffile.imwrite(stream, pixels, compression=compression, rowsperstrip=8)
-        files += [stream.getvalue()[:-500], stream.getvalue()[:5000]]
+        tifffile.imwrite(stream, pixels, compression=compression, **layout)
+        files += [stream.getvalue()[:-500], stream.getvalue()[:1000]]
     for content in files:
         for read in load, lambda content: decode(content, Colors.COLOR):
             with pytest.raises(DataError, match=r"cannot be decoded|header is damaged"):
