@@ -18,6 +18,7 @@ from PIL import Image
 from turns import TURN_SECONDS, Contender, seconds_a_step
 
 import caffe_facade as caffe
+from caffe_facade.backends.cpu.threads import core_count
 from caffe_facade.proto.caffe_pb2 import Datum, NetParameter
 
 DATA_SETS = {
@@ -77,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=list(DATA_SETS), help=" ".join(DATA_SETS))
     parser.add_argument("--rounds", type=int, default=7)
-    counts = [count for count in (1, 2, 4, 8) if count <= (os.cpu_count() or 1)]
+    counts = [count for count in (1, 2, 4, 8) if count <= core_count()]
     parser.add_argument("--threads", type=int, nargs="+", default=counts)
     options = parser.parse_args()
     if unknown := set(options.nets) - set(DATA_SETS):

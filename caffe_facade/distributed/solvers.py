@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from caffe_facade import runtime
-from caffe_facade.backends.cpu.threads import usable_cores
+from caffe_facade.backends.cpu.cgroups import cpu_quota
+from caffe_facade.backends.cpu.threads import core_count, usable_cores
 from caffe_facade.distributed.comm.communicator import Communicator, group_of
 from caffe_facade.distributed.comm.group import Group
 from caffe_facade.distributed.options import StrategyOptions
@@ -100,11 +101,15 @@ def worker_count(ranks: int, strategy: StrategyOptions) -> int:
 
 def _divide_cores(comm: Group, is_worker: bool) -> None:
     """Unless the user has chosen. Servers mostly sleep, so they take no cores from workers."""
-    cores = usable_cores()
-    ranks = comm.allgather_obj((comm.machine, cores, is_worker))
-    rivals = sum(
-        machine == comm.machine and bool(cores & theirs) and (works or not is_worker)
-        for machine, theirs, works in ranks
-    )
-    if rivals > 1 and "OMP_NUM_THREADS" not in os.environ:
-        os.environ.setdefault("CAFFE_FACADE_THREADS", str(max(1, len(cores) // rivals)))
+    cores, quota = usable_cores(), cpu_quota()
+    ranks = comm.allgather_obj((comm.machine, cores, quota, is_worker))
+    here = [
+        (their_cores, their_quota)
+        for machine, their_cores, their_quota, works in ranks
+        if machine == comm.machine and (works or not is_worker)
+    ]
+    share = len(cores) // sum(bool(cores & theirs) for theirs, _ in here)
+    if quota:  # Ranks that are bound to different cores may still have one quota.
+        share = min(share, quota.cores // sum(quota == theirs for _, theirs in here))
+    if share < core_count() and "OMP_NUM_THREADS" not in os.environ:
+        os.environ.setdefault("CAFFE_FACADE_THREADS", str(max(1, share)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from caffe_facade.backends.cpu.cgroups import groups
 from caffe_facade.errors import HostMemoryError
 from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray
 
@@ -46,17 +47,10 @@ def _sizes_in(name: str) -> dict[str, int]:
 
 
 def _container_limits() -> Iterator[int]:
-    """Those of the process's control groups, of version 1 or 2, and of the groups above them."""
-    with suppress(OSError):
-        for line in (_ROOT / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers not in ("", "memory"):
-                continue
-            mount, path = _ROOT / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in path, *path.parents:
-                with suppress(OSError, ValueError):  # A group with no limit says "max".
-                    yield int((mount / folder / name).read_text())
+    for folder, version in groups("memory", _ROOT):
+        name = "memory.max" if version == 2 else "memory.limit_in_bytes"
+        with suppress(OSError, ValueError):  # A group with no limit says "max".
+            yield int((folder / name).read_text())
 
 
 LINE_FLOATS = 16  # In a cache line.

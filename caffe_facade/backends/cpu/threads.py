@@ -2,6 +2,7 @@
 
 import os
 
+from caffe_facade.backends.cpu.cgroups import cpu_quota
 from caffe_facade.errors import UsageError
 
 MAX_THREADS = 1024
@@ -21,7 +22,13 @@ def _wanted_threads() -> int:
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if openmp.isdecimal() and int(openmp) > 0:
         return int(openmp)
-    return len(usable_cores())
+    return core_count()
+
+
+def core_count() -> int:
+    """How many cores the process can keep busy. Threads beyond its quota would be throttled."""
+    cores, quota = len(usable_cores()), cpu_quota()
+    return min(cores, quota.cores) if quota else cores
 
 
 def usable_cores() -> set[int]:
