@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from caffe_facade import __version__
 from caffe_facade.cli import gflags
 from caffe_facade.cli.flags import add_switch
 from caffe_facade.errors import CaffeError
@@ -22,7 +21,7 @@ _HANDLE_OWN_SIGNALS = "run", "train"
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = argparse.ArgumentParser(prog="caffe-facade", description="Caffe for today's machines.")
-    parser.add_argument("-version", "--version", action="version", version=__version__)
+    gflags.add_version_flag(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for _, name, _ in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{name}")
@@ -33,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         module.add_flags(command)
         add_switch(command, "forbid_python_layers", "refuse a net that would run Python code")
+        gflags.add_version_flag(command)
         gflags.add_ignored_flags(name, command)
         command.set_defaults(run=module.run, handles_signals=name in _HANDLE_OWN_SIGNALS)
     arguments = sys.argv[1:] if arguments is None else arguments

@@ -5,12 +5,14 @@ from argparse import SUPPRESS, ArgumentError, ArgumentParser
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from caffe_facade import __version__
 from caffe_facade.cli.flags import add_flag
 from caffe_facade.util import glog
 
 # All that glog takes. Those that `glog` does not look at are accepted, and do nothing.
 _SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr", "stop_logging_if_full_disk")
 _VALUED = ("minloglevel", "log_dir", "stderrthreshold", "logbufsecs", "logbuflevel", "v", "vmodule")
+_BARE = ("h", "help", "version")  # Besides switches, these take no value.
 
 # These are one program in Caffe, with one set of flags.
 _CAFFE_COMMANDS = ("train", "test", "time", "device_query")
@@ -25,6 +27,12 @@ def add_ignored_flags(command: str, parser: ArgumentParser) -> None:
     for name in _CAFFE_FLAGS if command in _CAFFE_COMMANDS else ():
         with suppress(ArgumentError):  # The command has this one already.
             add_flag(parser, name, SUPPRESS, dest="ignored")
+
+
+def add_version_flag(parser: ArgumentParser) -> None:
+    """Scripts such as DIGITS look for these very words."""
+    line = f"caffe version {__version__}"
+    add_flag(parser, "version", "print the version", action="version", version=line)
 
 
 def for_argparse(arguments: Sequence[str], commands: Collection[str]) -> list[str]:
@@ -51,4 +59,4 @@ def for_argparse(arguments: Sequence[str], commands: Collection[str]) -> list[st
 def _awaits_value(arguments: Sequence[str]) -> bool:
     """Whether the last is a flag that takes the next word, as in `-stage test train`."""
     last = arguments[-1] if arguments else ""
-    return last.startswith("-") and "=" not in last and last.lstrip("-") not in ("h", "help")
+    return last.startswith("-") and "=" not in last and last.lstrip("-") not in _BARE

@@ -195,3 +195,16 @@ def test_kernels_are_right_for_narrower_vector_units(monkeypatch, name, features
         "-m", "pytest", "-qx", "-pno:cacheprovider", "-m", "not gpu", *files, cwd=ROOT
     )
     assert result.returncode == 0, result.stdout
+
+
+def test_numba_disable_jit_applies_to_the_users_functions_and_not_to_kernels(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    monkeypatch.setenv("CAFFE_FACADE_CACHE_CPU", str(tmp_path / "cache"))
+    net = write(inputs(x=(1, 2)) + layer("Softmax"))
+    script = f"""
+        import caffe_facade, numba
+        print(caffe_facade.Net("{net}", caffe_facade.TEST).forward(x=[[3, 3]])["y"])
+        print(numba.njit(run := lambda: 0) is run)
+    """
+    result = run_python("-c", textwrap.dedent(script))
+    assert result.stdout.splitlines() == ["[[0.5 0.5]]", "True"], result.stderr

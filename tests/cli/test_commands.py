@@ -222,3 +222,10 @@ def test_a_failed_conversion_leaves_everything_as_it_was(capfd, mnist):
         assert main(["convert_mnist_data", *arguments.split()]) == 1
         assert cause in capfd.readouterr().err
     assert sorted(os.listdir()) == before
+
+
+@pytest.mark.parametrize("line", ["-version", "--version", "train -version", "-version time"])
+def test_the_version_is_printed_in_caffes_words(capsys, line):
+    with pytest.raises(SystemExit, match="0"):
+        main(line.split())
+    assert capsys.readouterr().out == "caffe version 1.0.0\n"

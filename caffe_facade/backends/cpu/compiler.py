@@ -14,6 +14,7 @@ from typing import Any, get_type_hints
 import llvmlite
 import numba
 from llvmlite import binding
+from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 
 from caffe_facade.backends.cache import cache_folder, cached, digest
@@ -91,9 +92,14 @@ def _compile(source: str, name: str) -> bytes:
     exec(compile(source, name, "exec"), scope)
     collects = gc.isenabled()
     gc.disable()  # Numba makes so many objects that the collector would run all the time.
+    # NUMBA_DISABLE_JIT is for the user's functions. Kernels cannot run as Python, and with it
+    # Numba could not compile the builtins that they call.
+    config.reload_config()
+    jit_was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
     try:
         return translation.object_file(scope["entry"], (numba.int64, FLOATS, INTS), name)
     finally:
+        config.DISABLE_JIT = jit_was_disabled
         if collects:
             gc.enable()
 
