@@ -15,6 +15,7 @@ from caffe_facade.errors import WeightsError
 from caffe_facade.formats.blobs import read_shape
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import read_binary_message
+from caffe_facade.formats.names import as_text
 from caffe_facade.proto.caffe_pb2 import DESCRIPTOR, BlobProto
 
 # Each field's number, and its message if it is not a string. A V1 type is an enum, and is left out.
@@ -59,15 +60,11 @@ def read_weights(path: AnyPath) -> list[SavedLayer]:
     if not entries:
         raise WeightsError(f"{os.fsdecode(path)}: it holds no layers, so it is not a caffemodel.")
     layers = [
-        SavedLayer(_text(entry.name), _text(getattr(entry, "type", b"")), list(entry.blobs))
+        SavedLayer(as_text(entry.name), as_text(getattr(entry, "type", b"")), list(entry.blobs))
         for entry in entries
     ]
     _move_statistics_first(layers)
     return layers
-
-
-def _text(content: bytes) -> str:
-    return content.decode(errors="replace")
 
 
 def _move_statistics_first(layers: list[SavedLayer]) -> None:

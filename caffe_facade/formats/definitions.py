@@ -12,6 +12,7 @@ from caffe_facade.formats.prototxt import read_text_message
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
 from caffe_facade.util import glog
 
+UNKNOWN_SHAPE = (-1,)  # A net can be drawn with it, but not built until it is replaced.
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
 
@@ -55,14 +56,15 @@ def upgrade_solver(solver: SolverParameter) -> Upgrade:
     return Upgrade(["'solver_type' field (enum)"])
 
 
-def upgrade_net(net: NetParameter) -> Upgrade:
+def upgrade_net(net: NetParameter, keep_shapeless_inputs: bool = True) -> Upgrade:
+    """Caffe drops an `input` that has no shape. One that is kept has `UNKNOWN_SHAPE`."""
     upgrade = Upgrade()
     _upgrade_layers(net, upgrade)
     for loss in upgrade.losses:
         glog.warning(f"In the V0 format, {loss}")
     if net.input:
         upgrade.forms.append("input fields")
-        _replace_input_fields(net)
+        _replace_input_fields(net, keep_shapeless_inputs)
     # Old files list BatchNorm's three statistics as parameters, which a solver must not update.
     statistics = [
         spec
@@ -93,7 +95,7 @@ def _upgrade_layers(net: NetParameter, upgrade: Upgrade) -> None:
     net.ClearField("layers")
 
 
-def _replace_input_fields(net: NetParameter) -> None:
+def _replace_input_fields(net: NetParameter, keep_shapeless: bool) -> None:
     dims, count = net.input_dim, len(net.input)
     shapes = [list(shape.dim) for shape in net.input_shape]
     shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims) - 3, 4)]
@@ -103,8 +105,17 @@ def _replace_input_fields(net: NetParameter) -> None:
         glog.warning("Each `input` takes one input_shape or four input_dim. The rest are ignored.")
     if shapes:
         net.layer.insert(0, input_layer("input", net.input, shapes[:count]))
+    elif keep_shapeless and (needed := _needed_inputs(net)):
+        net.layer.insert(0, input_layer("input", needed, [UNKNOWN_SHAPE]))
     for name in ("input", "input_shape", "input_dim"):
         net.ClearField(name)
+
+
+def _needed_inputs(net: NetParameter) -> list[str]:
+    """Those that a layer reads, and that none makes."""
+    read = {bottom for layer in net.layer for bottom in layer.bottom}
+    made = {top for layer in net.layer for top in layer.top if top not in layer.bottom}
+    return [name for name in net.input if name in read and name not in made]
 
 
 def input_layer(name: str, tops: Iterable[str], shapes: Iterable[Sequence[int]]) -> LayerParameter:

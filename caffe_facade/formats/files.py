@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from caffe_facade.errors import CaffeError, FileError
+from caffe_facade.formats.names import as_bytes, has_legacy_bytes
 from caffe_facade.util.atomic_write import copy_permissions, partial_file, publish
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -41,9 +42,19 @@ def file_errors(action: str, path: AnyPath) -> Iterator[None]:
         ) from error
 
 
+def on_disk(path: str) -> str:
+    """A prototxt's path, with its bytes that are not UTF-8, as far as it exists under those."""
+    if os.name != "posix" or not has_legacy_bytes(path) or os.path.lexists(path):
+        return path
+    if os.path.lexists(legacy := os.fsdecode(as_bytes(path))):
+        return legacy
+    folder, last = os.path.split(path)
+    return os.path.join(on_disk(folder), last)
+
+
 def read_bytes(path: AnyPath) -> bytes:
     with file_errors("read", path):
-        return Path(os.fsdecode(path)).read_bytes()
+        return Path(on_disk(os.fsdecode(path))).read_bytes()
 
 
 def write_bytes(path: AnyPath, content: bytes) -> None:
@@ -58,7 +69,7 @@ def new_file(path: AnyPath) -> Iterator[BinaryIO]:
     A link is followed. A pipe, a device or /dev/stdout is not replaced, but given the content.
     """
     with file_errors("write", path):
-        target = _follow_links(os.fsdecode(path))
+        target = _follow_links(on_disk(os.fsdecode(path)))
         if isinstance(target, int) or (target.exists() and not target.is_file()):
             with _poured_into(target) as stream:
                 yield stream

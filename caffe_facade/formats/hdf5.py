@@ -18,6 +18,7 @@ from caffe_facade.backends.cpu.memory import require_room
 from caffe_facade.errors import CaffeError, FileError, WeightsError, located
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
 from caffe_facade.formats.hdf5_sources import follow, sources_open
+from caffe_facade.formats.names import as_text
 from caffe_facade.formats.sniff import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.limits import require_blob_shape
@@ -219,5 +220,5 @@ def _groups_within(group: Group, *above: Group) -> Iterator[tuple[bytes, Group]]
 
 
 def _layer_name(path: bytes) -> str:
-    stored = path.decode(errors="replace")
+    stored = as_text(path)
     return name if group_name(name := unquote(stored)) == stored else stored

@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from caffe_facade.formats.syntax import STRING
+from caffe_facade.formats.names import as_text
+from caffe_facade.formats.syntax import (
+    CLOSERS,
+    GAP,
+    QUOTES,
+    STRING,
+    WORD,
+    Flaw,
+    MalformedError,
+    is_closed,
+    unquoted,
+)
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
 
-_TOKEN = re.compile(rf"\#.*|{STRING}|[\w.+-]+|\n|\S")
-_CLOSERS = {"{": "}", "<": ">"}
-_QUOTES = ('"', "'")
-_CLOSED_STRING = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')""")
+_TOKEN = re.compile(rf"{GAP}(?:({STRING}|{WORD}|\S)|\Z)")
+_WORD = re.compile(r"[\w.+-]")
 _DEEPEST = 50
-
-
-class Flaw(NamedTuple):
-    """Something wrong at a place in a text. Lines and columns count from 1."""
-
-    line: int
-    column: int
-    cause: str
+# An outline only serves to word errors, so it is not worth a wait. A ResNet-1001 has half as many.
+_MAX_TOKENS = 500_000
 
 
 @dataclass(slots=True)
@@ -83,7 +86,7 @@ class Entry:
 
 @dataclass(slots=True)
 class Outline(Entry):
-    """The whole file as one entry. If it is malformed, it has the fields before its `flaw`."""
+    """The file as one entry. It ends at the first `flaw`, and has only the start of a huge file."""
 
     flaw: Flaw | None = None
     is_too_deep: bool = False
@@ -93,16 +96,19 @@ def outline(text: str) -> Outline:
     root = Outline("", 1, 1, slice(0, len(text)))
     try:
         _Reader(text, root).read_fields(root, "")
-    except _MalformedError as error:
+    except MalformedError as error:
         root.flaw = error.args[0]
+    except _TooLongError:
+        pass
     return root
 
 
-class _MalformedError(Exception):
-    """Its argument is the `Flaw`."""
+class _TooLongError(Exception):
+    """The text has more than `_MAX_TOKENS`."""
 
 
-class _Token(NamedTuple):
+@dataclass(slots=True)
+class _Token:
     text: str  # Empty at the end.
     line: int
     column: int
@@ -110,12 +116,17 @@ class _Token(NamedTuple):
 
 
 def _scan(text: str) -> Iterator[_Token]:
-    line, line_start = 1, 0
-    for match in _TOKEN.finditer(text):
-        if match[0] == "\n":
-            line, line_start = line + 1, match.end()
-        elif not match[0].startswith("#"):
-            yield _Token(match[0], line, match.start() - line_start + 1, match.start())
+    line, line_start, counted = 1, 0, 0
+    for number, match in enumerate(_TOKEN.finditer(text)):
+        if not match[1]:
+            return
+        if number == _MAX_TOKENS:
+            raise _TooLongError
+        start = match.start(1)
+        if newlines := text.count("\n", counted, start):
+            line, line_start = line + newlines, text.rfind("\n", counted, start) + 1
+        counted = start
+        yield _Token(match[1], line, start - line_start + 1, start)
 
 
 _END = _Token("", 1, 1, 0)
@@ -130,7 +141,7 @@ class _Reader:
     def read_fields(self, parent: Entry, closer: str) -> None:
         while self._next.text != closer:
             name = self._take()
-            if name.text in _CLOSERS.values():
+            if name.text in CLOSERS.values():
                 raise self._malformed(f"this {name.text} closes nothing that is open.")
             if not name.text.isidentifier():
                 raise self._malformed(f"a field's name is needed, not {name.text!r}.")
@@ -151,7 +162,7 @@ class _Reader:
     def _read_item(self, parent: Entry, name: _Token) -> None:
         entry = Entry(name.text, name.line, name.column, slice(name.start, name.start))
         token = self._take().text
-        if token in _CLOSERS:
+        if token in CLOSERS:
             parent.children.append(entry)
             self._open.append(entry)
             if len(self._open) > _DEEPEST:
@@ -160,15 +171,15 @@ class _Reader:
                     f"blocks are nested more than {_DEEPEST} deep, which is the limit. "
                     "Are closing braces missing?"
                 )
-            self.read_fields(entry, _CLOSERS[token])
+            self.read_fields(entry, CLOSERS[token])
             self._open.pop()
             return
-        if token.startswith(_QUOTES):
+        if token.startswith(QUOTES):
             pieces = [self._unquoted(token)]
-            while self._next.text.startswith(_QUOTES):
+            while self._next.text.startswith(QUOTES):
                 pieces.append(self._unquoted(self._take().text))
             entry.value, entry.is_quoted = "".join(pieces), True
-        elif re.match(r"[\w.+-]", token):
+        elif _WORD.match(token):
             entry.value = token
         else:
             hint = " Quotes must be straight." if token in "\u2018\u2019\u201c\u201d" else ""
@@ -178,7 +189,9 @@ class _Reader:
         parent.children.append(entry)
 
     def _unquoted(self, token: str) -> str:
-        if _CLOSED_STRING.fullmatch(token):
+        if is_closed(token):
+            with suppress(ValueError):  # The parser reports a bad escape.
+                return as_text(unquoted(token))
             return token[1:-1]
         if self._next is _END:
             raise self._cut_short()
@@ -193,7 +206,7 @@ class _Reader:
     def _skip(self, *tokens: str) -> bool:
         return self._next is not _END and self._next.text in tokens and bool(self._take())
 
-    def _cut_short(self) -> _MalformedError:
+    def _cut_short(self) -> MalformedError:
         if not self._open:
             return self._malformed("the file ends in the middle of a field, so it is cut short.")
         block = self._open[-1]
@@ -202,5 +215,5 @@ class _Reader:
             "It is cut short, or a closing brace is missing."
         )
 
-    def _malformed(self, cause: str) -> _MalformedError:
-        return _MalformedError(Flaw(self._last.line, self._last.column, cause))
+    def _malformed(self, cause: str) -> MalformedError:
+        return MalformedError(Flaw(self._last.line, self._last.column, cause))

@@ -8,31 +8,27 @@ from google.protobuf import text_format
 from caffe_facade.errors import DefinitionError
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import Message
-from caffe_facade.formats.outline import Flaw, outline
-from caffe_facade.formats.sniff import Kind, mismatch, read_text_as, with_replacements
-from caffe_facade.formats.syntax import STRING, for_python_parser
-from caffe_facade.formats.unknown_fields import blanked, unknown_fields
+from caffe_facade.formats.names import as_bytes
+from caffe_facade.formats.outline import outline
+from caffe_facade.formats.sniff import Kind, mismatch, read_text_as
+from caffe_facade.formats.syntax import Flaw, MalformedError, Parser
+from caffe_facade.formats.unknown_fields import unknown_fields
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.util import glog
 
 _MAX_BYTES = 16 * 2**20
-# The parser can take 150 bytes for each character of a line, and a layer takes kilobytes.
 _LONGEST_LINE = 4_000_000
-_MAX_BLOCKS = 200_000
+_MAX_BLOCKS = 200_000  # A layer takes kilobytes.
 _LONGEST_CAUSE = 500
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def read_text(path: AnyPath, needed: Kind = Kind.NET) -> str:
-    """A prototxt, as protobuf's Python parser needs it."""
+    """A prototxt that is within the limits. Bytes that are not UTF-8 are surrogate escapes."""
     name, text = os.fsdecode(path), read_text_as(path, needed, DefinitionError, _MAX_BYTES)
     if "\0" in text:
         raise DefinitionError(mismatch(name, Kind.BINARY, needed))
     _require_within_limits(name, text)
-    if _NOT_UTF8.search(text):  # Comments are often in a legacy code page.
-        _check_legacy_strings(name, text)
-        text = with_replacements(text)
-    return for_python_parser(text)
+    return text
 
 
 def read_text_message(path: AnyPath, kind: type[Message]) -> Message:
@@ -40,47 +36,48 @@ def read_text_message(path: AnyPath, kind: type[Message]) -> Message:
     return parse_text(read_text(path, needed), kind, os.fsdecode(path))
 
 
+def format_text(message: Message) -> bytes:
+    """As Caffe prints it: every byte of a string that is beyond ASCII is an octal escape."""
+    content = as_bytes(text_format.MessageToString(message, as_utf8=True))
+    return re.sub(rb"[\x80-\xff]", lambda byte: b"\\%o" % ord(byte[0]), content)
+
+
 def parse_text(text: str, kind: type[Message], name: str) -> Message:
     """A field outside the schema is refused, unless it is known to change no result.
 
     Of several errors, the first in the text is raised.
     """
-    parsed = _parse(text, kind)
-    if not isinstance(parsed, Flaw):
-        return parsed
-    root, harmless = outline(text), []
+    parser, message = Parser(text), kind()
+    try:
+        parser.read_into(message)
+    except MalformedError as error:
+        raise _refusal(name, _explained(error.args[0], text, kind)) from None
+    if parser.legacy_line:
+        glog.warning(
+            f"{name}:{parser.legacy_line}: this string is not UTF-8, so a script sees other "
+            "characters in it, and Caffe would not find weights that are saved under it. "
+            "Write it in UTF-8."
+        )
+    if parser.ignored:
+        names = ", ".join(parser.ignored)
+        glog.info(f"Ignoring fields of a fork that change no result, in {name}: {names}")
+    return message
+
+
+def _explained(parsers: Flaw, text: str, kind: type[Message]) -> Flaw:
+    """The first flaw, with its likely cause and remedy if the text's outline shows those."""
+    root = outline(text)
     flaws = [root.flaw] if root.flaw else []
     if root.is_too_deep:
-        raise _refusal(name, flaws[0])
-    for unknown in unknown_fields(root, kind.DESCRIPTOR):
-        if unknown.complaint:
-            flaws.append(Flaw(unknown.entry.line, unknown.entry.column, unknown.complaint))
+        return flaws[0]
+    for entry, _, complaint in unknown_fields(root, kind.DESCRIPTOR):
+        if complaint:
+            flaws.append(Flaw(entry.line, entry.column, complaint))
             break
-        harmless.append(unknown)
-    if harmless:
-        parsed = _parse(blanked(text, harmless), kind)
-    if isinstance(parsed, Flaw):
-        # After a missing quote, the parser takes a word of the next string for an unknown field.
-        if not flaws or "has no field named" not in parsed.cause:
-            flaws.append(parsed)  # Last, as its words say least.
-        raise _refusal(name, min(flaws, key=lambda flaw: (flaw.line, flaw.column)))
-    names = ", ".join(dict.fromkeys(field.entry.name for field in harmless))
-    glog.info(f"Ignoring fields of a fork that change no result, in {name}: {names}")
-    return parsed
-
-
-def _parse(text: str, kind: type[Message]) -> Message | Flaw:
-    try:
-        return text_format.Parse(text, kind())
-    except text_format.ParseError as error:
-        line, column = error.GetLine() or 1, error.GetColumn() or 1
-        source = "".join(text.split("\n", line)[line - 1 : line])
-        cause = (str(error).partition(" : ")[2] or str(error)).removeprefix(f"'{source}': ")
-        if cause.startswith("Expected string"):
-            cause += ". Put it in double quotes."
-        elif "escape' codec" in cause:
-            cause = "a backslash in this string starts no valid escape. In a path, write / instead."
-        return Flaw(line, column, cause)
+    # After a missing quote, the parser takes a word of the next string for an unknown field.
+    if not flaws or "has no field named" not in parsers.cause:
+        flaws.append(parsers)  # Last, as its words say least.
+    return min(flaws, key=lambda flaw: (flaw.line, flaw.column))
 
 
 def _refusal(name: str, flaw: Flaw) -> DefinitionError:
@@ -100,26 +97,3 @@ def _require_within_limits(name: str, text: str) -> None:
         raise DefinitionError(
             f"{name}:{line}: this line has more than {_LONGEST_LINE:,} characters, the limit."
         )
-
-
-def _check_legacy_strings(name: str, text: str) -> None:
-    """Two names that come out alike would join their blobs, and so change the net."""
-    first: dict[str, re.Match[str]] = {}
-
-    def line_of(token: re.Match[str]) -> int:
-        return text.count("\n", 0, token.start()) + 1
-
-    for token in re.finditer(rf"#.*|({STRING})", text):
-        if not (token[1] and _NOT_UTF8.search(token[1])):
-            continue
-        read = with_replacements(token[1])
-        if not first:
-            glog.warning(
-                f"{name}:{line_of(token)}: this string is not UTF-8, so it is read as {read}. "
-                "Save the file as UTF-8."
-            )
-        if (earlier := first.setdefault(read[1:-1], token))[1][1:-1] != token[1][1:-1]:
-            raise DefinitionError(
-                f"{name}:{line_of(token)}: this string is not UTF-8, and cannot be told from "
-                f"another in line {line_of(earlier)}. Save the file as UTF-8."
-            )

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, BinaryIO
 
 from caffe_facade.errors import CaffeError, HostMemoryError
-from caffe_facade.formats.files import AnyPath, file_errors
+from caffe_facade.formats.files import AnyPath, file_errors, on_disk
 from caffe_facade.formats.outline import outline
 from caffe_facade.formats.wire import LENGTH_DELIMITED, VARINT, top_level
 from caffe_facade.proto.caffe_pb2 import NetParameter, SolverParameter
@@ -98,7 +98,7 @@ _TOLERATED = {
 def read_as(path: AnyPath, needed: Kind, error: type[CaffeError], most: int | None = None) -> bytes:
     """The bytes of a file that may be what is needed, and that has no more than `most`."""
     name = os.fsdecode(path)
-    with file_errors("read", path), open(path, "rb") as file:
+    with file_errors("read", path), open(on_disk(name), "rb") as file:
         # A pipe can be read only once.
         stream = file if file.seekable() else io.BytesIO(file.read(most + 1 if most else -1))
         found = identify(stream)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from caffe_facade.formats.forks import is_harmless, origin
 from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.outline import Entry, outline
+from caffe_facade.formats.syntax import is_repeated
 
 OWN_LAYER = (
     "To add a type, write a subclass of caffe.Layer, decorate it with @caffe.register_layer({}), "
@@ -23,10 +24,10 @@ def without_unknown_fields(text: str, descriptor: Any) -> tuple[str, list[Unknow
     """A malformed text is left as it is, since one missing brace makes all that follows unknown."""
     root = outline(text)
     found = [] if root.flaw else list(unknown_fields(root, descriptor))
-    return blanked(text, found), found
+    return _blanked(text, found), found
 
 
-def blanked(text: str, fields: Iterable[Unknown]) -> str:
+def _blanked(text: str, fields: Iterable[Unknown]) -> str:
     """Everything else keeps its line and column."""
     pieces: list[str] = []
     done = 0
@@ -49,7 +50,7 @@ def unknown_fields(
             yield Unknown(entry, layer, "")
         elif field is None:
             complaint = _no_field(parent, entry, descriptor, outer)
-        elif entry.name in seen and not _is_repeated(field):
+        elif entry.name in seen and not is_repeated(field):
             complaint = f"{entry.name} may be given only once."
         elif field.message_type:
             inner = layer or (entry if entry.name in ("layer", "layers") else None)
@@ -60,13 +61,6 @@ def unknown_fields(
             place = f"layer {layer.layer_name!r}: " if layer else ""
             yield Unknown(entry, layer, place + complaint)
         seen.add(entry.name)
-
-
-def _is_repeated(field: Any) -> bool:
-    # Protobuf 7 has only the first, and 4 and 5 only the second.
-    return bool(
-        field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED
-    )
 
 
 def _is_unknown_name(entry: Entry, enum: Any) -> bool:

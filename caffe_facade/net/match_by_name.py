@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from caffe_facade.blob import Blob
 from caffe_facade.errors import WeightsError
-from caffe_facade.formats.names import printable
+from caffe_facade.formats.names import printable, saved_spellings
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.ops.geometry import Shape
@@ -22,7 +22,8 @@ def match_by_name(graph: Graph, saved: Sequence[tuple[str, int]]) -> list[Node |
     """
     nodes: defaultdict[str, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        nodes[node.name].append(node)
+        for name in saved_spellings(node.name):
+            nodes[name].append(node)
     places: defaultdict[str, list[int]] = defaultdict(list)
     for place, (name, _) in enumerate(saved):
         places[name].append(place)
@@ -68,7 +69,8 @@ def report_unmatched(graphs: Sequence[Graph], matches: Sequence[Match], strict: 
         if not strict:
             complaints[0] += " Those layers keep the values that they had."
     # A layer that only another phase, level or stage runs is not missing from the definition.
-    known = {name for graph in graphs for name in graph.defined_names}
+    defined = {name for graph in graphs for name in graph.defined_names}
+    known = {spelling for name in defined for spelling in saved_spellings(name)}
     for match in matches:
         if unused := [name for name in match.layers if name not in known]:
             complaints.append(

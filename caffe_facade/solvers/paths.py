@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from caffe_facade.data.lists import first_image
 from caffe_facade.errors import CaffeError
+from caffe_facade.formats.files import on_disk
 from caffe_facade.proto.caffe_pb2 import (
     ImageDataParameter,
     NetParameter,
@@ -26,7 +27,11 @@ _INPUTS = {
 def find(path: str, solver_file: str) -> str:
     """A path that is in neither folder stays as it is, for the error."""
     beside = _beside(solver_file, path)
-    return beside if path and not os.path.exists(path) and os.path.exists(beside) else path
+    return beside if path and not _exists(path) and _exists(beside) else path
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(on_disk(path))
 
 
 def weight_files(options: SolverParameter, solver_file: str) -> list[str]:

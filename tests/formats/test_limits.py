@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade.errors import DefinitionError
 from caffe_facade.formats.definitions import read_net
 from tests.support import inputs, layer, make_net, write
 
@@ -59,6 +60,14 @@ def test_a_net_the_size_of_resnet_1001_is_read():
     options = "param { lr_mult: 1 } convolution_param { num_output: 64 weight_filler { std: 1 } }"
     text = layer("Convolution", "res4b111_branch2a", "res4b111_branch2b", options)
     assert len(read_net(write(text.replace(" ", "\n    ") * 4500)).layer) == 4500
+
+
+def test_a_net_with_its_weights_in_the_text_is_read_and_its_errors_are_placed():
+    values = np.arange(200_000)
+    text = "layer { blobs {\n" + "".join(f"data: {value}\n" for value in values)
+    np.testing.assert_array_equal(read_net(write(text + "} }")).layer[0].blobs[0].data, values)
+    with pytest.raises(DefinitionError, match=r"^long:200002:3: .* no field named 'tpo'"):
+        read_net(write(text + '} tpo: "a" }', "long"))
 
 
 def test_a_chain_longer_than_pythons_stack_runs():

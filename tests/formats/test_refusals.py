@@ -107,7 +107,7 @@ def test_each_fork_field_of_the_shared_options_is_refused_or_known_to_do_nothing
 def test_an_outline_follows_every_form_of_the_syntax():
     text = """a: "}#\\"" 'b' # c {\nd < e: [1, -2.5e+3]; >,\nf: [{ g: X },\n{ g: Y }] h []"""
     root = outline(text)
-    assert root.values("a") == ['}#\\"b']
+    assert root.values("a") == ['}#"b']
     assert root.values("d", "e") == ["1", "-2.5e+3"]
     assert [(entry.line, entry.value) for entry in root.find("f", "g")] == [(3, "X"), (4, "Y")]
     assert all(outline(broken).flaw for broken in ("a {", "a: [1", 'a: "b', "a {" * 5000))

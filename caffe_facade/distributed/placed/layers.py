@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf import text_format
-
 from caffe_facade.distributed.comm.communicator import group_of
 from caffe_facade.distributed.comm.transports import Mean
 from caffe_facade.distributed.placed.blobs import (
@@ -18,9 +16,9 @@ from caffe_facade.distributed.placed.blobs import (
     require_placed,
     resized,
 )
-from caffe_facade.errors import DefinitionError, ShapeError, UsageError
+from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.formats.definitions import input_layer
-from caffe_facade.formats.syntax import for_python_parser
+from caffe_facade.formats.prototxt import parse_text
 from caffe_facade.layer_types.base import Layer
 from caffe_facade.layer_types.registry import layer_class
 from caffe_facade.net.net import Net, executor_of, net_from
@@ -130,10 +128,7 @@ def _parsed(definition: LayerParameter | str) -> LayerParameter:
         return definition
     if not isinstance(definition, str):
         raise UsageError(f"A layer is a LayerParameter or text, not {type(definition).__name__}.")
-    try:
-        return text_format.Parse(for_python_parser(definition), LayerParameter())
-    except text_format.ParseError as error:
-        raise DefinitionError(f"A placed layer's definition: {error}") from None
+    return parse_text(definition, LayerParameter, "A placed layer's definition")
 
 
 def _lone_layer(spec: LayerParameter, shapes: Sequence[Shape], phase: Any) -> Net:

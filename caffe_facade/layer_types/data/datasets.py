@@ -15,6 +15,7 @@ from caffe_facade.data.sampler import UNSHARDED, Position, Shard
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
 from caffe_facade.errors import DefinitionError, UsageError
+from caffe_facade.formats.files import on_disk
 from caffe_facade.layer_types.base import (
     Blobs,
     LayerMark,
@@ -92,7 +93,7 @@ class Data(_Prefetched):
         options = self.spec.data_param
         require_range("batch_size", [options.batch_size], 1)
         transform = Transform(self.spec.transform_param, self.training)
-        database = open_database(options.source, options.DB.Name(options.backend).lower())
+        database = open_database(on_disk(options.source), options.DB.Name(options.backend).lower())
         reader = BatchReader(database, options.batch_size, transform)
         self._start(tops, _with_labels(reader.first_shape()), reader)
 

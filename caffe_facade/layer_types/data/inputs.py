@@ -6,6 +6,7 @@ from typing import TypeVar
 from caffe_facade import rng
 from caffe_facade.data.sampler import Shard
 from caffe_facade.errors import DefinitionError
+from caffe_facade.formats.definitions import UNKNOWN_SHAPE
 from caffe_facade.layer_types.base import Blobs, Layer, Source
 from caffe_facade.layer_types.fillers import draw_values
 from caffe_facade.layer_types.registry import register
@@ -25,9 +26,17 @@ class Input(Layer):
     top_counts = (1, None)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
-        if shapes := self.spec.input_param.shape:
-            for top, shape in zip(tops, _for_each_top("shape", shapes, tops), strict=True):
-                top.reshape(*shape.dim)
+        if not (given := self.spec.input_param.shape):
+            return
+        shapes = [tuple(shape.dim) for shape in _for_each_top("shape", given, tops)]
+        for name, top, shape in zip(self.spec.top, tops, shapes, strict=True):
+            if shape == UNKNOWN_SHAPE:
+                raise DefinitionError(
+                    f"input {name!r} has no shape, and the sizes of the net's weights follow from "
+                    "it. Give one after the `input`, such as "
+                    "input_shape { dim: [1, 3, 224, 224] }. The net can be reshaped later."
+                )
+            top.reshape(*shape)
 
 
 @register

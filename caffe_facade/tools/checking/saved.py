@@ -7,6 +7,7 @@ from caffe_facade.formats import hdf5
 from caffe_facade.formats.blobs import read_shape, write_blob
 from caffe_facade.formats.caffemodel import read_weights
 from caffe_facade.formats.hdf5 import layer_groups
+from caffe_facade.formats.names import saved_spellings
 from caffe_facade.formats.sniff import Kind
 from caffe_facade.net.node import Node
 from caffe_facade.net.weights import matching_params, read_param
@@ -87,9 +88,10 @@ class SavedWeights:
         """`defined` names the layers of every phase, level and stage."""
         if self._layers is None:
             return
+        known = {spelling for name in defined for spelling in saved_spellings(name)}
         held = {name: blobs for name, blobs in self._layers.items() if blobs}
         for name, blobs in held.items():
-            if name not in defined:
+            if name not in known:
                 shapes = ", ".join(str(read_shape(blob)) for blob in blobs.values())
                 message = f"no layer is named {name!r}, so its weights are not used: {shapes}."
                 self._findings.add_located("warning", f"{self._path}: {message}")
@@ -100,17 +102,18 @@ class SavedWeights:
     def _find(self, spec: LayerParameter, needed: bool) -> _Blobs | None:
         if self._layers is None:
             return None
-        self._met.add(spec.name)
+        name = next((n for n in saved_spellings(spec.name) if n in self._layers), spec.name)
+        self._met.add(name)
         self._needs_any |= needed
-        if needed and spec.name not in self._layers:
+        if needed and name not in self._layers:
             message = (
                 f"layer {spec.name!r} ({spec.type}) has no weights in {self._path}, "
                 "so it would run with its initial values."
             )
             self._findings.add_at("warning", message, spec)
-        if needed and self._namesakes[spec.name]:
-            return self._namesakes[spec.name].popleft()
-        return None if not needed and spec.name in self._also_bare else self._layers.get(spec.name)
+        if needed and self._namesakes[name]:
+            return self._namesakes[name].popleft()
+        return None if not needed and name in self._also_bare else self._layers.get(name)
 
     def _read_caffemodel(self, path: str) -> dict[str, _Blobs]:
         """Of the layers with one name, the first with weights stands."""
