@@ -19,6 +19,8 @@ from tests.gpu.check.peers import torch_is_for_cuda
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, which its children would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # ONNX Runtime reads this when a test, or a process that one starts, first imports it.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_collection_modifyitems(config, items):

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from caffe_facade.backends.cpu.threads import thread_count
 from caffe_facade.errors import ExportError
 from caffe_facade.layer_types.recurrent import LSTM, RNN
 from caffe_facade.net.graph import Graph
@@ -55,6 +56,7 @@ class Comparison:
         """`model` has the `needed` outputs. A trial gives the inputs' shapes."""
         options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)
         options.log_severity_level = _ONLY_FATAL
+        options.intra_op_num_threads = thread_count()
         with _runtime_errors():
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         differences: list[Difference] = []

@@ -4,10 +4,11 @@ import importlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from caffe_facade.errors import ExportError, FileError, UsageError
-from caffe_facade.formats.definitions import input_layer
+from caffe_facade.formats.definitions import UNKNOWN_SHAPE, input_layer
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.net.net import Net, executor_of
 from caffe_facade.onnx_export.axes import Axes
@@ -30,6 +31,7 @@ from caffe_facade.onnx_export.registry import objection_to
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
 
 TOLERANCE = 1e-3
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -49,7 +51,9 @@ def export_onnx(
     `input_shape` is the first input's shape, or maps inputs' names to theirs. With `check`, the
     model must agree with the net in ONNX Runtime, to `tolerance` of an output's largest value.
     """
-    _require("onnx", *["onnxruntime"] * check)
+    _require("onnx")
+    if check:
+        _load_runtime()
     from caffe_facade.onnx_export.model import drafted
 
     if not tolerance >= 0:
@@ -71,14 +75,23 @@ def export_onnx(
     return Report(files, next(ends), next(ends), differences)
 
 
-def _require(*packages: str) -> None:
-    for package in packages:
-        try:
-            importlib.import_module(package)
-        except ImportError:
-            raise UsageError(
-                f"Exporting to ONNX needs {package}: pip install 'caffe_facade[onnx]'"
-            ) from None
+def _require(package: str) -> ModuleType:
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise UsageError(
+            f"Exporting to ONNX needs {package}: pip install 'caffe_facade[onnx]'"
+        ) from None
+
+
+def _load_runtime() -> None:
+    """ONNX Runtime reports to its makers by default. Turn that off, unless the user has chosen."""
+    # Only the variable stops the uploader, and only if it is set before the first import.
+    os.environ[_NO_TELEMETRY] = os.environ.get(_NO_TELEMETRY) or "1"
+    onnxruntime = _require("onnxruntime")
+    if os.environ[_NO_TELEMETRY] == "1":
+        # For a script that has imported it already, and for builds that ignore the variable.
+        onnxruntime.disable_telemetry_events()
 
 
 def _check_target(target: Path, *sources: AnyPath | None) -> None:
@@ -160,7 +173,7 @@ def _set_shapes(layers: Sequence[LayerParameter], shapes: Shapes) -> None:
         layer.input_param.ClearField("shape")
         for position, top in enumerate(layer.top):
             shape = named.get(top, stated[position % len(stated)] if stated else [0])
-            if 0 in shape:
+            if 0 in shape or tuple(shape) == UNKNOWN_SHAPE:
                 raise UsageError(
                     f"its input {top!r} has no size. Give one, as in -input_shape {top}=1,3,224,224"
                 )

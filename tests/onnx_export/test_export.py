@@ -246,3 +246,11 @@ def test_a_bad_argument_is_explained_and_changes_nothing(arguments, error, messa
 def test_a_bundled_model_exports(name):
     text = (ROOT / "models" / name / "deploy.prototxt").read_text().replace("dim: 224", "dim: 80")
     assert caffe.export_onnx(write(text), None, "net.onnx").difference < 1e-4
+
+
+def test_an_input_with_no_shape_takes_the_one_that_is_given():
+    net = write('input: "x"' + layer("ReLU"))
+    with pytest.raises(UsageError, match="-input_shape x="):
+        caffe.export_onnx(net, None, "net.onnx")
+    caffe.export_onnx(net, None, "net.onnx", (1, 2))
+    assert run_onnx("net.onnx", {"x": np.array([[-1, 2]])})["y"].tolist() == [[0, 2]]
