@@ -39,6 +39,13 @@ def test_a_crop_that_may_expect_its_fork_to_find_the_offsets_is_pointed_out(chec
     assert_lines(lines, "warning: m:2: layer 'bare' .*HED", "m can run: 1 warning.")
 
 
+def test_an_input_with_no_shape_is_an_error_until_it_is_given_one(check):
+    text = 'input: "a" input: "b"' + layer("Eltwise", "a b")
+    status, lines = check(text, "-shape", "1,2")
+    assert status == 1 and "input 'b' has no shape" in lines[0]
+    assert check(text, "-shape", "1,2", "-shape", "b=1,2") == (0, ["m can run."])
+
+
 def test_every_problem_of_a_definition_is_listed_in_order(check):
     status, lines = check(
         inputs(x=(2, 3, 4, 4), label=(2,))

@@ -85,7 +85,7 @@ def test_a_commands_flags_are_in_its_row_or_on_a_page_that_the_row_leads_to(comm
     ]
     pages = [text_of(Path("docs", name)) for name in re.findall(r"\((\S+\.md)", purpose + listed)]
     assert flags_in(listed) <= flags | {f"no{flag}" for flag in flags}
-    named = flags_in(" ".join([listed, *pages])) | {"h", "forbid_python_layers"}
+    named = flags_in(" ".join([listed, *pages])) | {"h", "version", "forbid_python_layers"}
     assert [flag for flag in flags if not {flag, f"no{flag}"} & named] == []
 
 

@@ -106,6 +106,7 @@ def test_every_spelling_of_a_net_gives_what_protobufs_parser_reads():
         *("input_dim 1", "input_dim: [1,]", "input_dim: [1 2]", "input_dim: [1,,2]"),
         *("input_dim: 2147483648", 'input_dim: "1"', "input_dim: {}", "input_dim: 1,,"),
         *('name: ["a"]', 'name: "a" name: "b"', r'name: "\x"', "force_backward: 2"),
+        *('reduce_buckets: "3 layer {}', "reduce_buckets: ]"),
         *("layer { >", "layer: 1", "layer [{} {}]", "state {} state {}", "state { phase: 7 }"),
     ],
 )

@@ -7,7 +7,7 @@ only the checks that need none.
 from collections.abc import Mapping, Sequence
 
 from caffe_facade.errors import CaffeError, FileError
-from caffe_facade.formats.definitions import input_layer
+from caffe_facade.formats.definitions import UNKNOWN_SHAPE, input_layer
 from caffe_facade.formats.names import suggestion
 from caffe_facade.layer_types.registry import unsupported
 from caffe_facade.net.graph import Graph
@@ -84,6 +84,9 @@ class Walk:
         reads_data = not spec.bottom and spec.type not in ("Input", "DummyData", "Parameter")
         if reads_data and spec.top and spec.top[0] in self._given:
             return _with_labels(spec, self._given[spec.top[0]])
+        if [tuple(shape.dim) for shape in spec.input_param.shape] == [UNKNOWN_SHAPE]:
+            shapes = [self._given.get(top, UNKNOWN_SHAPE) for top in spec.top]
+            spec = input_layer(spec.name, spec.top, shapes)
         # Building an HDF5Output layer would claim its file.
         node = self._build(spec) if is_known and has_bottoms and spec.type != "HDF5Output" else None
         if node:
