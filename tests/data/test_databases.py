@@ -299,6 +299,15 @@ def test_an_lmdb_may_lack_its_free_pages_but_no_others(lay_out):
         open_database("db", "lmdb")
 
 
+def test_an_lmdb_whose_root_is_beyond_any_file_is_refused():
+    store("lmdb", {b"a": b"1"})
+    with Path("db/data.mdb").open("r+b") as file:
+        file.seek(os.sysconf("SC_PAGE_SIZE") + 128)  # The root's number, then the last page's.
+        file.write((2**60).to_bytes(8, "little") * 2)
+    with pytest.raises(DataError, match="db is cut short"):
+        open_database("db", "lmdb")
+
+
 def test_a_forked_child_reads_an_lmdb_of_another_layout():
     store("lmdb", {bytes([key]): b"" for key in range(256)})
     reverse_key_order()

@@ -174,6 +174,7 @@ class _Tree:
         meta = self._commit.meta
         self.entries, self.page_size, self._root = meta.entries, meta.page_size, meta.root
         self._end = (meta.last_page + 1) * meta.page_size
+        self._size = file.size()  # Taken after the meta page, which a writer writes last.
         self._block = lru_cache(_BLOCKS_KEPT)(partial(self._commit.read, size=block_bytes))
         self.reached = b""  # The key to name if the next step finds damage.
 
@@ -190,14 +191,14 @@ class _Tree:
 
     def require_whole(self) -> None:
         """A sound file may lack its last pages: LMDB does not write those that it has freed."""
-        if (file_size := self._file.size()) >= self._end:
+        if self._size >= self._end:
             return
         for page, node in chain.from_iterable(self.leaves(b"")):
             size, flags, key_size = _NODE.unpack_from(page, node)
             if flags & _OVERFLOWS:
                 number = _PAGE_NUMBER.unpack_from(page, node + _NODE.size + key_size)[0]
-                if number * self.page_size + _PAGE.size + size > file_size:
-                    raise cut_short(self._file.path, file_size, self._end)
+                if number * self.page_size + _PAGE.size + size > self._size:
+                    raise cut_short(self._file.path, self._size, self._end)
 
     def leaves(self, start: bytes) -> Iterator[list[_Node]]:
         """The nodes of each leaf, from the key `start` on."""
@@ -250,6 +251,8 @@ class _Tree:
     def _bytes(self, at: int, size: int) -> bytes:
         if at + size > self._end:
             raise _DamageError
+        if at + size > self._size:
+            raise cut_short(self._file.path, self._size, self._end)
         within = at % self._block_bytes
         if within + size > self._block_bytes:
             content = self._commit.read(at, size)
