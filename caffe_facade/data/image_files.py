@@ -1,7 +1,8 @@
-"""The calls of Pillow, tifffile and imagecodecs that decode an image, within a limit on pixels.
+"""The calls that decode an image, within a limit on pixels.
 
-Importing this imports Pillow, so others do that at their first image. The other two are imported
-only for a file that needs them.
+JPEG and PNG go through imagecodecs to libjpeg and libpng, which Caffe uses too. tifffile reads
+TIFFs, and Pillow the rest. Samples have the shape (height, width, channels).
+Importing this imports those packages, so others do that at their first image.
 """
 
 import io
@@ -11,21 +12,23 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from tifffile import COMPRESSION, TiffFile
 
 from caffe_facade.errors import CaffeError, DataError
 from caffe_facade.formats.sniff import describe
 from caffe_facade.util import glog
 
-_OPENCV_MAX_PIXELS = 2**30
+JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TIFF_COLORS = {0: "inverted", 1: "gray", 2: "RGB", 5: "CMYK"}
 _TIFF_ALPHAS = {1: "multiplied", 2: "plain", 999: "plain"}  # Corel Draw writes 999.
-_PNG_START, _CHUNK_FRAMING = b"\x89PNG\r\n\x1a\n", 12
-_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"sRGB", b"IDAT", b"IEND")
-_JPEG_START, _JPEG_END, _JPEG_SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
+_OPENCV_MAX_PIXELS = 2**30
+_JPEG_END, _JPEG_SCAN = b"\xff\xd9", 0xDA
+_JPEG_COLORS = {"L": "GRAYSCALE", "RGB": "RGB", "CMYK": "CMYK"}
 _JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # A marker and a length.
 _HEADER_MARKERS = {*range(0xC0, 0xD0), 0xE1, _JPEG_SCAN}  # With the size, and EXIF.
 _CODESTREAM = re.compile(rb"(?:\A|jp2c(?:.{8})??)(\xff\x4f\xff\x51)", re.DOTALL)
@@ -39,7 +42,7 @@ class BadImageError(DataError, UnidentifiedImageError):
 class Tiff(NamedTuple):
     """The first page of a TIFF."""
 
-    planes: NDArray[Any]  # (bands, height, width), as they lie and in their own type.
+    samples: NDArray[Any]  # In their own type.
     colors: str  # "gray", "inverted" (grey whose zero is white), "RGB" or "CMYK".
     alpha: str | None  # "plain", or "multiplied" if the colours already are, by the next band.
     is_planar: bool
@@ -60,59 +63,78 @@ def decoding() -> Iterator[None]:
 
 
 def open_image(content: bytes, formats: tuple[str, ...] | None = None) -> Image.Image:
-    """Reads the header alone. A JPEG's pixels come from `jpeg`."""
-    if content.startswith(_PNG_START):
-        content = _without_png_metadata(content)
-    elif content.startswith(_JPEG_START):
-        content = _jpeg_header(content)[0]
+    """Reads the header alone."""
     try:
         picture = Image.open(io.BytesIO(content), formats=formats)
     except UnidentifiedImageError:
         if found := describe(content):
             raise BadImageError(f"it is {found}, not an image.") from None
-        if content.startswith(_TIFF_STARTS):
-            raise BadImageError("it is a TIFF whose kind of pixel cannot be read.") from None
         among = f" in any of the formats {', '.join(formats)}" if formats else ""
         raise BadImageError(f"it is not an image{among}, or its header is damaged.") from None
     _check_size(picture.width * picture.height)
     return picture
 
 
+def jpeg_header(content: bytes) -> tuple[Image.Image, bool]:
+    """Also says if the file has its end. Pillow refuses segments that libjpeg skips, so they go."""
+    kept, at = [JPEG_START], len(JPEG_START)
+    while found := _JPEG_SEGMENT.search(content, at):
+        marker, at = found[1][0], found.start(2) + int.from_bytes(found[2])
+        if marker in _HEADER_MARKERS:
+            kept.append(content[found.start() : at])
+        if marker == _JPEG_SCAN:
+            break
+    return open_image(b"".join(kept)), content.rfind(_JPEG_END, at) >= 0
+
+
+def jpeg(content: bytes, header: Image.Image, gray: bool = False) -> NDArray[np.uint8]:
+    """Grey, RGB or inverted CMYK. With `gray`, an RGB file gives its own luminance."""
+    mode = "L" if gray and header.mode == "RGB" else header.mode
+    samples = np.zeros((header.height, header.width, len(mode)), np.uint8)
+    try:
+        imagecodecs.jpeg8_decode(content, outcolorspace=_JPEG_COLORS[mode], out=samples)
+    except imagecodecs.Jpeg8Error as error:
+        # libjpeg fails either before its first pixel or after its last. OpenCV forgives the latter.
+        if not samples.any():
+            raise
+        glog.warning(f"Corrupt JPEG data, after which the rest is ignored: {error}")
+    return samples
+
+
+def png(content: bytes) -> NDArray[Any]:
+    """Grey or RGB, with or without alpha, in 8 or 16 bits."""
+    _check_size(int.from_bytes(content[16:20]) * int.from_bytes(content[20:24]))
+    samples = np.atleast_3d(imagecodecs.png_decode(content))
+    return samples if content[25] else samples[..., :1]  # Plain grey has no alpha, even with tRNS.
+
+
 def tiff(content: bytes) -> Tiff | None:
     """None for other formats, and for TIFFs that Pillow renders: palette, fax, YCbCr and Lab."""
     if not content.startswith(_TIFF_STARTS):
         return None
-    from tifffile import COMPRESSION, PLANARCONFIG, TiffFile
-
     pages = TiffFile(io.BytesIO(content)).pages
     page: Any = pages.first if pages else None
     if page is None or not prod(page.shaped):
         raise ValueError("it is a TIFF with no pixels. It may be cut short.")
     _check_size(page.imagedepth * page.imagelength * page.imagewidth)
     _check_size(max(prod(page.shaped), prod(page.chunks)) // 4)  # Four bands count as a pixel.
-    colors = _TIFF_COLORS.get(page.photometric)
-    if "PhotometricInterpretation" not in page.tags and page.samplesperpixel >= 3:
-        colors = "RGB"  # As libtiff assumes. To tifffile it would be inverted grey.
-    if not colors or np.min(page.bitspersample) < 8 or page.compression == COMPRESSION.OJPEG:
-        return None
-    if not page.planarconfig:  # Some writers leave 0 there, which tifffile takes for planes.
-        return None
-    lengths = page.tags.valueof("StripByteCounts", 0)
-    if len(page.dataoffsets) == 1 and page.dataoffsets[0] and not np.any(lengths):
-        # As libtiff assumes of a lone strip with no length. To tifffile it would be black.
-        page.databytecounts = (len(content) - page.dataoffsets[0],)
     for start, length in zip(page.dataoffsets, page.databytecounts, strict=False):
         if start + length > len(content) and not page.is_contiguous:  # tifffile would pad it.
             raise ValueError("it is a TIFF that is cut short.")
         if length and page.compression == COMPRESSION.JPEG:
-            open_image(content[start : start + length])  # The strip states a size of its own.
-    # Of the two axes for bands, one has a size of 1.
-    planes = page.asarray(maxworkers=1).reshape(page.shaped)[:, 0].transpose(0, 3, 1, 2)
+            jpeg_header(content[start : start + length])  # The strip states a size of its own.
+    colors = _TIFF_COLORS.get(page.tags.valueof("PhotometricInterpretation"))
+    # tifffile would guess wrongly where a file leaves out its strips' lengths or its layout.
+    is_regular = any(page.databytecounts) and page.planarconfig and np.min(page.bitspersample) >= 8
+    if not (colors and is_regular) or page.compression == COMPRESSION.OJPEG:
+        return None
+    # Bands lie either first or last, and the other of those axes has a size of 1.
+    samples = np.moveaxis(page.asarray(maxworkers=1).reshape(page.shaped)[:, 0], 0, 2)
     return Tiff(
-        planes.reshape(-1, page.imagelength, page.imagewidth),
+        samples.reshape(page.imagelength, page.imagewidth, -1),
         colors,
         _TIFF_ALPHAS.get(page.extrasamples[0]) if page.extrasamples else None,
-        page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.SEPARATE,
+        page.shaped[0] > 1,
         int(page.tags.valueof("Orientation", 1)),
     )
 
@@ -129,47 +151,12 @@ def exif_orientation(picture: Image.Image) -> int:
         return 1
 
 
-def turned(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """Planes of shape (channels, height, width), as that EXIF orientation displays them."""
+def turned(samples: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """As that EXIF orientation displays them."""
     if orientation in (5, 6, 7, 8):
-        planes = planes.swapaxes(1, 2)
+        samples = samples.swapaxes(0, 1)
     down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
-    return planes[:, :: -1 if down else 1, :: -1 if across else 1]
-
-
-def jpeg(content: bytes, mode: str, size: tuple[int, int]) -> Image.Image:
-    """As in OpenCV, an error counts only if it comes before libjpeg has given every pixel."""
-    layout = "CMYK;I" if mode == "CMYK" else mode
-    picture = Image.new(mode, size)
-    try:
-        picture.frombytes(content, "jpeg", layout, "")
-    except ValueError:
-        # Pillow does not say how far it got. Two backgrounds agree only if both are covered.
-        other = Image.new(mode, size, 1)
-        try:
-            other.frombytes(content, "jpeg", layout, "")
-        except ValueError:
-            if other != picture:
-                raise ValueError("its JPEG data is damaged or cut short.") from None
-        glog.warning("Corrupt JPEG data: ignoring a stray marker and all that follows it")
-    return picture
-
-
-def with_jpeg_end(content: bytes) -> bytes:
-    """Public data sets hold files that end early. Caffe trains on them, as libjpeg fills them."""
-    if content.rfind(_JPEG_END, _jpeg_header(content)[1]) >= 0:
-        return content
-    glog.warning("Premature end of JPEG file")
-    return content + _JPEG_END
-
-
-def wide_png_colors(content: bytes) -> NDArray[Any] | None:
-    """(height, width, channels), if a PNG has colours of 16 bits. Pillow gives 8 of them."""
-    if content[24:26] not in (b"\x10\x02", b"\x10\x06"):  # IHDR's bit depth and colour type.
-        return None
-    from imagecodecs import png_decode
-
-    return np.asarray(png_decode(_without_png_metadata(content)))
+    return samples[:: -1 if down else 1, :: -1 if across else 1]
 
 
 def wide_jpeg_2000(content: bytes, picture: Image.Image, rounded: bool) -> Image.Image:
@@ -185,11 +172,11 @@ def wide_jpeg_2000(content: bytes, picture: Image.Image, rounded: bool) -> Image
     is_signed, top_bit = divmod(components[0], 128)
     if top_bit < 8 or components != bytes([components[0], 1, 1]) * bands:
         return picture
-    from imagecodecs import jpeg2k_decode
-
     open_image(codestream)  # It states a size of its own.
     has_profile = _ICC_BOX in content[: found.start()]  # Which only imagecodecs would apply.
-    samples = np.asarray(jpeg2k_decode(codestream if has_profile else content), np.int32)
+    samples = np.asarray(
+        imagecodecs.jpeg2k_decode(codestream if has_profile else content), np.int32
+    )
     samples += (is_signed << top_bit) + (rounded << top_bit - 8)
     narrow = np.minimum(samples >> top_bit - 7, 255).astype(np.uint8)
     return Image.frombytes(picture.mode, picture.size, narrow.tobytes())
@@ -207,29 +194,6 @@ def netpbm_samples(content: bytes, picture: Any) -> NDArray[Any] | None:
         numbers = re.sub(rb"#.*", b"", content[offset:]).split()[: prod(shape)]
         return np.array([int(number) for number in numbers], np.uint16).reshape(shape)
     return None
-
-
-def _jpeg_header(content: bytes) -> tuple[bytes, int]:
-    """What describes the pixels, and where they start. Pillow refuses much that libjpeg skips."""
-    kept, at = [_JPEG_START], len(_JPEG_START)
-    while found := _JPEG_SEGMENT.search(content, at):
-        marker, at = found[1][0], found.start(2) + int.from_bytes(found[2])
-        if marker in _HEADER_MARKERS:
-            kept.append(content[found.start() : at])
-        if marker == _JPEG_SCAN:
-            break
-    return b"".join(kept), at
-
-
-def _without_png_metadata(content: bytes) -> bytes:
-    """Pillow refuses metadata that is damaged or long, where libpng skips it."""
-    kept, at = [_PNG_START], len(_PNG_START)
-    while at < len(content):
-        end = at + int.from_bytes(content[at : at + 4]) + _CHUNK_FRAMING
-        if content[at + 4 : at + 8] in _PIXEL_CHUNKS:
-            kept.append(content[at:end])
-        at = end
-    return b"".join(kept)
 
 
 def _check_size(pixels: int) -> None:

@@ -14,16 +14,15 @@ from numpy.typing import NDArray
 
 from caffe_facade.errors import DataError, UsageError, located
 from caffe_facade.formats.files import read_bytes
+from caffe_facade.util import glog
 
 if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
-
     from caffe_facade.data.image_files import Tiff
 
 Pixels = NDArray[np.uint8]
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "SUN")
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
-_SRGB_GAMMA = 0.45455
+_GAMMA_CHUNK, _SRGB_CHUNK, _SRGB_GAMMA = b"\0\0\0\4gAMA", b"\0\0\0\1sRGB", 0.45455
 _WEIGHT_ONE = 2**11  # OpenCV interpolates bytes in fixed point.
 
 
@@ -45,10 +44,14 @@ def decode(content: bytes, colors: Colors) -> Pixels:
     from caffe_facade.data import image_files as files
 
     with files.decoding():
-        if tiff := files.tiff(content):
-            pixels = files.turned(_bgr(_tiff_planes(tiff).transpose(1, 2, 0)), tiff.orientation)
+        if content.startswith(files.JPEG_START):
+            pixels = _jpeg(content, colors)
+        elif content.startswith(files.PNG_START):
+            pixels = _png(content, files.png(content), colors)
+        elif tiff := files.tiff(content):
+            pixels = _bgr(files.turned(_tiff_planes(tiff).transpose(1, 2, 0), tiff.orientation))
         else:
-            pixels = _picture_planes(content, colors)
+            pixels = _other_format(content)
     if colors is Colors.STORED or (colors is Colors.GRAY and len(pixels) == 1):
         return pixels
     if colors is Colors.COLOR:
@@ -107,37 +110,29 @@ def _neighbours(old: int, new: int) -> tuple[NDArray[np.intp], NDArray[np.int32]
     return indices.astype(np.intp), weights.astype(np.int32)
 
 
-def _picture_planes(content: bytes, colors: Colors) -> Pixels:
+def _jpeg(content: bytes, colors: Colors) -> Pixels:
     from caffe_facade.data import image_files as files
 
-    picture = files.open_image(content, _FORMATS)
-    if picture.format == "JPEG":
-        return _jpeg_planes(content, picture, colors)
-    if picture.format == "JPEG2000":
-        return _planes(files.wide_jpeg_2000(content, picture, rounded=False))
-    if picture.format == "PPM" and (samples := files.netpbm_samples(content, picture)) is not None:
-        return _high_bytes(_bgr(samples))
-    if picture.format == "PNG" and colors is Colors.GRAY:
-        gamma = _SRGB_GAMMA if "srgb" in picture.info else picture.info.get("gamma", 1)
-        wide = files.wide_png_colors(content)
-        planes = _planes(picture) if wide is None else _bgr(wide)
-        return planes if len(planes) == 1 else _png_gray(planes[:3], gamma)
-    return _planes(picture)
+    header, has_end = files.jpeg_header(content)
+    if (
+        not has_end
+    ):  # Public data sets hold such files. Caffe trains on them, as libjpeg fills them.
+        glog.warning("Premature end of JPEG file")
+    samples = files.jpeg(content, header, gray=colors is Colors.GRAY)
+    if header.mode == "CMYK":
+        light = samples[..., 3:].astype(np.int32)
+        samples = np.asarray(light - ((255 - samples[..., :3]) * light >> 8), np.uint8)
+    orientation = 1 if colors is Colors.STORED else files.exif_orientation(header)
+    return _bgr(files.turned(samples, orientation))
 
 
-def _jpeg_planes(content: bytes, header: Picture, colors: Colors) -> Pixels:
-    from caffe_facade.data import image_files as files
-
-    # Grey is the file's own luminance.
-    mode = "L" if colors is Colors.GRAY and header.mode == "RGB" else header.mode
-    picture = files.jpeg(files.with_jpeg_end(content), mode, header.size)
-    if mode == "CMYK":
-        inks = np.asarray(picture, np.int32).transpose(2, 0, 1)
-        light = 255 - inks[3]
-        pixels = np.asarray(light - (inks[2::-1] * light >> 8), np.uint8)
-    else:
-        pixels = _planes(picture)
-    return files.turned(pixels, 1 if colors is Colors.STORED else files.exif_orientation(header))
+def _png(content: bytes, samples: NDArray[Any], colors: Colors) -> Pixels:
+    count = samples.shape[2]
+    if colors is Colors.GRAY and count > 2:
+        header = content[: content.find(b"IDAT")]
+        stated = int.from_bytes(header.partition(_GAMMA_CHUNK)[2][:4]) / 100_000
+        return _png_gray(_bgr(samples)[:3], _SRGB_GAMMA if _SRGB_CHUNK in header else stated)
+    return _high_bytes(_bgr(samples[..., [0, 0, 0, 1]] if count == 2 else samples))
 
 
 def _png_gray(planes: NDArray[Any], gamma: float) -> Pixels:
@@ -157,7 +152,7 @@ def _png_gray(planes: NDArray[Any], gamma: float) -> Pixels:
 
 def _tiff_planes(tiff: Tiff) -> Pixels:
     """OpenCV leaves these to libtiff, which rounds wide colours and multiplies them by alpha."""
-    planes = tiff.planes
+    planes = tiff.samples.transpose(2, 0, 1)
     size = planes.itemsize
     if size > 2 or planes.dtype.kind not in "iu":
         kind = f"{8 * size} bits" if size > 2 else "floats"
@@ -175,8 +170,24 @@ def _tiff_planes(tiff: Tiff) -> Pixels:
     count = 3 if tiff.colors == "RGB" else 1
     if tiff.alpha == "plain":
         planes[:count] = (planes[:count].astype(np.uint16) * planes[count] + 127) // 255
-    has_alpha = tiff.colors == "RGB" and (len(tiff.planes) == 4 or tiff.alpha is not None)
+    has_alpha = tiff.colors == "RGB" and (tiff.samples.shape[2] == 4 or tiff.alpha is not None)
     return planes[: count + has_alpha]
+
+
+def _other_format(content: bytes) -> Pixels:
+    from caffe_facade.data import image_files as files
+
+    picture = files.open_image(content, _FORMATS)
+    if picture.format == "JPEG2000":
+        picture = files.wide_jpeg_2000(content, picture, rounded=False)
+    elif picture.format == "PPM" and (wide := files.netpbm_samples(content, picture)) is not None:
+        return _high_bytes(_bgr(wide))
+    if picture.mode.startswith("I"):  # Grey of 16 bits.
+        return _high_bytes(np.asarray(picture))[None]
+    if picture.mode in ("1", "L", "F"):
+        return np.asarray(picture.convert("L"))[None]
+    has_alpha = "A" in picture.mode or "transparency" in picture.info
+    return _bgr(np.asarray(picture.convert("RGBA" if has_alpha else "RGB")))
 
 
 def _bgr(samples: NDArray[Any]) -> NDArray[Any]:
@@ -192,18 +203,3 @@ def _high_bytes(planes: NDArray[Any]) -> Pixels:
 def _mix(pixels: NDArray[Any], weights: tuple[int, int, int]) -> NDArray[np.int32]:
     total: NDArray[np.int32] = np.einsum("c,chw->hw", np.array(weights, np.int32), pixels)
     return total[None]
-
-
-def _planes(picture: Picture) -> Pixels:
-    mode = picture.mode
-    if mode.startswith("I"):  # Grey of 16 bits. Pillow itself takes the high byte of colours.
-        return _high_bytes(np.asarray(picture))[None]
-    if mode in ("1", "L", "F"):
-        return np.asarray(picture.convert("L"))[None]
-    target = "RGBA" if "A" in mode or "transparency" in picture.info else "RGB"
-    # Pillow holds the GIL for this. It keeps four bytes a pixel, and is quickest to give them all.
-    content = (picture if mode == target else picture.convert(target)).tobytes(
-        "raw", target.ljust(4, "X")
-    )
-    samples = np.frombuffer(content, np.uint8).reshape(picture.height, -1, 4)
-    return _bgr(samples[..., : len(target)])

@@ -14,8 +14,8 @@ from caffe_facade.ops.protocol import HostArray
 if TYPE_CHECKING:
     from caffe_facade.data.image_files import Tiff
 
-_LUMINANCE = (0.2125, 0.7154, 0.0721)  # scikit-image's weights, which are not OpenCV's.
 _ORIENTATION_TAG = 274
+_LUMINANCE = (0.2125, 0.7154, 0.0721)  # scikit-image's weights, which are not OpenCV's.
 _URL_SCHEMES = ("http://", "https://", "ftp://", "file://")
 
 
@@ -27,13 +27,13 @@ def load_image(filename: AnyPath | IO[bytes], color: bool = True) -> HostArray:
     """
     name, content = _fetch(filename)
     with located(name):
-        planes = _planes(content)
-        most = _most(planes)
-        if len(planes) > 2 and not color:
-            planes = np.einsum("chw,c->hw", planes[:3], _LUMINANCE)[np.newaxis]
-        pixels = planes[: None if color else 1].transpose(1, 2, 0)
+        pixels = _samples(content)
+        most = _most(pixels)
+        if not color:
+            pixels = pixels[..., :3] @ _LUMINANCE if pixels.shape[2] > 2 else pixels[..., 0]
+            pixels = pixels[..., np.newaxis]
         image: HostArray = np.divide(pixels, most, out=np.empty(pixels.shape, np.float32))
-        if color and len(planes) == 1:
+        if color and image.shape[2] == 1:
             image = image.repeat(3, axis=2)
     return image
 
@@ -54,43 +54,52 @@ def _fetch(source: AnyPath | IO[bytes]) -> tuple[str, bytes]:
         return name, stream.read()
 
 
-def _planes(content: bytes) -> NDArray[Any]:
-    """(bands, height, width), in the type whose range they are scaled by."""
+def _samples(content: bytes) -> NDArray[Any]:
+    """(height, width, bands), in the type whose range they are scaled by."""
     from caffe_facade.data import image_files as files
 
     with files.decoding():
+        if content.startswith(files.JPEG_START):
+            header, has_end = files.jpeg_header(content)
+            if not has_end:  # Scripts count on this error to weed out such files.
+                raise ValueError("it is a JPEG that is cut short.")
+            samples = files.jpeg(content, header)
+            if header.mode == "CMYK":
+                return np.asarray(np.rint(samples[..., :3] * (samples[..., 3:] / 255)), np.uint8)
+            return samples
+        if content.startswith(files.PNG_START):
+            samples = files.png(content)
+            if samples.itemsize == 2 and samples.shape[2] > 1:  # scikit-image gets only 8 bits.
+                samples = (samples >> 8).astype(np.uint8)
+            return samples[..., : 3 if samples.shape[2] > 2 else 1]
         if tiff := files.tiff(content):
-            return _tiff_planes(tiff)
+            return _tiff_bands(tiff)
         image = files.open_image(content)
         orientation = getattr(image, "tag_v2", {}).get(_ORIENTATION_TAG, 1)
-        if image.format == "JPEG":
-            image = files.jpeg(content, image.mode, image.size)
-        elif image.format == "JPEG2000":
+        if image.format == "JPEG2000":
             image = files.wide_jpeg_2000(content, image, rounded=True)
-        if image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits.
-            pixels = np.asarray(image, np.uint16)
+        if image.mode == "I" and image.format == "PPM":  # Pillow widens its 16 bits.
+            samples = np.asarray(image, np.uint16)
         elif image.mode in ("L", "RGB", "F") or image.mode.startswith("I"):
-            pixels = np.asarray(image)
+            samples = np.asarray(image)
         else:
-            pixels = np.asarray(image.convert("RGBA"))[..., :3]
+            samples = np.asarray(image.convert("RGBA"))[..., :3]
     # Pillow turns a TIFF upright, and scikit-image does not. All but two turns undo themselves.
-    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
-    return files.turned(planes, {6: 8, 8: 6}.get(orientation, orientation))
+    return files.turned(np.atleast_3d(samples), {6: 8, 8: 6}.get(orientation, orientation))
 
 
-def _tiff_planes(tiff: "Tiff") -> NDArray[Any]:
-    planes = tiff.planes
-    if planes.dtype.kind == "c":
+def _tiff_bands(tiff: "Tiff") -> NDArray[Any]:
+    bands = tiff.samples
+    if bands.dtype.kind == "c":
         raise ValueError("it is a TIFF of complex numbers.")
     if tiff.colors == "CMYK":
-        most = _most(planes)
-        light = (most - planes[:3]) * (1 - planes[3] / most)
-        planes = (light if most == 1 else np.rint(light)).astype(planes.dtype)
-    elif tiff.colors == "inverted" and planes.dtype == np.uint8:
-        planes = ~planes
-    if len(planes) == 4 or (len(planes) == 2 and tiff.alpha is not None):
-        return planes[:-1]
-    return planes
+        most = _most(bands)
+        light = (most - bands[..., :3]) * (1 - bands[..., 3:4] / most)
+        bands = (light if most == 1 else np.rint(light)).astype(bands.dtype)
+    elif tiff.colors == "inverted" and bands.dtype == np.uint8:
+        bands = ~bands
+    has_alpha = bands.shape[2] == 4 or (bands.shape[2] == 2 and tiff.alpha is not None)
+    return bands[..., :-1] if has_alpha else bands
 
 
 def _most(samples: NDArray[Any]) -> int:

@@ -383,13 +383,6 @@ def test_the_requirements_are_for_one_cuda_release(cuda):
     assert bindings.endswith(f"<{cuda + 1}")
 
 
-def test_imagecodecs_is_installed_only_if_it_was_brought(install):
-    write_wheel("rarity")
-    assert install("rarity", "imagecodecs>=9999").problems == []
-    write_wheel("imagecodecs")
-    assert install("rarity", "imagecodecs>=9999").problems
-
-
 def test_only_what_is_missing_is_installed_and_only_once(install):
     write_wheel("rarity")
     write_wheel("numpy")

@@ -67,11 +67,11 @@ def install_missing(wheelhouse: Path, deadline: float) -> Installation:
     if offered not in (None, cuda):
         wheels = {}  # Its PyCUDA would not suit this host, any more than its bindings.
         remedy = f"\nThe wheelhouse is for CUDA {offered}, but this host has CUDA {cuda}.{remedy}"
-    # NVIDIA's libraries and imagecodecs are needed only if they were brought along.
+    # NVIDIA's libraries are needed only if they were brought along.
     wanted = [
         line
         for line in [*packages.requirements(cuda), *filter(packages.is_nvidia_library, wheels)]
-        if not packages.is_dispensable(line) or packages.name_of(line) in wheels
+        if not packages.is_nvidia_library(line) or packages.name_of(line) in wheels
     ]
     state = json.dumps([sys.prefix, sys.version, present, wheels, wanted], sort_keys=True)
     folder = user_cache() / "gpu-check" / hashlib.sha256(state.encode()).hexdigest()[:16]

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[3]
 WHEELHOUSE = ROOT / "wheelhouse"
 FOR_THE_TESTS = ["markdown-it-py", "psutil", "pytest>=8"]
 # Only tests of the CPU's tools import these. Without one, those files are left out.
-OPTIONAL_MODULES = {"imagecodecs", "matplotlib", "onnx", "onnxruntime", "skimage"}
+OPTIONAL_MODULES = {"matplotlib", "onnx", "onnxruntime", "skimage"}
 _EXTRAS = ["draw", "leveldb", "mpi"]
 _CUDA_EXTRAS = ["cuda", "pycuda", "cudnn", "nccl"]
 # These stand for NVIDIA's libraries, which may also come from an installed toolkit.
@@ -38,11 +38,6 @@ def requirements(cuda: int) -> list[str]:
 
 def is_nvidia_library(requirement: str) -> bool:
     return name_of(requirement).startswith("nvidia-")
-
-
-def is_dispensable(requirement: str) -> bool:
-    """Too large for the small wheelhouse, and the check runs on a host that lacks it."""
-    return is_nvidia_library(requirement) or name_of(requirement) == "imagecodecs"
 
 
 def cuda_of(versions: dict[str, str]) -> int | None:

@@ -7,14 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.gpu.check.packages import ROOT, WHEELHOUSE, is_dispensable, name_of, requirements
+from tests.gpu.check.packages import ROOT, WHEELHOUSE, is_nvidia_library, name_of, requirements
 
 # A host with a scientific Python has these, and they would be most of the size.
 SCIENTIFIC = {"h5py", "llvmlite", "numba", "numpy", "pillow", "scipy"}
 
 
 def is_large(requirement: str) -> bool:
-    return name_of(requirement) in SCIENTIFIC or is_dispensable(requirement)
+    return name_of(requirement) in SCIENTIFIC or is_nvidia_library(requirement)
 
 
 def download(cuda: int, toolkit: str, large: bool, scratch: Path) -> list[Path]:
@@ -38,9 +38,7 @@ def main() -> None:
     parser.add_argument("toolkit", help="the requirement for NVIDIA's wheels")
     parser.add_argument("--cuda", type=int, choices=(12, 13), default=13, help="their release")
     parser.add_argument(
-        "--large",
-        action="store_true",
-        help="add those, cuDNN, NCCL, imagecodecs and the scientific packages",
+        "--large", action="store_true", help="add those, cuDNN, NCCL and the scientific packages"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
