@@ -8,7 +8,14 @@ from math import prod
 
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer, canonical_axis, require_range, shape_top
+from caffe_facade.layer_types.base import (
+    Blobs,
+    Layer,
+    around_axis,
+    canonical_axis,
+    require_range,
+    shape_top,
+)
 from caffe_facade.layer_types.registry import register
 from caffe_facade.layer_types.saved_tensor import SavedTensor
 from caffe_facade.ops import geometry
@@ -299,3 +306,19 @@ def _per_axis(
         )
     require_range(name, values, 0 if default == 0 else 1)
     return tuple(values * rank if len(values) == 1 else values)
+
+
+@register
+class DepthwiseConvolution(Convolution):
+    """A fork's Convolution in all but name. Its definition gives `group`."""
+
+
+@register
+class ConvolutionDepthwise(Convolution):
+    """One filter for each channel. As in its fork, `group` and `num_output` have no say."""
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.convolution_param
+        channels = around_axis(options.axis, bottoms[0].shape)[1]
+        options.group = options.num_output = max(channels, 1)
+        super().setup(bottoms, tops)

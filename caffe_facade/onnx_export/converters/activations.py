@@ -81,3 +81,10 @@ def dropout(site: Site, x: Value) -> Value:
 @converts("Softmax")
 def softmax(site: Site, x: Value) -> Value:
     return x.op("Softmax", axis=site.spec.softmax_param.axis)
+
+
+@converts("ReLU6")
+def relu6(site: Site, x: Value) -> Value:
+    if slope := site.layer.slope:
+        return x.op("LeakyRelu", alpha=slope).op("Min", 6.0)
+    return x.op("Clip", 0.0, 6.0)

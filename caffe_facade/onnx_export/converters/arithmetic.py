@@ -61,3 +61,10 @@ def scale(site: Site, x: Value, *given: Value) -> Value:
 @converts("PReLU")
 def prelu(site: Site, x: Value) -> Value:
     return x.op("PRelu", *_operands(site, x, (), 1))
+
+
+@converts("Axpy")
+def axpy(site: Site, a: Value, x: Value, y: Value) -> Value:
+    if len(a.shape) != len(x.shape):
+        a = a.reshape(0, 0, *[1] * (len(x.shape) - 2))
+    return a * x + y

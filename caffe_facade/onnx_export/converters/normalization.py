@@ -8,6 +8,7 @@ from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
 from caffe_facade.ops.protocol import HostArray
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 def standardized(x: Value, eps: float) -> Value:
@@ -78,3 +79,24 @@ def lrn(site: Site, x: Value) -> Value:
 def _window_mean(x: Value, kernel: list[int]) -> Value:
     pads = [size // 2 for size in kernel] * 2
     return x.op("AveragePool", kernel_shape=kernel, pads=pads, count_include_pad=1)
+
+
+def _gives_statistics(spec: LayerParameter) -> str | None:
+    return "its tops for the statistics are for training. Remove them." if spec.top[1:] else None
+
+
+@converts("BN", unless=_gives_statistics)
+def bn(site: Site, x: Value) -> Value:
+    layer, vectors = site.layer, site.arrays
+    if not layer.use_global_stats:
+        return normalized_and_scaled(x, layer.eps, *vectors[:2])
+    if layer.has_statistics:
+        return normalized_and_scaled(x, layer.eps, *vectors)
+    return scaled(x, len(x.shape), *vectors)
+
+
+@converts("Normalize")
+def normalize(site: Site, x: Value) -> Value:
+    options, rank = site.spec.norm_param, len(x.shape)
+    squares = x.op("ReduceSumSquare", axes=list(range(1, rank if options.across_spatial else 2)))
+    return x / (squares + options.eps).op("Sqrt") * site.param(0, (-1, *[1] * (rank - 2)))
