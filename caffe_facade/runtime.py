@@ -11,6 +11,7 @@ from typing import NamedTuple
 from caffe_facade.backends.cpu import CPU
 from caffe_facade.backends.cuda import cublas, driver
 from caffe_facade.backends.cuda.device import CudaDevice, open_device, require_device
+from caffe_facade.backends.cuda.options import is_on
 from caffe_facade.errors import DeviceError, UsageError
 from caffe_facade.ops.protocol import Device
 from caffe_facade.util import glog
@@ -68,6 +69,11 @@ def set_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise UsageError(f'The precision is "float32" or "tf32", not {precision!r}.')
     cublas.allow_tf32(precision == "tf32")
+
+
+def wants_direct_sums() -> bool:
+    """Whether the nets that are built now are to treat every layer as `engine: CAFFE` does."""
+    return is_on("CAFFE_FACADE_DIRECT_SUMS", default=False)
 
 
 def device_count() -> int:

@@ -23,6 +23,7 @@ from caffe_facade.ops.formula import identity, total, zero
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Epilogue, Ops
 from caffe_facade.proto.caffe_pb2 import ConvolutionParameter, LayerParameter
+from caffe_facade.runtime import wants_direct_sums
 
 
 class ZeroPad:
@@ -70,6 +71,7 @@ class _Windowed(Layer):
             stride=_per_axis(options, "stride", "stride", rank, default=1),
             pad=_per_axis(options, "pad", "pad", rank, default=0),
             dilation=_per_axis(options, "dilation", None, rank, default=1),
+            direct=options.engine == options.CAFFE or wants_direct_sums(),
         )
         self._padding = ZeroPad()
 

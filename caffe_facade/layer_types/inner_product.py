@@ -9,6 +9,7 @@ from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import identity, total
 from caffe_facade.ops.protocol import Ops
 from caffe_facade.proto.caffe_pb2 import LayerParameter
+from caffe_facade.runtime import wants_direct_sums
 
 
 @register
@@ -23,6 +24,7 @@ class InnerProduct(Layer):
         return axes[: spec.inner_product_param.axis]
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._direct = wants_direct_sums()
         self._options = options = self.spec.inner_product_param
         require_range("num_output", [options.num_output], 1)
         shape = bottoms[0].shape
@@ -51,7 +53,7 @@ class InnerProduct(Layer):
         x = bottoms[0].values.read().reshape(*self._x_shape)
         y = tops[0].values.overwrite().reshape(*self._y_shape)
         weights = self.blobs[0].values.read().reshape(*self._weight_shape)
-        ops.gemm(x, weights, out=y, transpose_b=not self._options.transpose)
+        ops.gemm(x, weights, out=y, transpose_b=not self._options.transpose, direct=self._direct)
         if self._options.bias_term:
             ops.map(total, y, self.blobs[1].values.read().reshape(self._y_shape[1]), out=y)
 
@@ -71,4 +73,4 @@ class InnerProduct(Layer):
         if propagate_down[0]:
             weights = self.blobs[0].values.read().reshape(*self._weight_shape)
             dx = bottoms[0].grads.overwrite().reshape(*self._x_shape)
-            ops.gemm(dy, weights, out=dx, transpose_b=transposed)
+            ops.gemm(dy, weights, out=dx, transpose_b=transposed, direct=self._direct)

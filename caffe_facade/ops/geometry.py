@@ -30,6 +30,8 @@ class Convolution:
     stride: Shape
     pad: Shape
     dilation: Shape
+    # Asks for plain sums, whose bits depend on neither a window's place nor the batch.
+    direct: bool = False
 
     @cached_property
     def reach(self) -> Shape:

@@ -151,8 +151,9 @@ class Ops(ForkOps, Protocol):
         transpose_a: bool = False,
         transpose_b: bool = False,
         accumulate: bool = False,
+        direct: bool = False,
     ) -> None:
-        """The product of two matrices."""
+        """The product of two matrices. With `direct`, a CPU sums a row alike among any others."""
 
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array

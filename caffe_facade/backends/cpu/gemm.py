@@ -105,6 +105,7 @@ def launch_gemm(
     transposes: tuple[bool, bool],
     sizes: tuple[int, int, int],
     adds: bool,
+    direct: bool,
 ) -> None:
     """out (m, n) = or += a (m, k) times b (k, n), where a and b may be stored transposed."""
     (a, b, out), (a_is_turned, b_is_turned), (m, n, k) = addresses, transposes, sizes
@@ -113,7 +114,7 @@ def launch_gemm(
         return
     left = Factor(a, 1, m) if a_is_turned else Factor(a, k, 1)
     right = Factor(b, k, 1) if b_is_turned else Factor(b, 1, n)
-    if b_is_turned and m < min(n, _THIN):
+    if b_is_turned and m < min(n, _THIN) and not direct:
         # The large factor is then the one that is read where it lies, in long runs.
         turned, result = program.workspaces(m * n, m * n)
         Product(n, m, k).launch(program, right, left, turned)

@@ -75,15 +75,16 @@ class CpuOps(ForkOps):
         transpose_a: bool = False,
         transpose_b: bool = False,
         accumulate: bool = False,
+        direct: bool = False,
     ) -> None:
         # One row would leave a tile's lanes empty.
-        if out.shape[0] == 1 and transpose_b and a.size:
+        if out.shape[0] == 1 and transpose_b and a.size and not direct:
             row, sums = a.reshape(1, a.size), out.reshape(out.size, 1)
             self.reduce(product, b, row, out=sums, accumulate=accumulate)
             return
         addresses = self._resolve(a), self._resolve(b), self._resolve(out)
         sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]
-        launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate)
+        launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate, direct)
 
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array

@@ -5,6 +5,7 @@ for each group, which keeps it large even when the images are small.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 from caffe_facade.backends.cuda.compiler import kernel_source
@@ -30,6 +31,9 @@ def record(
 ) -> None:
     """For a task with no empty operand."""
     shape = task.shape
+    if shape.direct and shape.images > 1 and not task.is_depthwise and task.result != "weights":
+        _record_by_image(program, task, addresses, epilogue)
+        return
     method: type[_Unfolded | _Depthwise] = _Unfolded
     if task.is_depthwise:
         method = _Depthwise
@@ -42,6 +46,17 @@ def record(
         method(program, task).input_grad(*addresses)
     else:
         method(program, task).weight_grad(*addresses)
+
+
+def _record_by_image(
+    program: ProgramBuilder, task: Task, addresses: Operands, epilogue: EpilogueArguments
+) -> None:
+    """cuBLAS picks its kernels by size, so only equal calls add in the same order in any batch."""
+    one = task._replace(shape=replace(task.shape, images=1))
+    for image in range(task.shape.images):
+        x = addresses.x + image * one.counts.x * FLOAT_BYTES
+        y = addresses.y + image * one.counts.y * FLOAT_BYTES
+        record(program, one, Operands(x, addresses.weights, y), epilogue)
 
 
 def apply_epilogue(

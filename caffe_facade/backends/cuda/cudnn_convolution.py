@@ -41,6 +41,8 @@ def describe_choices() -> list[str]:
 
 
 def _choice_or_reason(resources: Resources, task: Task, addresses: Operands) -> Choice | str:
+    if task.shape.direct:
+        return "The layer asks for direct sums."
     if not options.is_on(options.CUDNN):
         return f"{options.CUDNN} is 0."
     if not 1 <= len(task.shape.kernel) <= 3:

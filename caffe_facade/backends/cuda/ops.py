@@ -81,6 +81,7 @@ class CudaOps(ForkOps):
         transpose_a: bool = False,
         transpose_b: bool = False,
         accumulate: bool = False,
+        direct: bool = False,
     ) -> None:
         left, right = Matrix(self._resolve(a), transpose_a), Matrix(self._resolve(b), transpose_b)
         sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]

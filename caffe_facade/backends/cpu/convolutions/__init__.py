@@ -17,6 +17,6 @@ def choose_method(program: ProgramBuilder, shape: Convolution) -> Method:
         return Depthwise(program, shape)
     if Pointwise.suits(shape):
         return Pointwise(program, shape)
-    if axes := choose_tiles(shape):
+    if not shape.direct and (axes := choose_tiles(shape)):
         return Winograd(program, shape, axes)
     return Direct(program, shape)
