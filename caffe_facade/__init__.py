@@ -98,5 +98,8 @@ else:
             return getattr(__getattr__(_LAZY_NAMES[name]), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})
+
 
 _skcuda_hook.install()

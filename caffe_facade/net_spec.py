@@ -128,7 +128,7 @@ class _Writer:
         tops = bottoms if function.in_place else [self._name(top) for top in function.tops]
         name = self._name(function.tops[0] if function.tops else function)
         layer = LayerParameter(name=name, type=function.type_name, bottom=bottoms, top=tops)
-        own = _OPTION_FIELDS.get(function.type_name)
+        own = _param_names.get(function.type_name)
         options = getattr(layer, f"{own}_param") if own else layer
         for key, value in function.params.items():
             target = options if key in options.DESCRIPTOR.fields_by_name else layer
@@ -241,6 +241,6 @@ def param_name_dict() -> dict[str, str]:
     }
 
 
-_OPTION_FIELDS = param_name_dict()
+_param_names = param_name_dict()  # Scripts add to it, under this name of pycaffe's.
 layers = Layers()
 params = Parameters()

@@ -1,7 +1,7 @@
 """The array that layers exchange, as Python sees it."""
 
 from collections.abc import Iterable
-from typing import Any, SupportsInt
+from typing import Any, Self, SupportsInt
 
 from caffe_facade.backends.cuda.device import open_device
 from caffe_facade.backends.cuda.pycuda_interop import as_gpuarray
@@ -26,6 +26,24 @@ class Blob:
 
     def __repr__(self) -> str:
         return f"Blob({self.shape})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `pickle` and `copy.deepcopy`, which give a blob of its own, in no net."""
+        tensors = {"values": self._open(self.values), "grads": self.grads}
+        arrays = {k: None if t.storage.is_blank else t.peek().copy() for k, t in tensors.items()}
+        return {**vars(self), **arrays, "shape": self.shape}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Blob.__init__(self, vars(self).pop("shape"))
+        for tensor, array in (self.values, state["values"]), (self.grads, state["grads"]):
+            if array is not None:
+                tensor.host()[...] = array
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def shape(self) -> Shape:
@@ -60,8 +78,9 @@ class Blob:
     def reshape(self, *sizes: SupportsInt) -> None:
         """Change the shape. The memory is replaced, by zeros, only if it is too small."""
         shape = _whole_numbers(sizes)
-        self.values.reshape(shape)
-        self.grads.reshape(shape)
+        with self.values.segments:
+            self.values.reshape(shape)
+            self.grads.reshape(shape)
 
     @property
     def data(self) -> HostArray:

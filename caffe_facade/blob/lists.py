@@ -32,6 +32,9 @@ class BlobVec(list[Blob]):
             blob.values.share(other.values)
             blob.grads.share(other.grads)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BlobVec, (list(self),)  # A copy is in no net.
+
     def add_blob(self, *shape: SupportsInt) -> None:
         """Append a blob of zeros."""
         self.append(Blob(shape))

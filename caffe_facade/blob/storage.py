@@ -120,8 +120,8 @@ class Storage:
 
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
-        self._changes += 1
         view = self._borrowers.add_lease(self, self._host_array(), shape)
+        self.note_change()
         self._open_host()
         return view
 
@@ -129,7 +129,12 @@ class Storage:
         """Differs after any change to the elements. It is None while one could go unseen."""
         self._is_watched = True
         self._readiness.invalidate()
-        return None if self._borrowers else self._changes
+        changes = self._changes  # First, in case a lease begins and ends in another thread.
+        return None if self._borrowers else changes
+
+    def note_change(self) -> None:
+        """Follows a write too, as another thread may have taken the `version` halfway through."""
+        self._changes += 1
 
     def peek(self) -> HostArray:
         """The current elements, to be read at once. Unlike a lease, this causes no later upload."""
@@ -157,6 +162,7 @@ class Storage:
         self.acquire(device, Access.WRITE if count == self.count else Access.READ | Access.WRITE)
         if device.is_host:
             self._host_array()[:count] = np.ravel(values)
+            self.note_change()
             publish_host_writes()
         elif isinstance(values, np.ndarray):
             self._memory_on(device).feed(np.ascontiguousarray(values, np.float32))
@@ -197,9 +203,8 @@ class Storage:
         """Send the host's writes to the device, and stop watching for them if no view is left."""
         with self._lock:
             self._borrowers.host_threads.discard(finished_thread)
-            leased = bool(
-                self._borrowers.leases
-            )  # A lease may end at any time, after one more write.
+            # A lease may end at any time, after one more write.
+            leased = bool(self._borrowers.leases)
             self._push_host_writes()
             if self._borrowers.host_threads and self._borrowers.loans:
                 return
@@ -217,6 +222,7 @@ class Storage:
         """The device counts as newer from now until the host fetches after the last loan."""
         address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
         self._borrowers.add_loan(loan)
+        self.note_change()
         if self._borrowers.leases:
             self._borrowers.watch_leases(self)
         return address

@@ -1,5 +1,6 @@
 """A shape over a storage: a blob's data, its diff, or a layer's private buffer."""
 
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 
 from caffe_facade.blob.epochs import BINDINGS
@@ -15,6 +16,7 @@ _FOLLOWS_THE_MODE = DeviceChoice()
 class Tensor:
     # These matter for a blob's two tensors, and a net sets them.
     choice = _FOLLOWS_THE_MODE  # Where its net runs.
+    segments: AbstractContextManager[None] = nullcontext()  # Waits for its net's running plan.
     refusal = ""  # Why scripts may not have its memory, if they may not.
     is_assigned = False  # Whether a script has tied it to another parameter, by assigning that.
 

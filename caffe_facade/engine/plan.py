@@ -134,7 +134,15 @@ class Plan:
             (program or self._program)()
         finally:
             if self._device.is_host:
+                self._note_writes()
                 publish_host_writes()
+
+    def _note_writes(self) -> None:
+        """A storage whose version anyone watches is never among those that a steady run skips."""
+        is_steady = READINESS.now is self._readiness
+        for storage, access in (self._acquired_each_run if is_steady else self._accesses).items():
+            if access is not Access.READ:
+                storage.note_change()
 
     def _has_moved(self) -> bool:
         return not self._device.is_host and self._moves != [s.moves for s in self._accesses]

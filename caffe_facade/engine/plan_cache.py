@@ -13,6 +13,7 @@ from caffe_facade.errors import DeviceError
 from caffe_facade.ops.protocol import Device, Engine
 from caffe_facade.runtime import DeviceChoice, Mode
 from caffe_facade.util import trace
+from caffe_facade.util.turns import Turns
 
 MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
 
@@ -22,6 +23,8 @@ class DeviceContext:
 
     def __init__(self) -> None:
         self.choice = DeviceChoice()
+        self.calls = Turns()  # Held through a script's call, with any Python layers and callbacks.
+        self.segments = Turns(delays_forks=True)  # Held while a plan is recorded or run.
         self.caches: weakref.WeakSet[PlanCache] = weakref.WeakSet()
         self._engines: dict[Device, Engine] = {}
         self._arenas: dict[Device, Storage] = {}
@@ -72,9 +75,15 @@ class PlanCache:
         context.caches.add(self)
 
     def run(self, device: Device, work: Work) -> None:
-        plan, timer = self._plan_for(device, work), self.op_timer
-        timed = timer.program_for(plan, device, self._context.engine(device)) if timer else None
-        plan.run(self._faults.check, timed)
+        with self._context.segments:
+            plan, timer = self._plan_for(device, work), self.op_timer
+            timed = timer.program_for(plan, device, self._context.engine(device)) if timer else None
+            plan.run(self._faults.check, timed)
+
+    def prepare(self, device: Device, work: Work) -> None:
+        """Make the plan, and so find its memory, but do not run it."""
+        with self._context.segments:
+            self._plan_for(device, work)
 
     def _plan_for(self, device: Device, work: Work) -> Plan:
         key = device, work.key

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
 from caffe_facade.ops.formula import Formula, trace_formula
@@ -128,6 +129,16 @@ class Recorder:
         self.tensors: set[Tensor] = set()  # All that the ops use.
         self.tensors_outside_layers: set[Tensor] = set()
         self._layers: tuple[LayerName, ...] = ()
+        self._stand_ins: Mapping[Storage, Tensor] = {}
+
+    @contextmanager
+    def substituting(self, stand_ins: Mapping[Storage, Tensor]) -> Iterator[None]:
+        """Have the block's ops use other tensors in place of some storages."""
+        self._stand_ins = stand_ins
+        try:
+            yield
+        finally:
+            self._stand_ins = {}
 
     @contextmanager
     def in_layers(self, *layers: LayerName) -> Iterator[None]:
@@ -152,7 +163,7 @@ class Recorder:
 
     def _bind(self, array: Array) -> Array:
         """Several tensors may share one storage, and only that tells which ops meet."""
-        tensor = array.storage
+        tensor = self._stand_ins.get(array.storage.storage, array.storage)
         self.tensors.add(tensor)
         if not self._layers:
             self.tensors_outside_layers.add(tensor)

@@ -87,6 +87,8 @@ def _relu_grad(x: Value, y: Value, dy: Value, slope: Value) -> Value:
 class ReLU(_Activation):
     """y = x where x > 0, else negative_slope * x."""
 
+    backward_reads_only_signs = True
+
     @property
     def slope(self) -> float:
         return self.spec.relu_param.negative_slope
@@ -324,7 +326,7 @@ class Dropout(Elementwise):
     Forks can drop in testing too (`sample_weights_test`), or scale down there (`scale_train`).
     """
 
-    is_elementwise = True
+    is_elementwise = keeps_signs = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.dropout_param

@@ -44,7 +44,10 @@ class Layer:
     runs_user_code: ClassVar[bool] = False
     is_elementwise: ClassVar[bool] = False  # Whether it treats all places in its blobs alike.
     only_moves_values: ClassVar[bool] = False  # Whether its tops hold its bottoms' very numbers.
-    has_fixed_rates: ClassVar[bool] = False  # Whether a script may not set its blobs' `lr_mult`.
+    statistics: tuple[int, ...] = ()  # Which of its blobs are measured, and cannot be learned.
+    # A layer of the first kind may overwrite the top of one of the second, as Dropout does ReLU's.
+    keeps_signs: ClassVar[bool] = False  # Of every element through which it passes a gradient.
+    backward_reads_only_signs: ClassVar[bool] = False
     # Whether its blobs are vectors, which forks save as (C,), (1, C) or (1, C, 1, 1).
     has_channel_vectors: ClassVar[bool] = False
     keeps_saved_shapes: ClassVar[bool] = False  # Whether they must be saved in the shapes loaded.

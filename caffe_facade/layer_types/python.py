@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, Self, TypeVar
 
 from caffe_facade.backends.cuda.options import is_on
@@ -141,13 +142,27 @@ class Python(HostLayer):
         self.user.reshape(list(bottoms), list(tops))
 
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
+        self._require_method("forward", "it is to run")
         self.reshape(bottoms, tops)
         self.user.forward(list(bottoms), list(tops))
 
     def run_backward_on_host(
         self, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
     ) -> None:
+        if any(propagate_down) or any(self.needs_param_grad[: len(self.blobs)]):
+            remedy = "Define one, or set propagate_down to false and any lr_mult to 0"
+            self._require_method("backward", f"a gradient is needed from it. {remedy}")
         self.user.backward(list(tops), list(propagate_down), list(bottoms))
+
+    def _require_method(self, name: str, reason: str) -> None:
+        """The base class's own does nothing, so that `super()` can be called."""
+        if getattr(getattr(self.user, name), "__func__", None) is getattr(Layer, name):
+            kind = type(self.user)
+            alike = get_close_matches(name, set(dir(kind)) - set(dir(Layer)), n=1)
+            raise DefinitionError(
+                f"its class {kind.__name__} has no method {name!r}, but {reason}."
+                + "".join(f" Is {other!r} meant to be it?" for other in alike)
+            )
 
 
 class _MissingModuleError(DefinitionError, ImportError):

@@ -2,7 +2,7 @@
 
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.ops.formula import identity
-from caffe_facade.ops.protocol import Array, Ops
+from caffe_facade.ops.protocol import Array, HostArray, Ops
 
 
 class SavedTensor:
@@ -27,6 +27,14 @@ class SavedTensor:
         """The source as the latest `save` found it."""
         self._saved.reshape(self._source.shape)
         return self._saved.read()
+
+    @property
+    def has_shape_of_source(self) -> bool:
+        return self._saved.shape == self._source.shape
+
+    def peek(self) -> HostArray:
+        """As `read`, for the host."""
+        return self._saved.peek()
 
     def outdate(self) -> None:
         """Have the plans that use it recorded again."""

@@ -6,6 +6,7 @@ between two host steps are a *segment*, which is recorded and run as one plan.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -21,10 +22,13 @@ from caffe_facade.layer_types.base import HostLayer, Source
 from caffe_facade.net import debug_info, recording
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
+from caffe_facade.net.overwrites import restored
 from caffe_facade.net.reuse import Reuse
 from caffe_facade.ops.formula import zero
 from caffe_facade.ops.protocol import Device, Ops
 from caffe_facade.util import trace
+
+_HUGE_BATCH_VALUES = 2**26
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,13 @@ class Executor:
         layers = enumerate(node.layer for node in graph.nodes)
         self._host_layers = {i: layer for i, layer in layers if isinstance(layer, HostLayer)}
         self._has_only_sources = all(isinstance(x, Source) for x in self._host_layers.values())
+        batch = sum(top.count for i in self._host_layers for top in graph.nodes[i].tops)
+        self._must_find_room = self._has_only_sources and batch >= _HUGE_BATCH_VALUES
         self._runs_user_code = any(node.layer.runs_user_code for node in graph.nodes)
         self._has_loss = any(any(node.loss_weights) for node in graph.nodes)
         self._loss_watcher: Callable[[Ops], None] | None = None
         self._lacks_activations = False  # Whether the last forward pass kept none for backward.
+        self.is_fresh_copy = False  # Its layers then lack what they keep for a backward pass.
         self._seen_restarts = rng.restarts
         self._note_input_shapes()
 
@@ -102,7 +109,19 @@ class Executor:
         add_to_loss: bool = False,
         for_backward: bool = True,
     ) -> None:
+        if start == 0 and stop in (None, len(self.graph.nodes)):
+            self.require_room(Forward(0, len(self.graph.nodes), self._keeps(for_backward)))
         self.run(self.forward_steps(start, stop, add_to_loss, for_backward))
+
+    def require_room(self, *passes: Forward | Backward) -> None:
+        """A huge batch takes minutes to read. So first see, once, that the passes over it fit."""
+        if self._must_find_room and not (self.logs_debug_info and self.reuse):
+            with located(self.graph.source):
+                self.plans.prepare(self.device, self._work_for(passes))
+            self._must_find_room = False
+
+    def _keeps(self, for_backward: bool) -> bool:
+        return not self.reuse or (for_backward and self.reuse.for_training)
 
     def backward(self, start: int = 0, stop: int | None = None) -> None:
         if self._lacks_activations and self.reuse and self.reuse.for_training:
@@ -110,6 +129,8 @@ class Executor:
                 f"{self.graph.source}: the solver reuses this net's memory, so its last iteration "
                 "kept nothing for another backward pass. Run all of forward first."
             )
+        if self.is_fresh_copy:
+            raise UsageError(f"{self.graph.source}: a copied net must run forward before backward.")
         self.run(self.backward_steps(start, stop))
 
     def forward_steps(
@@ -122,8 +143,9 @@ class Executor:
         """Unless it is `for_backward`, a net that reuses its memory keeps no activations."""
         nodes, callbacks = self.graph.nodes, self.forward_callbacks
         stop = len(nodes) if stop is None else stop
-        for_backward = not self.reuse or (for_backward and self.reuse.for_training)
+        for_backward = self._keeps(for_backward)
         self._lacks_activations &= (start, stop) != (0, len(nodes))
+        self.is_fresh_copy = False
         self.follow_seed()
         on_host = [index for index in self._host_layers if start <= index < stop]
         if self._has_only_sources and not self._watches(callbacks):
@@ -204,26 +226,25 @@ class Executor:
     def device(self) -> Device:
         return self.context.choice.device
 
-    def _run_segment(self, steps: Sequence[DeviceStep]) -> None:
-        """Its steps have at most one `Forward`, and then at most one `Backward`."""
-        graph, device, forward, backward = self.graph, self.device, None, None
-        for step in steps:
-            if isinstance(step, Forward):
-                forward = step
-            elif isinstance(step, Backward):
-                backward = step
-        if backward and not forward:
-            self._require_same_input_shapes()
+    def _work_for(self, steps: Sequence[DeviceStep]) -> Work:
+        forward, backward = passes = _passes_in(steps)
         key = tuple([step.key if isinstance(step, Work) else step for step in steps])
-        passes = forward, backward
         work = Work(key, partial(self._record, steps, passes), partial(self._shape_tops, passes))
         # These are the layers for which no later segment will do anything.
         finished = backward or (forward if forward and not forward.for_backward else None)
         if self.reuse and finished and not self.logs_debug_info:  # That reads every blob.
             pending = range(forward.start, finished.start) if forward else range(0)
             observed = partial(self.reuse.observed, range(finished.start, finished.stop), pending)
-            work = work._replace(key=(key, "reusing"), observed=observed)
-            self._lacks_activations |= forward is not None
+            return work._replace(key=(key, "reusing"), observed=observed)
+        return work
+
+    def _run_segment(self, steps: Sequence[DeviceStep]) -> None:
+        graph, device, work = self.graph, self.device, self._work_for(steps)
+        forward, backward = _passes_in(steps)
+        if backward and not forward:
+            self._require_same_input_shapes()
+        if forward and work.observed:
+            self._lacks_activations = True
         with located(graph.source):
             if trace.is_on():
                 with trace.span(" + ".join(map(self._name_of, steps)), "segment"):
@@ -268,14 +289,20 @@ class Executor:
     def _record_zero_loss(self, ops: Ops) -> None:
         ops.map(zero, out=self.loss.overwrite())
 
+    @contextmanager
+    def _on_host(self, node: Node) -> Iterator[None]:
+        with located(self.graph.source), in_layer(node.spec), trace.span(node.name, "host layer"):
+            yield
+
     def _forward_on_host(self, index: int) -> None:
         node = self.graph.nodes[index]
-        with located(self.graph.source), in_layer(node.spec), trace.span(node.name, "host layer"):
+        with self._on_host(node):
             self._host_layers[index].run_on_host(self.device, node.bottoms, node.tops)
+            node.weigh_tops()
 
     def _backward_on_host(self, index: int) -> None:
         node, layer = self.graph.nodes[index], self._host_layers[index]
-        with located(self.graph.source), in_layer(node.spec), trace.span(node.name, "host layer"):
+        with self._on_host(node), restored(node.saved):
             layer.run_backward_on_host(node.tops, node.propagate_down, node.bottoms)
 
     def _watches(self, callbacks: Callbacks) -> bool:
@@ -299,3 +326,14 @@ class Executor:
                     f"{self.graph.source}: the input {name!r} was reshaped from {before} to "
                     f"{now}. Run forward before backward."
                 )
+
+
+def _passes_in(segment: Sequence[DeviceStep]) -> _Passes:
+    """It has at most one `Forward`, and then at most one `Backward`."""
+    forward = backward = None
+    for step in segment:
+        if isinstance(step, Forward):
+            forward = step
+        elif isinstance(step, Backward):
+            backward = step
+    return forward, backward

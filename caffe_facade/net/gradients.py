@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from caffe_facade.blob import Blob
 from caffe_facade.errors import UsageError
 from caffe_facade.net.node import Node
+from caffe_facade.net.overwrites import save_overwritten_blobs
 
 if TYPE_CHECKING:
     from caffe_facade.net.graph import Graph
@@ -24,6 +25,7 @@ def mark_gradients(nodes: Sequence[Node], forced: bool) -> None:
                 w or layer.can_force_backward(i) for i, w in enumerate(node.propagate_down)
             ]
             layer.needs_param_grad = [True] * len(layer.blobs)
+    save_overwritten_blobs(nodes)
 
 
 def set_lr_mults(graph: "Graph", layer: str, multipliers: Sequence[float]) -> None:
@@ -31,12 +33,16 @@ def set_lr_mults(graph: "Graph", layer: str, multipliers: Sequence[float]) -> No
     node = next((node for node in graph.nodes if node.name == layer and node.layer.blobs), None)
     if node is None:
         raise UsageError(f"{graph.source} has no layer {layer!r} with parameters.")
-    if node.layer.has_fixed_rates:
-        raise UsageError(f"The blobs of layer {layer!r} are statistics, which cannot be learned.")
-    count = len(node.layer.blobs)
+    count, statistics = len(node.layer.blobs), node.layer.statistics
     if len(multipliers) not in (1, count) or not all(map(math.isfinite, multipliers)):
         raise UsageError(
             f"Layer {layer!r} takes one finite multiplier, or {count}, not {list(multipliers)}."
+        )
+    if len(multipliers) == 1 and len(statistics) < count:
+        multipliers = [0 if index in statistics else multipliers[0] for index in range(count)]
+    if any(multipliers[index % len(multipliers)] for index in statistics):
+        raise UsageError(
+            f"Blobs {list(statistics)} of layer {layer!r} are statistics, which cannot be learned."
         )
     for parameter in graph.parameters.learnable:
         for position in (position for user, position in parameter.uses if user is node):
@@ -45,6 +51,9 @@ def set_lr_mults(graph: "Graph", layer: str, multipliers: Sequence[float]) -> No
                 while len(user.spec.param) <= index:
                     user.spec.param.add()
                 user.spec.param[index].lr_mult = parameter.options.lr_mult
+    for each in graph.nodes:
+        if not each.layer.runs_user_code:
+            each.reshape()
     mark_gradients(graph.nodes, graph.forces_backward)
 
 

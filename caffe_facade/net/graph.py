@@ -25,6 +25,7 @@ class Graph:
     def __init__(self, definition: NetParameter, source: str) -> None:
         """`source` says where the definition came from, for errors."""
         self.name, self.source = definition.name, source
+        self.definition = definition.SerializePartialToString()  # For copies.
         self.defined_names = {layer.name for layer in definition.layer}  # In any phase or stage.
         self.nodes: list[Node] = []
         self.blobs: dict[str, Blob] = {}
@@ -40,7 +41,7 @@ class Graph:
                 node.reshape()
                 with in_layer(spec):
                     self.parameters.add_layer(node)  # Python layers may make some in reshape.
-                self._weigh_tops(node)
+                self._note_tops(node)
         warn_of_misaligned_crops(self.nodes)
         self.forces_backward = definition.force_backward
         mark_gradients(self.nodes, self.forces_backward)
@@ -92,14 +93,13 @@ class Graph:
             raise DefinitionError(f"it cannot work in place on {name!r}. Rename its top.")
         return self.blobs[name]
 
-    def _weigh_tops(self, node: Node) -> None:
+    def _note_tops(self, node: Node) -> None:
         glog.info(f"Setting up {printable(node.name)}")
         for name, top, weight in zip(node.top_names, node.tops, node.loss_weights, strict=True):
             glog.info(f"Top shape: {''.join(f'{size} ' for size in top.shape)}({top.count})")
             self.loss_weights[name] = weight
             if weight:
                 glog.info(f"    with loss weight {weight:g}")
-                top.diff[...] = weight  # The backward pass starts from here.
 
 
 def _check_count(kind: str, count: int, least: int, most: int | None) -> None:

@@ -1,7 +1,7 @@
 """The net as Python scripts see it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,23 +13,34 @@ from caffe_facade.blob.lists import ByName
 from caffe_facade.blob.transfer import copy_into
 from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
-from caffe_facade.formats.definitions import read_net
+from caffe_facade.formats.arguments import given_net
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.net.batching import Batches, Results
+from caffe_facade.net.calls import Callers, in_turn
 from caffe_facade.net.executor import Executor
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import in_layer
+from caffe_facade.net.pickling import NetContents
 from caffe_facade.net.saving import save_weights
 from caffe_facade.net.weights import load_weights, share_weights
 from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter
+
+# The members that `Net._build` makes. Any others are a subclass's or a script's own.
+_BUILT = {"_graph", "_executor", "_callers", "_layer_names", "_blob_names", "layers", "layer_dict"}
+_BUILT |= {"blobs", "params", "blob_loss_weights", "top_names", "bottom_names"}
 
 
 class Movable:
     """Moves a net, or a solver with its nets, to a device of its own."""
 
     _executor: Executor
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def device(self) -> str:
@@ -41,6 +52,7 @@ class Movable:
         # pycaffe has no such member, so scripts keep their own under this name. It moves nothing.
         vars(self)["device"] = value
 
+    @in_turn
     def to(self, device: object) -> Self:
         """Run on "cpu", "cuda", "cuda:N" or GPU number N from now on, whatever the mode.
 
@@ -63,12 +75,12 @@ class Net(Movable):
 
     `blobs` maps names to blobs, and `params` the names of layers to their parameter blobs.
     `inputs` and `outputs` list blob names. `strict` is `copy_from`'s, for `weights`.
-    A net is for one thread at a time.
+    A `NetParameter` can stand for the file. Calls from several threads are served in turn.
     """
 
     def __init__(
         self,
-        network_file: AnyPath,
+        network_file: AnyPath | NetParameter,
         phase: Any = None,
         level: int | None = None,
         stages: Iterable[str] | None = None,
@@ -89,10 +101,10 @@ class Net(Movable):
             raise UsageError("A net needs a phase: Net(file, TEST, weights=...), or TRAIN.")
         if phase not in (TRAIN, TEST):
             raise UsageError(f"The phase is the constant TRAIN or TEST, not {phase!r}.")
-        definition = read_net(network_file)
+        definition, source = given_net(network_file)
         definition.state.phase, definition.state.level = phase, level or 0
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
-        self._build(definition, os.fsdecode(network_file), DeviceContext())
+        self._build(definition, source, DeviceContext())
         if weights is not None:
             load_weights(self._graph, weights, strict)
 
@@ -103,7 +115,8 @@ class Net(Movable):
         self._executor = Executor(graph, context)
         nodes = graph.nodes
         for blob in (blob for node in nodes for blob in (*node.tops, *node.layer.blobs)):
-            blob.values.choice = context.choice
+            blob.values.choice, blob.values.segments = context.choice, context.segments
+        self._callers = Callers()
         self._layer_names, self._blob_names = [node.name for node in nodes], list(graph.blobs)
         self._executor.logs_debug_info = definition.debug_info
         self.layers: list[Any] = [node.layer.public for node in nodes]
@@ -115,6 +128,50 @@ class Net(Movable):
         self.bottom_names = ByName((node.name, list(node.spec.bottom)) for node in nodes)
         self.inputs, self.outputs = list(graph.inputs), list(graph.outputs)
 
+    @in_turn
+    def __getstate__(self) -> tuple[Any, ...]:
+        """For `pickle` and `copy.deepcopy`, which build the net again and then fill it."""
+        own = {name: value for name, value in vars(self).items() if name not in _BUILT}
+        return self._graph.definition, self._graph.source, NetContents.of(self._executor), own
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        definition, source, contents, own = state
+        self._build(NetParameter.FromString(definition), source, DeviceContext())
+        contents.restore(self._executor)
+        vars(self).update(own)
+
+    # pycaffe's accessors by number, which scripts use to walk a net.
+
+    @property
+    def _blobs(self) -> list[Blob]:
+        return list(self._graph.blobs.values())
+
+    @property
+    def _blob_loss_weights(self) -> list[float]:
+        return list(self._graph.loss_weights.values())
+
+    @property
+    def _inputs(self) -> list[int]:
+        return self._blob_ids(self._graph.inputs)
+
+    @property
+    def _outputs(self) -> list[int]:
+        return self._blob_ids(self._graph.outputs)
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        self._check_range(layer, layer)
+        return self._blob_ids(self._graph.nodes[layer].spec.bottom)
+
+    def _top_ids(self, layer: int) -> list[int]:
+        self._check_range(layer, layer)
+        return self._blob_ids(self._graph.nodes[layer].top_names)
+
+    def _blob_ids(self, names: Iterable[str]) -> list[int]:
+        return [self._blob_names.index(name) for name in names]
+
+    def _batch(self, blobs: Mapping[str, ArrayLike]) -> Iterator[dict[str, HostArray]]:
+        return iter(self._batches(blobs))
+
     def forward(
         self,
         blobs: Iterable[str] | None = None,
@@ -124,15 +181,18 @@ class Net(Movable):
     ) -> dict[str, HostArray]:
         """Run the layers from `start` to `end`, after copying in all of the inputs or none.
 
-        Returns views of the outputs (or of `end`'s tops) and of the further `blobs`.
+        Returns views of the outputs (or of `end`'s tops) and of the further `blobs`. They are
+        copies if other threads run this net too.
         """
         first, last = self._index(start, 0), self._index(end, len(self.layers) - 1)
         results = self._named(
             [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
         )
-        self._copy_in("values", inputs, "inputs", self.inputs)
-        self._run_forward(first, last)
-        return {name: blob.data for name, blob in results.items()}
+        self._callers.arrive()
+        with self._executor.context.calls:
+            self._copy_in("values", inputs, "inputs", self.inputs)
+            self._run_forward(first, last)
+            return self._for_caller({name: blob.data for name, blob in results.items()})
 
     def backward(
         self,
@@ -149,10 +209,18 @@ class Net(Movable):
         results = self._named(
             [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
         )
-        self._copy_in("grads", outputs, "outputs", self.outputs)
-        self._run_backward(first, last)
-        return {name: blob.diff for name, blob in results.items()}
+        self._callers.arrive()
+        with self._executor.context.calls:
+            self._copy_in("grads", outputs, "outputs", self.outputs)
+            self._run_backward(first, last)
+            return self._for_caller({name: blob.diff for name, blob in results.items()})
 
+    def _for_caller(self, views: dict[str, HostArray]) -> dict[str, HostArray]:
+        if self._callers.are_several():
+            return {name: view.copy() for name, view in views.items()}
+        return views
+
+    @in_turn
     def forward_all(
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, HostArray]:
@@ -163,6 +231,7 @@ class Net(Movable):
             outputs.add(self.forward(blobs, None, None, **batch))
         return outputs.joined()
 
+    @in_turn
     def forward_backward_all(
         self,
         blobs: Iterable[str] | None = None,
@@ -182,12 +251,14 @@ class Net(Movable):
             gradients.add(self.backward(diffs, None, None, **outs))
         return outputs.joined(), gradients.joined()
 
+    @in_turn
     def _forward(self, start: int, end: int) -> float:
         """pycaffe's pass by layer numbers, which returns the loss."""
         self._check_range(start, end)
         self._run_forward(start, end)
         return self._executor.read_loss()
 
+    @in_turn
     def _backward(self, start: int, end: int) -> None:
         self._check_range(end, start)
         self._run_backward(end, start)
@@ -220,12 +291,14 @@ class Net(Movable):
         """As `after_forward`, also for the layers that need no backward pass."""
         self._executor.backward_callbacks.after.append(callback)
 
+    @in_turn
     def reshape(self) -> None:
         """Carry changed input shapes through the net now. `forward` does so by itself."""
         with located(self._graph.source):
             for node in self._graph.nodes:
                 node.shape_tops()
 
+    @in_turn
     def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
         """Have blobs take turns with the same memory from now on, for inference. Returns the net.
 
@@ -235,10 +308,12 @@ class Net(Movable):
         self._executor.reuse_memory(self._named(names).values())
         return self
 
+    @in_turn
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, to which `backward` adds."""
         self._executor.run([self._executor.clear_step()])
 
+    @in_turn
     def copy_from(self, weights: AnyPath, *, strict: bool = False) -> None:
         """Load a caffemodel into the layers of the same names. A failed load changes nothing.
 
@@ -247,24 +322,29 @@ class Net(Movable):
         """
         load_weights(self._graph, weights, strict)
 
+    @in_turn
     def share_with(self, other: "Net") -> None:
         """Use the very weights of `other` in the layers of the same names."""
         if not isinstance(other, Net):
             raise UsageError(f"share_with takes a Net, not {other!r}. copy_from takes a file.")
         share_weights(self._graph, executor_of(other).graph)
 
+    @in_turn
     def save(self, path: AnyPath) -> None:
         """Write the weights as a caffemodel."""
         save_weights(self._graph, path)
 
+    @in_turn
     def save_hdf5(self, path: AnyPath) -> None:
         """Write the weights as an HDF5 file."""
         save_weights(self._graph, path, as_hdf5=True)
 
+    @in_turn
     def load_hdf5(self, path: AnyPath, *, strict: bool = False) -> None:
         """As `copy_from`, which also recognises an HDF5 file."""
         load_weights(self._graph, path, strict)
 
+    @in_turn
     def set_input_arrays(self, data: Any, labels: Any) -> None:
         """Give the net's MemoryData layer its float32 items, which it reads without copying."""
         node = next((n for n in self._graph.nodes if n.layer.takes_arrays), None)
@@ -272,6 +352,8 @@ class Net(Movable):
             raise UsageError(f"{self._graph.source} has no MemoryData layer to take arrays.")
         with located(self._graph.source), in_layer(node.spec):
             cast(Any, node.layer).set_arrays(data, labels)
+
+    _set_input_arrays = set_input_arrays
 
     @property
     def params_data(self) -> list[HostArray]:
@@ -295,6 +377,7 @@ class Net(Movable):
         blobs = (blob for layer in self.layers for blob in layer.blobs)
         return [_with_four_axes(getattr(blob, side)) for blob in blobs]
 
+    @in_turn
     def _assign_params(self, side: str, arrays: Iterable[ArrayLike]) -> None:
         # Copied first, as they may be views of these same blobs that fetching would refresh.
         given = [np.array(array, np.float32) for array in arrays]

@@ -38,6 +38,9 @@ def record_forward(nodes: Sequence[Node], loss: Tensor, ops: Recorder) -> None:
         else:
             with ops.in_layers(node.label):
                 node.layer.forward(ops, node.bottoms, node.tops)
+        for saved in node.saved.values() if node.layer.runs_backward else ():
+            with ops.in_layers(node.label):
+                saved.save(ops)
         for top, weight in zip(node.tops, node.loss_weights, strict=True):
             if weight:  # The top's diff holds the weight.
                 with ops.in_layers(node.label):
@@ -60,7 +63,8 @@ def record_backward(
         if left and _record_backward_together(left[-1], node, ops):
             left.pop()
         else:
-            with ops.in_layers(node.label):
+            copies = {t.storage: saved.read().storage for t, saved in node.saved.items()}
+            with ops.in_layers(node.label), ops.substituting(copies):
                 node.layer.backward(ops, node.tops, node.propagate_down, node.bottoms)
     return _param_grads(graph) if sets_grads else []
 
@@ -97,4 +101,4 @@ def _record_backward_together(first: Node, second: Node, ops: Recorder) -> bool:
 
 def _continues_in_place(first: Node, second: Node) -> bool:
     is_in_place = len(first.tops) == 1 and first.tops == second.bottoms == second.tops
-    return is_in_place and not any(first.loss_weights)
+    return is_in_place and not (any(first.loss_weights) or first.saved or second.saved)

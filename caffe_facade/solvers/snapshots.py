@@ -65,11 +65,12 @@ class Snapshots:
                 write_caffemodel(self._graph, model_file, with_diffs)
             extras.learned_net_sha256 = digest_of(model_file)
             history = [tensor.peek() for tensor in self._history]
-            glog.info(f"Snapshotting solver state to {kind} file {state_path}")
             state = State(iteration, self._schedule.step, model_path, history, extras)
             with file_errors("write", state_path):
                 write_state(state_file, state_path, state, as_hdf5)
                 settle(state_file)
+        # Tools such as DIGITS look for the files as soon as they see this line.
+        glog.info(f"Snapshotting solver state to {kind} file {state_path}")
 
     def restore(self, name: AnyPath) -> tuple[int, Sequence[RankMark]]:
         """Returns the iteration and the ranks' positions. Nothing changes unless both files fit."""

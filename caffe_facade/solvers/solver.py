@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from time import perf_counter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from caffe_facade import runtime
 from caffe_facade.errors import UsageError, located
-from caffe_facade.formats.definitions import read_solver
+from caffe_facade.formats.arguments import given_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
+from caffe_facade.net.calls import in_turn
 from caffe_facade.net.executor import Step
 from caffe_facade.net.gradients import set_lr_mults
 from caffe_facade.net.net import Movable, Net, executor_of
@@ -32,8 +33,11 @@ class Solver(Movable):
 
     _fixed_type: ClassVar[str | None] = None
 
-    def __init__(self, solver_file: AnyPath) -> None:
-        self._build(read_solver(solver_file), os.fsdecode(solver_file))
+    def __init__(self, solver_file: AnyPath | SolverParameter) -> None:
+        self._build(*given_solver(solver_file))
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("A solver cannot be pickled or copied. Use its snapshot and restore.")
 
     def _build(self, options: SolverParameter, source: str) -> None:
         options.type = self._fixed_type or options.type
@@ -45,6 +49,7 @@ class Solver(Movable):
         self._on_start: list[Callable[[], object]] = []
         self._on_gradients_ready: list[Callable[[], object]] = []
         self._saved_at: int | None = None
+        self._stepped_to: int | None = None
 
     def add_callback(
         self, on_start: Any, on_gradients_ready: Callable[[], object] | None = None
@@ -60,12 +65,14 @@ class Solver(Movable):
         self._on_start.append(on_start)
         self._on_gradients_ready.append(on_gradients_ready)
 
+    @in_turn
     def step(self, iterations: int) -> None:
         """Run so many iterations, testing, logging and snapshotting at the file's intervals."""
         state = self._state
         options, stop = self.param, state.iteration + operator.index(iterations)
         state.losses.restart()
-        self._last_display = perf_counter(), state.iteration
+        if self._stepped_to != state.iteration:  # Or this call goes on from the last, in a loop.
+            self._last_display = perf_counter(), state.iteration
         while state.iteration < stop and Effect.STOP not in state.strategy.requests:
             if self._is_due(options.test_interval) and (
                 state.iteration or options.test_initialization
@@ -77,11 +84,13 @@ class Solver(Movable):
             state.watch.before_iteration(state.iteration)
             with trace.span("iteration", "solver"):
                 self._executor.run(self._iteration(displays=self._is_due(options.display)))
+            self._stepped_to = state.iteration
             state.show_progress()
             state.strategy.end_iteration()
             if state.strategy.take_request(Effect.SNAPSHOT) or self._is_due(options.snapshot):
                 self._snapshot_in_loop()
 
+    @in_turn
     def solve(self, state_file: AnyPath | None = None, *, allow_nan: bool = False) -> None:
         """Train until `max_iter`, from a solver state if one is given.
 
@@ -130,6 +139,7 @@ class Solver(Movable):
             self.run_test()
         self.output_finish()
 
+    @in_turn
     def apply_update(self) -> None:
         """Update the weights from the present diffs, and count an iteration."""
         self._executor.run(self._update(displays=self._is_due(self.param.display)))
@@ -176,6 +186,7 @@ class Solver(Movable):
         """The solver file's `display`."""
         return self.param.display
 
+    @in_turn
     def init_solve(self, state_file: AnyPath | None = "") -> None:
         """Apply `solver_mode` and `device_id` where the file states them; resume, or start at 0."""
         options = self.param
@@ -192,14 +203,17 @@ class Solver(Movable):
             self._state.iteration = self._state.schedule.step = 0
         self._begin_solving(state_file)
 
+    @in_turn
     def forward_backward(self) -> None:
         """Clear the parameters' diffs, and sum the gradients of `iter_size` batches into them."""
         self._executor.run(self._state.gradient_steps())
 
+    @in_turn
     def compute_update_value(self) -> None:
         """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
         self._executor.run(self._state.update_steps(and_apply=False))
 
+    @in_turn
     def update(self) -> None:
         """data -= diff, for every parameter."""
         self._state.updater.apply()
@@ -219,6 +233,7 @@ class Solver(Movable):
         """Have `net` use the very weights that this solver trains."""
         net.share_with(self.net)
 
+    @in_turn
     def reuse_memory(self, keep: Iterable[str] = ()) -> Self:
         """Have the blobs of all its nets take turns with the same memory. Returns the solver.
 
@@ -238,17 +253,20 @@ class Solver(Movable):
                 executor_of(net).reuse_memory(kept, for_training=net is self.net)
         return self
 
+    @in_turn
     def clear_history(self) -> None:
         """Forget the momentum."""
         with self._state.strategy.rewriting():
             self._state.updater.clear_history()
 
+    @in_turn
     def set_lr_mult(self, layer: str, *multipliers: float) -> None:
         """Set a layer's `lr_mult`: one for all of its blobs, or one for each. Zero freezes."""
         set_lr_mults(self._state.graph, layer, multipliers)
         self._executor.plans.forget()
         self._state.updater.follow_multipliers()
 
+    @in_turn
     def run_test(self) -> None:
         """Run the test nets. The first with outputs `loss` or `accuracy` sets `val_...` of them."""
         self._state.graph.faults.check()
@@ -265,6 +283,7 @@ class Solver(Movable):
 
     test = run_test
 
+    @in_turn
     def calculate_train_info(self) -> None:
         """Set `train_info` and `train_accuracy` from the train net's present outputs."""
         self._note_train_scores(Scores.of_last_batch(self._state.graph))
@@ -285,11 +304,13 @@ class Solver(Movable):
         """Log the end of training."""
         glog.info("Optimization Done.")
 
+    @in_turn
     def snapshot(self) -> None:
         """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
         with trace.span("snapshot", "solver"):
             self._state.save()
 
+    @in_turn
     def restore(self, state_file: AnyPath) -> None:
         """Load a solver state and its weights, and take the data and the random streams there.
 
@@ -420,9 +441,9 @@ _CLASSES = {kind.__name__.removesuffix("Solver"): kind for kind in SGDSolver.__s
 _CLASSES["SGD"] = SGDSolver
 
 
-def get_solver(solver_file: AnyPath) -> Solver:
-    """The solver of the `type` that the file gives."""
-    return solver_from(read_solver(solver_file), os.fsdecode(solver_file))
+def get_solver(solver_file: AnyPath | SolverParameter) -> Solver:
+    """The solver of the `type` that the file, or the message, gives."""
+    return solver_from(*given_solver(solver_file))
 
 
 def solver_from(options: SolverParameter, source: str) -> Solver:

@@ -7,7 +7,7 @@ from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.unsupported_fields import located_in, refuse_solver_fields
-from caffe_facade.net.executor import Executor, Step, end_segment
+from caffe_facade.net.executor import Backward, Executor, Forward, Step, end_segment
 from caffe_facade.net.net import executor_of
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import DivergenceWatch
@@ -64,6 +64,8 @@ class TrainingState:
         executor, batches = self.executor, self.options.iter_size
         self.strategy.begin_iteration()
         sets_grads = clears and executor.may_set_grads
+        layers = len(self.graph.nodes)
+        executor.require_room(Forward(0, layers, True), Backward(0, layers, sets_grads))
         if clears:
             yield executor.clear_step(sets_grads)
         for batch in range(batches):

@@ -136,3 +136,68 @@ def test_a_layer_may_replace_its_definition_and_its_blobs_in_setup():
     net = make_net(layer("Python", "", "", options))
     assert net.layers[0].type == "Python"
     assert net.params["python"][0] is net.layers[0].weights
+
+
+class Misspelled(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def foward(self, bottom, top):
+        top[0].data[...] = bottom[0].data
+
+
+class OneWay(Misspelled):
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        self.foward(bottom, top)
+
+
+class LateLoss(caffe.Layer):
+    def forward(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+        top[0].data[...] = bottom[0].data
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = top[0].diff
+
+
+def after_a_bias(name, options=""):
+    python = f'{options} python_param {{ module: "{__name__}" layer: "{name}" }}'
+    bias = layer("Bias", "x", "a", "bias_param { num_axes: 0 }")
+    return make_net(inputs(x=(2,)) + bias + layer("Python", "a", "y", python))
+
+
+def test_a_missing_forward_is_named_with_the_method_that_looks_like_it():
+    net = after_a_bias("Misspelled")
+    with pytest.raises(DefinitionError, match=r"layer 'python'.* no method 'forward'.* 'foward'"):
+        net.forward()
+
+
+def test_a_missing_backward_is_an_error_only_where_a_gradient_is_needed():
+    net = after_a_bias("OneWay", "loss_weight: 1")
+    assert net.forward(x=[1, 2])["y"].tolist() == [1, 2]
+    with pytest.raises(DefinitionError, match="OneWay has no method 'backward'"):
+        net.backward()
+    net = after_a_bias("OneWay", "loss_weight: 1 propagate_down: false")
+    net.forward()
+    net.backward()
+    assert net.params["bias"][0].diff == 0
+
+
+def test_a_loss_that_shapes_its_top_in_forward_has_its_weight_at_every_size(device):
+    net = after_a_bias("LateLoss", "loss_weight: 3")
+    for size in 2, 5, 4:
+        net.blobs["x"].reshape(size)
+        net.blobs["x"].data[...] = 2
+        net.clear_param_diffs()
+        assert net._forward(0, 2) == 3 * 2 * size
+        net.backward()
+        assert net.params["bias"][0].diff == 3 * size
+
+
+def test_a_built_in_layer_keeps_its_loss_weight_as_its_top_grows(device):
+    net = make_net(inputs(x=(2,)) + layer("ReLU", options="loss_weight: 3"))
+    for size in 2, 5, 2, 7:
+        net.blobs["x"].reshape(size)
+        net.blobs["x"].data[...] = 2
+        assert net._forward(0, 1) == 3 * 2 * size

@@ -8,10 +8,11 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.backends.cpu import memory
+from caffe_facade.data.prefetch import Prefetcher
 from caffe_facade.errors import DataError, HostMemoryError, ShapeError, WeightsError
 from caffe_facade.proto.caffe_pb2 import BlobProto, NetParameter
 from tests.gpu.support import output_of
-from tests.support import data_layer, inputs, layer, make_net, write_lmdb
+from tests.support import data_layer, inputs, layer, make_net, write, write_lmdb
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces RLIMIT_AS.")
 HUGE = 2**31 - 1
@@ -198,6 +199,26 @@ def test_what_linux_would_grant_and_then_kill_for_is_refused(host_with_200_mib):
     options = "inner_product_param { num_output: 32768 }"
     with pytest.raises(HostMemoryError, match=r"layer 'innerproduct'.* 256\.0 MiB more"):
         make_net(inputs(x=[1, 1024]) + layer("InnerProduct", options=options))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    ("batch", "outputs", "gib", "size"),
+    [(2**20, 1, 0.5, r"a batch of 1048576: .* 1080\.0 MiB"), (2**20, 2000, 4, r" \d{4,5}\.\d MiB")],
+    ids=["the batch", "the layers"],
+)
+def test_a_batch_that_cannot_fit_is_refused_before_it_is_read(
+    monkeypatch, trains, batch, outputs, gib, size
+):
+    write_lmdb("db", np.zeros((2, 1, 8, 8), np.uint8), [0, 0])
+    options = f"inner_product_param {{ num_output: {outputs} }}"
+    text = data_layer(batch=batch) + layer("InnerProduct", "data", "a", options)
+    text += layer("SoftmaxWithLoss", "a label")
+    solver = caffe.get_solver(write(f'net_param {{ {text} }} lr_policy: "fixed"')).reuse_memory()
+    monkeypatch.setattr(memory, "_room", lambda: int(gib * 2**30))
+    monkeypatch.setattr(Prefetcher, "take", lambda _: pytest.fail("It has begun to read."))
+    with pytest.raises(HostMemoryError, match=f"{size} more are needed"):
+        solver.step(1) if trains else solver.net.forward()
 
 
 @pytest.mark.parametrize("reuses", [False, True])

@@ -131,3 +131,11 @@ def test_an_unwritable_snapshot_folder_is_reported_before_training():
     with pytest.raises(FileError, match="snapshots to the folder nowhere"):
         solver.solve()
     assert solver.iter == 0
+
+
+def test_a_loop_of_single_steps_logs_the_rate_since_the_last_display(monkeypatch, capfd):
+    solver = lenet_solver("display: 4")
+    monkeypatch.setattr("caffe_facade.solvers.solver.perf_counter", lambda: solver.iter / 2)
+    for _ in range(9):
+        solver.step(1)
+    assert "Iteration 8 (2 iter/s, 2s/4 iters)" in capfd.readouterr().err

@@ -132,3 +132,16 @@ def test_weights_that_only_a_test_net_has_are_loaded_again_on_resuming(capfd):
     Path("start.caffemodel").unlink()
     assert main(command) == 0
     assert "will start afresh" in capfd.readouterr().err
+
+
+def test_both_files_exist_by_the_time_that_the_log_names_the_state(monkeypatch):
+    solver, found = lenet_solver(), []
+
+    class Log(io.StringIO):
+        def write(self, text):
+            if "Snapshotting solver state" in text:
+                found.extend(snapshot_files())
+
+    monkeypatch.setattr(sys, "stderr", Log())
+    solver.snapshot()
+    assert sorted(found) == ["small_iter_0.caffemodel", "small_iter_0.solverstate"]

@@ -233,3 +233,29 @@ def test_a_parameter_that_is_untied_is_trained_again(device):
     solver.net.params["b"][0] = own
     solver.step(1)
     assert own.data.all() and own.data.tolist() == (-own.diff).tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "learned"),
+    [
+        ("BatchNorm", "batch_norm_param { scale_bias: true }", [3, 4]),
+        ("BN", "bn_param { slope_filler { value: 1 } }", [0, 1]),
+    ],
+)
+def test_one_multiplier_freezes_and_thaws_a_normalization_but_not_its_statistics(
+    random, kind, options, learned
+):
+    net = inputs(x=(4, 2, 1, 1)) + layer(kind, "x", "y", f"loss_weight: 1 {options}", "norm")
+    text = f'net_param {{ {net} }} base_lr: 0.5 weight_decay: 0.1 lr_policy: "fixed"'
+    solver = caffe.get_solver(write(text))
+    solver.net.blobs["x"].data[...] = random.standard_normal((4, 2, 1, 1))
+    blobs = solver.net.params["norm"]
+    solver.set_lr_mult("norm", 0)
+    solver.step(1)
+    assert [blobs[n].data.ravel().tolist() for n in learned] == [[1, 1], [0, 0]]
+    solver.set_lr_mult("norm", 1)
+    solver.step(1)
+    assert_all_close([blobs[n].data.ravel() for n in learned], [[0.95, 0.95], [-2, -2]])
+    assert [n for n, blob in enumerate(blobs) if blob.diff.any()] == learned
+    with pytest.raises(caffe.errors.UsageError, match="are statistics"):
+        solver.set_lr_mult("norm", *[1] * len(blobs))

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from caffe_facade import rng
+from caffe_facade.backends.cpu.memory import require_room
 from caffe_facade.data.batches import BatchReader, ImageListReader
 from caffe_facade.data.db.databases import open_database
 from caffe_facade.data.hdf5_rows import RowReader
@@ -14,7 +15,7 @@ from caffe_facade.data.prefetch import Prefetcher
 from caffe_facade.data.sampler import UNSHARDED, Position, Shard
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
-from caffe_facade.errors import DefinitionError, UsageError
+from caffe_facade.errors import DefinitionError, UsageError, located
 from caffe_facade.formats.files import on_disk
 from caffe_facade.layer_types.base import (
     Blobs,
@@ -26,11 +27,13 @@ from caffe_facade.layer_types.base import (
 )
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.geometry import Shape
-from caffe_facade.ops.protocol import Device, HostArray
+from caffe_facade.ops.protocol import FLOAT_BYTES, Device, HostArray
 from caffe_facade.util import glog
 
 _BURST_VALUES, _LONGEST_BURST = 2**19, 8
-_DEEPEST_PREFETCH = 256  # More would only fill the memory, and the depth changes no result.
+# More would only fill the memory, and the depth changes no result.
+_DEEPEST_PREFETCH, _PREFETCH_BYTES = 256, 2**30
+_ITEM_BYTES = 100
 
 
 class _ArraysError(UsageError, RuntimeError):
@@ -54,6 +57,10 @@ class _Prefetched(Source):
             top.reshape(*shape)
         # Caffe takes the depth from data_param for every type.
         depth = min(max(1, self.spec.data_param.prefetch), _DEEPEST_PREFETCH)
+        # While it is read, each item is a few Python objects too.
+        self._batch_bytes = FLOAT_BYTES * sum(map(math.prod, shapes)) + _ITEM_BYTES * shapes[0][0]
+        depth = min(depth, max(1, _PREFETCH_BYTES // self._batch_bytes))
+        self._has_room = False
         # Waking the thread, with cold caches, costs more than reading a small batch.
         burst = _BURST_VALUES // max(1, sum(map(math.prod, shapes)))
         burst = min(max(1, burst), _LONGEST_BURST)
@@ -80,6 +87,10 @@ class _Prefetched(Source):
         load_streams(self._reader.streams, saved_state)
 
     def produce(self, device: Device, tops: Blobs) -> None:
+        if not self._has_room:  # For the tops, the batch that is taken, and the next.
+            with located(f"a batch of {self._batch_size}"):
+                require_room(3 * self._batch_bytes)
+            self._has_room = True
         _fill(device, tops, self._batches.take())
 
 

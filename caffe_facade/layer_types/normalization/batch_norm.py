@@ -144,7 +144,7 @@ def _decay_and_add(old: Value, decay: Value, new: Value, factor: Value) -> Value
 class BatchNorm(_Normalization):
     """Its blobs are decayed sums of the means and of the unbiased variances, and their weight."""
 
-    has_fixed_rates = True
+    statistics = 0, 1, 2
     fork_hints = ((5, 3, "It is NVCaffe's: give it batch_norm_param { scale_bias: true }."),)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -207,7 +207,7 @@ class ScaledBatchNorm(_Normalization):
     replace the averages.
     """
 
-    has_fixed_rates = True
+    statistics = 0, 1, 2
     _affine = 3, 4
     _MIN_EPS = 1e-5
 
@@ -273,6 +273,7 @@ class BN(_Normalization):
             self.eps, self.use_global_stats = options.eps, options.frozen or not self.training
             statistics = FillerParameter(), FillerParameter(value=float(options.frozen))
             fillers = [options.slope_filler, options.bias_filler, *statistics]
+            self.statistics = 2, 3
             self._hide_from_solver(first=0 if options.frozen else 2)
         else:
             self.eps, self.use_global_stats = self._SEGNET_EPS, options.bn_mode != options.LEARN
