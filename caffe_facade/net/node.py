@@ -53,14 +53,20 @@ class Node:
             self.weigh_tops()
 
     def weigh_tops(self) -> None:
-        """The backward pass starts from diffs that hold the loss weights. Growing empties them."""
+        """The backward pass starts from diffs that hold the loss weights.
+
+        Growing empties them. As in Caffe they then stay empty, except for a Python layer's, which
+        may well get their shapes only in its `forward`.
+        """
+        if self._weighed and not self.layer.runs_user_code:
+            return
         for index, weight in enumerate(self.loss_weights):
             if weight and (diff := self.tops[index].grads.storage) is not self._weighed.get(index):
                 diff.lease((diff.count,))[...], self._weighed[index] = weight, diff
 
     def shape_tops(self) -> None:
         """As `reshape`, but quick for shapes that come back. It may leave the layer out of date."""
-        if not self.layer.reshape_only_sizes or self._weighed:
+        if not self.layer.reshape_only_sizes:
             return self.reshape()
         given = tuple([blob.values.shape for blob in (*self.bottoms, *self.layer.blobs)])
         if (shapes := self._known_tops.get(given)) is None:

@@ -193,11 +193,3 @@ def test_a_loss_that_shapes_its_top_in_forward_has_its_weight_at_every_size(devi
         assert net._forward(0, 2) == 3 * 2 * size
         net.backward()
         assert net.params["bias"][0].diff == 3 * size
-
-
-def test_a_built_in_layer_keeps_its_loss_weight_as_its_top_grows(device):
-    net = make_net(inputs(x=(2,)) + layer("ReLU", options="loss_weight: 3"))
-    for size in 2, 5, 2, 7:
-        net.blobs["x"].reshape(size)
-        net.blobs["x"].data[...] = 2
-        assert net._forward(0, 1) == 3 * 2 * size
