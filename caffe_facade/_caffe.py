@@ -9,7 +9,7 @@ from caffe_facade.blob.lists import BlobVec
 from caffe_facade.layer_types import layer_type_list
 from caffe_facade.layer_types.python import Layer
 from caffe_facade.net import Net
-from caffe_facade.proto.caffe_pb2 import LayerParameter, SolverParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter, SolverParameter  # noqa: F401
 from caffe_facade.ranks import (
     set_multiprocess,
     set_solver_count,
@@ -51,8 +51,8 @@ __all__ = [
     "set_mode_gpu",
 ]
 __all__ += [
-    "BoolVec", "DtypeVec", "IntVec", "LayerParameter", "LayerVec", "NetVec", "RawBlobVec",
-    "SolverParameter", "StringVec", "Timer", "init_log", "log", "set_multiprocess",
+    "BoolVec", "DtypeVec", "IntVec", "LayerVec", "NetVec", "RawBlobVec",
+    "StringVec", "Timer", "init_log", "log", "set_multiprocess",
     "set_random_seed", "set_solver_count", "set_solver_rank", "solver_count", "solver_rank",
 ]  # fmt: skip
 __version__ = "1.0.0"  # The release of Caffe whose interface this is.

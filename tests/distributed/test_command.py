@@ -233,6 +233,8 @@ class Trouble(caffe.Layer):
         self.passes += 1
         if self.passes == 70 and caffe.solver_rank() == caffe.solver_count() - 1:
             exec(self.param_str)
+    def backward(self, top, propagate_down, bottom):
+        pass
 """
 
 
