@@ -3,6 +3,9 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
 
 from caffe_facade.util import fork_safety  # noqa: F401 (Its fork hook must run after ours.)
 
@@ -16,29 +19,36 @@ class Turns:
 
     def __init__(self, delays_forks: bool = False) -> None:
         self.delays_forks = delays_forks
-        self._lock, self._queue = threading.RLock(), threading.Lock()
-        self._holder, self._depth = 0, 0
+        self._lock: Any = threading.RLock()  # Its `_is_owned`, which Condition uses, has no stub.
+        self._queue = threading.RLock()  # A signal's handler may call while its thread waits.
         with _registry:
             _all.add(self)
 
-    def __enter__(self) -> None:
-        if self._holder != (thread := threading.get_ident()):
+    # These give `with` the lock's own methods, which are in C. A Ctrl-C can end a method in Python
+    # before its first line, and the lock would then stay held for good.
+
+    @property
+    def __enter__(self) -> Callable[[], Any]:
+        return self._lock.__enter__ if self._lock._is_owned() else self._wait  # noqa: SLF001
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        return cast(Callable[..., None], self._lock.__exit__)
+
+    def _wait(self) -> None:
+        try:
             # A lock alone would go straight back to a thread that calls in a loop.
             with self._queue:
                 self._lock.acquire()
-            self._holder = thread
-        self._depth += 1
-
-    def __exit__(self, *failure: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._holder = 0
-            self._lock.release()
+        except BaseException:
+            with suppress(RuntimeError):  # The wait itself was interrupted.
+                self._lock.release()
+            raise
 
     def forget_other_threads(self) -> None:
-        self._queue = threading.Lock()
-        if self._holder != threading.get_ident():
-            self._lock, self._holder, self._depth = threading.RLock(), 0, 0
+        self._queue = threading.RLock()
+        if not self._lock._is_owned():  # noqa: SLF001
+            self._lock = threading.RLock()
 
 
 _all: weakref.WeakSet[Turns] = weakref.WeakSet()
@@ -60,7 +70,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     _registry.release()
     while _held_for_fork:
-        _held_for_fork.pop().__exit__()
+        _held_for_fork.pop().__exit__(None, None, None)
     _forking.release()
 
 

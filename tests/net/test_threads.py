@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -86,6 +87,41 @@ def test_a_thread_that_waits_goes_before_one_that_calls_in_a_loop():
             net.forward()
         done.set()
     assert len(callers) < 40
+
+
+def test_other_threads_get_their_turn_after_a_ctrl_c(random):
+    net, earlier = make_net(inputs(x=(1,)) + DOUBLE), signal.getsignal(signal.SIGALRM)
+    net.forward()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in random.uniform(1e-5, 3e-4, 1000):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    net.forward()
+            (other := threading.Thread(target=net.forward, daemon=True)).start()
+            other.join(PATIENCE)
+            assert not other.is_alive()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_signal_handler_may_call_the_net_that_its_thread_is_waiting_for():
+    net = make_net(inputs(x=(1,)) + HOOK)
+    is_running, is_called = threading.Event(), threading.Event()
+    net.layers[1].action = lambda: (is_running.set(), is_called.wait(PATIENCE))
+
+    def waits_and_is_signalled():
+        signal.signal(signal.SIGUSR1, lambda *_: (is_called.set(), net.save("saved")))
+        threading.Thread(target=net.forward).start()
+        is_running.wait()
+        threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+        net.forward()
+        return os.path.exists("saved")
+
+    assert exit_status_of_child(waits_and_is_signalled) == 0
 
 
 def exit_status_of_child(work):
