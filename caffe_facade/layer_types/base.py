@@ -177,6 +177,10 @@ class Layer:
         """It may come from a run with other options, or other data."""
         load_streams(self.streams, saved_state)
 
+    def copy_state(self, saved_state: LayerMark) -> None:
+        """As `load_state`, in a copy of a net, which has yet to take the original's shapes."""
+        self.load_state(saved_state)
+
     def add_param(self, shape: Shape, filler: FillerParameter) -> None:
         """Create a parameter, from the values in the definition if it has any."""
         blob, index = Blob(shape), len(self.blobs)

@@ -99,6 +99,11 @@ class _Recurrent(Layer, ABC):
         for state, saved in zip(self._carried, saved_state.carried, strict=True):
             state.host()[...] = read_data(saved)
 
+    def copy_state(self, saved_state: LayerMark) -> None:
+        for state, saved in zip(self._carried, saved_state.carried, strict=True):
+            state.reshape(read_shape(saved))
+        self.load_state(saved_state)
+
     def forget(self) -> None:
         """Start the next pass from states of zeros, as the first one does."""
         for state in self._carried:

@@ -1,5 +1,6 @@
 """The net as Python scripts see it."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
@@ -139,6 +140,13 @@ class Net(Movable):
         self._build(NetParameter.FromString(definition), source, DeviceContext())
         contents.restore(self._executor)
         vars(self).update(own)
+
+    @in_turn
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The blobs are read after `__getstate__` has returned, so the turn must last longer."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     # pycaffe's accessors by number, which scripts use to walk a net.
 

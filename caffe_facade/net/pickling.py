@@ -63,7 +63,7 @@ class NetContents:
             for own, given in zip(node.layer.blobs, params, strict=True):
                 _adopt(own, given)
             if state is not None:
-                node.layer.load_state(LayerMark.FromString(state))
+                node.layer.copy_state(LayerMark.FromString(state))
         params = [blob for node in graph.nodes for blob in node.layer.blobs]
         for blob, (values, grads) in zip(params, self.ties, strict=True):
             blob.values.share(params[values].values)

@@ -12,7 +12,7 @@ import caffe_facade as caffe
 from caffe_facade import layers as L
 from caffe_facade.errors import DefinitionError, UsageError
 from caffe_facade.proto.caffe_pb2 import NetParameter, SolverParameter
-from tests.support import data_layer, inputs, layer, make_net, write_lmdb
+from tests.support import assert_close, data_layer, inputs, layer, make_net, write_lmdb
 
 DENSE = "inner_product_param { num_output: 3 bias_term: false weight_filler { value: 2 } }"
 NET = "force_backward: true " + inputs(x=(1, 3))
@@ -71,6 +71,15 @@ def test_a_copy_goes_on_in_the_data(duplicate):
     net = make_net(data_layer(batch=2))
     net.forward()
     assert duplicate(net).forward()["label"].tolist() == [2, 3]
+
+
+def test_a_copy_goes_on_in_its_sequences_at_a_new_number_of_streams(duplicate):
+    options = "recurrent_param { num_output: 1 weight_filler { value: 1 } }"
+    net = make_net(inputs(x=(1, 1, 1), cont=(1, 1)) + layer("RNN", "x cont", "y", options))
+    net.blobs["x"].reshape(1, 2, 1)
+    net.blobs["cont"].reshape(1, 2)
+    net.forward(x=np.ones((1, 2, 1)), cont=np.ones((1, 2)))
+    assert_close(duplicate(net).forward()["y"].ravel(), [np.tanh(np.tanh(1 + np.tanh(1)))] * 2)
 
 
 def test_a_subclass_with_its_attributes_can_go_to_a_process_pool(tmp_path):

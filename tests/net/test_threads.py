@@ -1,5 +1,6 @@
 """Threads take turns with one net or solver, and separate nets run side by side."""
 
+import copy
 import os
 import signal
 import threading
@@ -87,6 +88,25 @@ def test_a_thread_that_waits_goes_before_one_that_calls_in_a_loop():
             net.forward()
         done.set()
     assert len(callers) < 40
+
+
+def test_a_deep_copy_has_the_weights_of_one_iteration():
+    options = "loss_weight: 1 bias_param { axis: 0 }"
+    biases = [layer("Bias", "x", f"y{n}", options, f"bias{n}") for n in range(30)]
+    solver, done = solver_for(inputs(x=(1,)) + "".join(biases)), threading.Event()
+    solver.step(1)
+
+    def loop():
+        while not done.is_set():
+            solver.step(1)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(loop)
+        try:
+            twins = [copy.deepcopy(solver.net) for _ in range(10)]
+        finally:
+            done.set()
+    assert [len({p[0].data.item() for p in twin.params.values()}) for twin in twins] == [1] * 10
 
 
 def test_other_threads_get_their_turn_after_a_ctrl_c(random):
