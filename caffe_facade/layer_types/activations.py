@@ -95,7 +95,7 @@ class ReLU(_Activation):
 
     def _choose_function(self) -> _Function:
         # For a slope of 0 or more, y is positive exactly where x is, and so can stand for it.
-        return _Function(relu, _relu_grad, (self.slope,))
+        return _Function(relu, _relu_grad, (self.slope,), keeps_input=self.slope < 0)
 
 
 def _elu(x: Value, alpha: Value) -> Value:
@@ -111,7 +111,8 @@ class ELU(_Activation):
     """y = x where x > 0, else alpha * (exp(x) - 1)."""
 
     def _choose_function(self) -> _Function:
-        return _Function(_elu, _elu_grad, (self.spec.elu_param.alpha,))
+        alpha = self.spec.elu_param.alpha
+        return _Function(_elu, _elu_grad, (alpha,), keeps_input=alpha < 0)
 
 
 def _sigmoid_grad(x: Value, y: Value, dy: Value) -> Value:

@@ -1,5 +1,6 @@
 """How a layer holds on to values that working in place would overwrite."""
 
+from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.ops.formula import identity
 from caffe_facade.ops.protocol import Array, HostArray, Ops
@@ -27,6 +28,10 @@ class SavedTensor:
         """The source as the latest `save` found it."""
         self._saved.reshape(self._source.shape)
         return self._saved.read()
+
+    @property
+    def storage(self) -> Storage:
+        return self._saved.storage
 
     @property
     def has_shape_of_source(self) -> bool:

@@ -3,7 +3,7 @@
 Caffe takes the gradient from the overwritten values. Here the reader keeps a copy for itself.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -21,12 +21,13 @@ def save_overwritten_blobs(nodes: Sequence[Node]) -> None:
     It goes by storage, since a layer such as Flatten gives one memory a second name.
     """
     later_writers: dict[Storage, list[Node]] = defaultdict(list)
+    branched = _in_branches(nodes)
     for node in reversed(nodes):
         tensors = {blob.values.storage: blob.values for blob in (*node.bottoms, *node.tops)}
         spoiled = {
             storage
             for storage in tensors
-            if any(not _is_harmless(writer, node) for writer in later_writers[storage])
+            if any(w in branched or not _is_harmless(w, node) for w in later_writers[storage])
         }
         if spoiled and node.layer.runs_backward and not node.layer.runs_user_code:
             spoiled &= _read_by_backward(node)
@@ -48,6 +49,20 @@ def restored(saved: dict[Tensor, SavedTensor]) -> Iterator[None]:
     finally:
         for tensor, values in overwritten.items():
             tensor.host()[...] = values
+
+
+def _in_branches(nodes: Sequence[Node]) -> set[Node]:
+    """Those with a top whose memory a Split has given to other layers too.
+
+    What Dropout zeroes there still has a gradient, from the other branches.
+    """
+    shared, found = set[Storage](), set[Node]()
+    for node in nodes:
+        storages = [top.values.storage for top in node.tops]
+        if shared.intersection(storages):
+            found.add(node)
+        shared.update(storage for storage, count in Counter(storages).items() if count > 1)
+    return found
 
 
 def _is_harmless(writer: Node, reader: Node) -> bool:

@@ -44,6 +44,8 @@ class Reuse:
         labels = {nodes[index].label for index in pending}
         observed = {use.array.storage for op in ops if labels & {*op.layers} for use in op.uses}
         for node in nodes[finished.start : finished.stop]:
+            if isinstance(node.layer, HostLayer):  # Its backward pass follows the segment.
+                observed.update(saved.storage for saved in node.saved.values())
             for blob in *node.bottoms, *node.tops, *node.layer.blobs:
                 span = self._spans.get(blob)
                 is_inner = span and span[0] in finished and span[-1] in finished

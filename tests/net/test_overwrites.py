@@ -118,6 +118,39 @@ def test_a_solver_follows_the_true_gradient_once_a_frozen_layer_learns(device, r
     assert_close(solver.net.params["bias"][0].data, -3 * y * (1 - y))
 
 
+def test_a_python_layer_keeps_its_copy_when_the_solver_reuses_memory(device):
+    net = inputs(x=(6,)) + layer("Bias", "x", "a", "bias_param { axis: 0 }")
+    net += chain(("Python", "a", "a"), ("Power", "a", "a"))
+    net += layer("Reduction", "a", "loss", "loss_weight: 1")
+    solver = caffe.get_solver(write(f'net: "{write(net)}" base_lr: 1 lr_policy: "fixed"'))
+    solver.reuse_memory().net.blobs["x"].data[...] = x = np.linspace(-2, 2, 6)
+    solver.step(1)
+    assert_close(solver.net.params["bias"][0].data, np.exp(x / 4) / 2)
+
+
+@pytest.mark.parametrize("is_before_branches", [True, False])
+def test_dropout_in_one_branch_leaves_the_gradient_of_another(device, is_before_branches):
+    top = "x" if is_before_branches else "a"
+    text = "force_backward: true " + inputs(x=(1, 50)) + layer("ReLU", "x", top)
+    text += layer("Reduction", top, "loss", "loss_weight: 1")
+    net = make_net(text + chain(("Flatten", "x", "b"), ("Dropout", "b", "b")))
+    net.forward(x=np.ones((1, 50)))
+    assert net.backward(loss=np.ones(()), b=np.zeros((1, 50)))["x"].tolist() == [[1] * 50]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "slope"),
+    [
+        ("ReLU", "relu_param { negative_slope: -2 }", -2),
+        ("ELU", "elu_param { alpha: -2 }", -2 / np.e),
+    ],
+)
+def test_an_activation_in_place_may_turn_negative_values_positive(device, kind, options, slope):
+    net = make_net("force_backward: true " + inputs(x=(2,)) + layer(kind, "x", "x", options))
+    net.forward(x=[-1, 1])
+    assert_close(net.backward(x=[1, 1])["x"], [slope, 1])
+
+
 @pytest.mark.parametrize(
     ("types", "expected"),
     [
