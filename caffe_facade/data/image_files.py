@@ -104,8 +104,23 @@ def jpeg(content: bytes, header: Image.Image, gray: bool = False) -> NDArray[np.
 def png(content: bytes) -> NDArray[Any]:
     """Grey or RGB, with or without alpha, in 8 or 16 bits."""
     _check_size(int.from_bytes(content[16:20]) * int.from_bytes(content[20:24]))
-    samples = np.atleast_3d(imagecodecs.png_decode(content))
+    try:
+        samples = np.atleast_3d(imagecodecs.png_decode(content))
+    except (imagecodecs.PngError, ValueError):  # Its message is not always text.
+        samples = np.atleast_3d(_png_by_pillow(content))
+        glog.warning("libpng refuses this PNG, as Caffe would, so it may be damaged")
     return samples if content[25] else samples[..., :1]  # Plain grey has no alpha, even with tRNS.
+
+
+def _png_by_pillow(content: bytes) -> NDArray[Any]:
+    """Pillow forgives a wrong checksum, an unknown chunk, a missing end, and a vast width."""
+    picture = open_image(content, ("PNG",))
+    if picture.mode.startswith("I"):
+        return np.asarray(picture, np.uint16)
+    if picture.mode in ("1", "L", "LA"):
+        return np.asarray(picture.convert("LA" if picture.mode == "LA" else "L"))
+    has_alpha = "A" in picture.mode or "transparency" in picture.info
+    return np.asarray(picture.convert("RGBA" if has_alpha else "RGB"))
 
 
 def tiff(content: bytes) -> Tiff | None:

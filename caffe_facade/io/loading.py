@@ -61,8 +61,11 @@ def _samples(content: bytes) -> NDArray[Any]:
     with files.decoding():
         if content.startswith(files.JPEG_START):
             header, has_end = files.jpeg_header(content)
-            if not has_end:  # Scripts count on this error to weed out such files.
-                raise ValueError("it is a JPEG that is cut short.")
+            try:  # Scripts count on Pillow's error to weed out such files, or else turn it off.
+                if not has_end:
+                    files.open_image(content).load()
+            except OSError:
+                raise ValueError("it is a JPEG that is cut short.") from None
             samples = files.jpeg(content, header)
             if header.mode == "CMYK":
                 return np.asarray(np.rint(samples[..., :3] * (samples[..., 3:] / 255)), np.uint8)

@@ -20,7 +20,17 @@ from caffe_facade import cli
 from caffe_facade.data.images import Colors, decode, resize
 from caffe_facade.errors import DataError
 from caffe_facade.proto.caffe_pb2 import Datum
-from tests.data.image_kinds import KINDS, STEPS, jpeg_2000, oriented, png, retagged, saved, tiff
+from tests.data.image_kinds import (
+    KINDS,
+    STEPS,
+    chunk,
+    jpeg_2000,
+    oriented,
+    png,
+    retagged,
+    saved,
+    tiff,
+)
 from tests.support import assert_close, data_layer, layer, make_net, run_python, write
 
 # As stored (None where Caffe aborts, or where that was not recorded), in colour, and in grey.
@@ -249,6 +259,30 @@ def test_a_stray_marker_that_libjpeg_survives_changes_no_pixel(mode, before, str
     assert_close(load(damaged) * 255, np.array(Image.open(io.BytesIO(whole)).convert("RGB")))
     for colors in Colors:
         np.testing.assert_array_equal(decode(damaged, colors), decode(whole, colors))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+def test_a_png_that_libpng_refuses_is_read_if_its_pixels_are_whole(mode, random, capsys):
+    picture = Image.fromarray(random.integers(256, size=(5, 7, 3), dtype=np.uint8))
+    wide = Image.fromarray(random.integers(2**16, size=(5, 7), dtype=np.uint16))
+    whole = saved(wide if mode == "I;16" else picture.convert(mode))
+    bad_checksum, cut = whole[:-14] + b"??" + whole[-12:], whole[:-16]
+    unknown_chunk = whole[:33] + chunk(b"ABCD", b"") + whole[33:]
+    for damaged in bad_checksum, cut, unknown_chunk:
+        np.testing.assert_array_equal(load(damaged), load(whole))
+        for colors in Colors:
+            np.testing.assert_array_equal(decode(damaged, colors), decode(whole, colors))
+        assert "libpng refuses" in capsys.readouterr().err
+
+
+def test_load_image_takes_the_unfinished_jpegs_that_pillow_takes(random, monkeypatch):
+    whole = saved(Image.fromarray(random.integers(256, size=(64, 64, 3), dtype=np.uint8)), "JPEG")
+    padded, cut = whole[:-2] + bytes(300), whole[:-500]
+    assert_close(load(padded) * 255, np.array(Image.open(io.BytesIO(padded))))
+    with pytest.raises(DataError, match="cut short"):
+        load(cut)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert_close(load(cut) * 255, np.array(Image.open(io.BytesIO(cut))))
 
 
 def test_a_damaged_file_that_no_library_reads_is_an_error(random):
