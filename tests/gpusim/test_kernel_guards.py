@@ -32,11 +32,56 @@ extern "C" __global__ void set_shared(float* out, int index) {
   *out = cells[0];
 }
 
+extern "C" __global__ void note_turn(float* turns, float* count) {
+  turns[blockIdx.x] = atomicAdd(count, 1);
+}
+
+extern "C" __global__ void reuse_shared(float* out, int barrier) {
+  __shared__ float cells[64];
+  cells[threadIdx.x] = 1;
+  __syncthreads();
+  out[threadIdx.x] = cells[63 - threadIdx.x];
+  if (barrier) __syncthreads();
+  cells[threadIdx.x] = 2;
+}
+
+extern "C" __global__ void load_halves(float* out, int first) {
+  *out = ((const uint4*)((const unsigned short*)out + first))->w;
+}
+
 extern "C" __global__ void stranded_shuffle(float* out) {
   if (threadIdx.x < 16) *out = __shfl_down_sync(~0u, 1.0f, 1);
   __syncthreads();
 }
 """
+
+
+def test_blocks_run_in_another_order_in_each_launch():
+    module, orders = load(KERNELS), set()
+    turns, count = allocate(7), allocate(1)
+    for _ in range(8):
+        cu.MemsetD32(count, 0, 1)
+        launch(module, "note_turn", turns, count, grid=(7,))
+        orders.add(tuple(download(turns, 7)))
+    assert {tuple(sorted(order)) for order in orders} == {tuple(range(7))}
+    assert len({order.index(6) for order in orders}) > 2
+
+
+@pytest.mark.parametrize("barrier", [0, 1])
+def test_shared_memory_that_is_reused_too_early_gives_the_later_value(barrier):
+    out = allocate(64)
+    launch(load(KERNELS), "reuse_shared", out, np.int32(barrier), block=(64,))
+    assert set(download(out, 64)) == ({1} if barrier else {1, 2})
+
+
+def test_eight_halves_must_start_at_a_multiple_of_16_bytes():
+    module, out = load(KERNELS), allocate(16)
+    cu.MemsetD32(out, 0, 16)
+    launch(module, "load_halves", out, np.int32(8))
+    assert download(out, 1) == 0
+    with pytest.raises(CudaError, match="MISALIGNED"):
+        launch(module, "load_halves", out, np.int32(4))
+        download(out, 1)
 
 
 @pytest.mark.parametrize("source", [0, 63])

@@ -16,12 +16,9 @@ struct Convolution {
 
   long images, groups, inputs, outputs;  // Channels are those of one group.
   std::array<Axis, 3> axes;
-  bool tf32;
+  Rounding rounding;
 
   long volume(long Axis::* size) const { return axes[0].*size * axes[1].*size * axes[2].*size; }
-  long x_count() const { return images * groups * inputs * volume(&Axis::in); }
-  long w_count() const { return groups * outputs * inputs * volume(&Axis::kernel); }
-  long y_count() const { return images * groups * outputs * volume(&Axis::out); }
 
   // For each tap and then each output position: the place in an input plane, or -1 for padding.
   std::vector<long> places() const {
@@ -61,17 +58,17 @@ struct Convolution {
       };
       std::fill(windows.begin(), windows.end(), 0.0f);
       if (pass == Pass::kBackwardData) {
-        add_product({y, 1, out}, {filters, 1, depth}, out, depth, outputs, alpha, tf32,
+        add_product({y, 1, out}, {filters, 1, depth}, out, depth, outputs, alpha, rounding,
                     windows.data(), out);
         with_each_input([](float& cell, float& input) { input += cell; });
         continue;
       }
       with_each_input([](float& cell, float& input) { cell = input; });
       if (pass == Pass::kForward) {
-        add_product({windows.data(), 1, out}, {filters, depth, 1}, out, outputs, depth, alpha, tf32,
+        add_product({windows.data(), 1, out}, {filters, depth, 1}, out, outputs, depth, alpha, rounding,
                     y, out);
       } else {
-        add_product({windows.data(), out, 1}, {y, out, 1}, depth, outputs, out, alpha, tf32,
+        add_product({windows.data(), out, 1}, {y, out, 1}, depth, outputs, out, alpha, rounding,
                     filters, depth);
       }
     }

@@ -37,14 +37,20 @@ void note_attribute(Descriptor& descriptor, Attribute name, cudnnBackendAttribut
   const auto as = [&]<class T>(T) { return static_cast<const T*>(values); };
   switch (type) {
     case CUDNN_TYPE_BACKEND_DESCRIPTOR:
-      if (count != 1) refuse_unmodelled("a cuDNN graph of several operations");
-      descriptor.parts[name] = find_descriptor(*static_cast<void* const*>(values));
+      for (int64_t n = 0; n < count; ++n) {
+        descriptor.parts[name] = find_descriptor(static_cast<void* const*>(values)[n]);
+        if (name == CUDNN_ATTR_OPERATIONGRAPH_OPS) {
+          descriptor.operations.push_back(descriptor.parts[name]);
+        }
+      }
       break;
     case CUDNN_TYPE_FLOAT: descriptor.floats[name] = *as(0.0f); break;
     case CUDNN_TYPE_HANDLE:
     case CUDNN_TYPE_VOID_PTR:
     case CUDNN_TYPE_INT64: descriptor.integers[name].assign(as(0L), as(0L) + count); break;
     case CUDNN_TYPE_DATA_TYPE:
+    case CUDNN_TYPE_NAN_PROPOGATION:
+    case CUDNN_TYPE_POINTWISE_MODE:
     case CUDNN_TYPE_CONVOLUTION_MODE:
     case CUDNN_TYPE_HEUR_MODE: descriptor.integers[name].assign(as(0), as(0) + count); break;
     default: break;
@@ -78,9 +84,10 @@ void execute(const DnnState& state, std::shared_ptr<Descriptor> plan, const Desc
   const Descriptor& graph = heuristic_of(*plan).part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   if (!graph.integers.contains(kGraphHandle)) refuse_unmodelled("running a deviceless plan");
   require_current(graph);
-  Operation op = described(graph.part(CUDNN_ATTR_OPERATIONGRAPH_OPS));
+  Operation op = described(graph);
   const CUdeviceptr x_address = address_in(pack, op.x), w_address = address_in(pack, op.w);
   const CUdeviceptr y_address = address_in(pack, op.y);
+  const CUdeviceptr bias_address = op.bias ? address_in(pack, *op.bias) : 0;
   const CUdeviceptr workspace = pack.integer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
   require(workspace || !workspace_bytes);
   require(!is_planted("cudnn-fails"), CUDA_ERROR_UNKNOWN);
@@ -91,28 +98,38 @@ void execute(const DnnState& state, std::shared_ptr<Descriptor> plan, const Desc
   const bool wrong = is_planted("cudnn-wrong") || (tensor_cores && is_planted("cudnn-wrong-tf32")) ||
                      is_planted(("cudnn-wrong-" + std::to_string(engine.number)).c_str());
   const bool nan = is_planted("cudnn-nan"), rough = is_planted("cudnn-rough");
-  op.convolution.tf32 = tensor_cores || is_planted("cudnn-tf32");
+  if (tensor_cores || is_planted("cudnn-tf32")) op.convolution.rounding = Rounding::kTf32;
+  if (is_planted("cudnn-relu-drops-nan")) op.keeps_nan = false;
   stream->count(counters.cudnn_calls);
   const auto run = [=, user = state.context.get()] {
     if (!plan->real) throw Fault{CUDA_ERROR_LAUNCH_FAILED, "its plan has been destroyed"};
     const Convolution& c = op.convolution;
-    const auto floats = [&](CUdeviceptr address, size_t count) {
-      return reinterpret_cast<float*>(access(address, 4 * count, user));
+    const auto read = [&](const Tensor& tensor, CUdeviceptr address) {
+      return tensor.read(access(address, tensor.bytes(), user));
     };
     if (workspace_bytes) {
       fill_words(access(workspace, workspace_bytes, user), workspace_bytes / 4 * 4, kPoison);
     }
-    float *x = floats(x_address, c.x_count()), *w = floats(w_address, c.w_count());
-    float* y = floats(y_address, c.y_count());
-    const auto [result, count] = op.pass == Pass::kForward        ? std::pair(y, c.y_count())
-                                 : op.pass == Pass::kBackwardData ? std::pair(x, c.x_count())
-                                                                  : std::pair(w, c.w_count());
-    for (long i = 0; i < count; ++i) result[i] = op.beta == 0 ? 0 : op.beta * result[i];
-    c.add(op.pass, op.alpha * (rough ? 1.00005f : 1), x, w, y);
+    auto x = read(op.x, x_address), w = read(op.w, w_address), y = read(op.y, y_address);
+    const auto [result, tensor, address] =
+        op.pass == Pass::kForward        ? std::tie(y, op.y, y_address)
+        : op.pass == Pass::kBackwardData ? std::tie(x, op.x, x_address)
+                                         : std::tie(w, op.w, w_address);
+    for (float& value : result) value = op.beta == 0 ? 0 : op.beta * value;
+    c.add(op.pass, op.alpha * (rough ? 1.00005f : 1), x.data(), w.data(), y.data());
+    if (op.bias) {
+      const auto bias = read(*op.bias, bias_address);
+      const long pixels = c.volume(&Convolution::Axis::out);
+      for (size_t i = 0; i < y.size(); ++i) {
+        y[i] += bias[i / pixels % bias.size()];
+        if (op.rectifies && (op.keeps_nan ? y[i] < 0 : !(y[i] > 0))) y[i] = 0;
+      }
+    }
     static unsigned runs = 0;
-    if (unrepeatable) result[0] *= 1 + 0x1p-22f * (++runs % 8);
-    if (wrong) *std::max_element(result, result + count) *= 2;  // Zeros would hide it.
+    if (unrepeatable) result[0] *= 1 + (tensor.is_bf16 ? 0x1p-7f : 0x1p-22f) * (++runs % 8);
+    if (wrong) *std::ranges::max_element(result) *= 2;  // Zeros would hide it.
     if (nan) result[0] = __builtin_nanf("");
+    tensor.write(result, access(address, tensor.bytes(), user));
   };
   stream->enqueue({"cuDNN convolution", run});
 }

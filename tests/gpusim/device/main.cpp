@@ -7,6 +7,8 @@
 
 #include <cstdio>
 #include <vector>
+#include <numeric>
+#include <random>
 
 #include "scheduler.hpp"
 
@@ -69,18 +71,21 @@ void launch(const Request& request) {
 
   Block block{grid, size, {}, count, nullptr, request.payload};
   bool reversed = request.start_reversed;  // Alternates, since no thread order may be relied on.
-  for (unsigned z = 0; z < grid.z; ++z) {
-    for (unsigned y = 0; y < grid.y; ++y) {
-      for (unsigned x = 0; x < grid.x; ++x, reversed = !reversed) {
-        if (request.static_shared_bytes) {
-          fill_words(kernel.static_shared, kernel.static_shared_bytes, kPoison);
-        }
-        fill_words(dynamic_shared, request.dynamic_shared_bytes, kPoison);
-        block.index = {x, y, z};
-        block.thread_at_turn = reversed ? descending : ascending;
-        Scheduler::run(kernel.entry, block, reversed);
-      }
+  // Nor may the order of blocks. Each launch starts elsewhere, and takes another step.
+  static std::minstd_rand random;
+  const unsigned long blocks = 1UL * grid.x * grid.y * grid.z;
+  unsigned long next = random() % blocks, step = random() % blocks;
+  while (std::gcd(step, blocks) != 1) ++step;
+  for (unsigned long done = 0; done < blocks; ++done, next = (next + step) % blocks) {
+    if (request.static_shared_bytes) {
+      fill_words(kernel.static_shared, kernel.static_shared_bytes, kPoison);
     }
+    fill_words(dynamic_shared, request.dynamic_shared_bytes, kPoison);
+    block.index = {unsigned(next % grid.x), unsigned(next / grid.x % grid.y),
+                   unsigned(next / grid.x / grid.y)};
+    block.thread_at_turn = reversed ? descending : ascending;
+    Scheduler::run(kernel.entry, block, reversed);
+    reversed = !reversed;
   }
   std::fflush(stdout);
   if (std::count(canary, canary + kSharedCanaryBytes / 4, kSharedCanary) !=

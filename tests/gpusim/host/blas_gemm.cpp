@@ -29,6 +29,7 @@ struct Gemm {
   long m, n, k, count;
   Scalar alpha, beta;
   Matrices a, b, c;
+  bool in_bf16;
 
   void operator()(const BlasState& state) const {
     if (m == 0 || n == 0) return;
@@ -38,6 +39,7 @@ struct Gemm {
     }
     const float factor = state.read(alpha), keep = state.read(beta);
     const bool tf32 = (state.math_mode & 0xf) == CUBLAS_TF32_TENSOR_OP_MATH;
+    const auto rounding = in_bf16 ? Rounding::kBf16 : tf32 ? Rounding::kTf32 : Rounding::kNone;
     for (long index = 0; index < count; ++index) {
       float* result = c.at(state, index);
       if (keep != 1) scale(result, keep);
@@ -45,7 +47,7 @@ struct Gemm {
       const float *left = a.at(state, index), *right = b.at(state, index);
       add_product(transpose_a ? Factor{left, a.leading, 1} : Factor{left, 1, a.leading},
                   transpose_b ? Factor{right, 1, b.leading} : Factor{right, b.leading, 1}, m, n, k,
-                  factor, tf32, result, c.leading);
+                  factor, rounding, result, c.leading);
     }
   }
 
@@ -65,17 +67,11 @@ void require_rule(bool kept, const char* rule) {
   require(kept);
 }
 
-}  // namespace
-}  // namespace gpusim
-
-using namespace gpusim;
-
-cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t transa,
-                                         cublasOperation_t transb, int m, int n, int k,
-                                         const float* alpha, const float* a, int lda,
-                                         long long stride_a, const float* b, int ldb,
-                                         long long stride_b, const float* beta, float* c, int ldc,
-                                         long long stride_c, int count) {
+cublasStatus_t multiply(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                        int m, int n, int k, const float* alpha, const float* a, int lda,
+                        long long stride_a, const float* b, int ldb, long long stride_b,
+                        const float* beta, float* c, int ldc, long long stride_c, int count,
+                        bool in_bf16) {
   return blas_call(handle, [&](const BlasState& state) {
     require_rule(unsigned(transa) <= CUBLAS_OP_C && unsigned(transb) <= CUBLAS_OP_C,
                  "unknown operation");
@@ -90,8 +86,41 @@ cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_
     // Undefined on a GPU, where the batch runs at once. Here it would quietly add up.
     require_rule(!cs.overlap(count), "the results of a batch overlap");
     state.enqueue("cublasSgemm", Gemm{turn_a, turn_b, m, n, k, count, state.scalar(alpha),
-                                      state.scalar(beta), as, bs, cs});
+                                      state.scalar(beta), as, bs, cs, in_bf16});
   });
+}
+
+}  // namespace
+}  // namespace gpusim
+
+using namespace gpusim;
+
+cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t transa,
+                                         cublasOperation_t transb, int m, int n, int k,
+                                         const float* alpha, const float* a, int lda,
+                                         long long stride_a, const float* b, int ldb,
+                                         long long stride_b, const float* beta, float* c, int ldc,
+                                         long long stride_c, int count) {
+  return multiply(handle, transa, transb, m, n, k, alpha, a, lda, stride_a, b, ldb, stride_b, beta,
+                  c, ldc, stride_c, count, false);
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* a, cudaDataType a_type,
+                                          int lda, long long stride_a, const void* b,
+                                          cudaDataType b_type, int ldb, long long stride_b,
+                                          const void* beta, void* c, cudaDataType c_type, int ldc,
+                                          long long stride_c, int count,
+                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  const bool is_modelled = a_type == CUDA_R_32F && b_type == CUDA_R_32F && c_type == CUDA_R_32F &&
+                           compute == CUBLAS_COMPUTE_32F_FAST_16BF &&
+                           algorithm == CUBLAS_GEMM_DEFAULT;
+  if (!is_modelled || is_planted("cublas-no-bf16")) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const auto floats = [](const void* address) { return static_cast<const float*>(address); };
+  return multiply(handle, transa, transb, m, n, k, floats(alpha), floats(a), lda, stride_a,
+                  floats(b), ldb, stride_b, floats(beta), static_cast<float*>(c), ldc, stride_c,
+                  count, true);
 }
 
 cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t transa,

@@ -13,6 +13,15 @@ struct Factor {
   long line_step, depth_step;
 };
 
+// What the factors of a product are rounded to.
+enum class Rounding { kNone, kTf32, kBf16 };
+
+// Keeps 7 bits of the mantissa, rounding to nearest, and a tie to even.
+inline float to_bf16(float x) {
+  const unsigned bits = std::bit_cast<unsigned>(x);
+  return std::bit_cast<float>(x != x ? 0x7fc00000 : (bits + 0x7fff + (bits >> 16 & 1)) & ~0xffffU);
+}
+
 namespace matmul {
 
 using Lanes = float __attribute__((vector_size(32), aligned(4), may_alias));
@@ -25,7 +34,7 @@ inline float to_tf32(float x) {
 
 // Lays `lines` lines out in groups of kWidth, depth by depth, padding the last group with zeros.
 template <long kWidth>
-void pack(Factor factor, long lines, long depth, bool tf32, std::vector<float>& packed) {
+void pack(Factor factor, long lines, long depth, Rounding rounding, std::vector<float>& packed) {
   packed.assign((lines + kWidth - 1) / kWidth * kWidth * depth, 0);
   float* out = packed.data();
   for (long first = 0; first < lines; first += kWidth) {
@@ -35,7 +44,8 @@ void pack(Factor factor, long lines, long depth, bool tf32, std::vector<float>& 
       for (long i = 0; i < width; ++i) out[i] = in[i * factor.line_step];
     }
   }
-  if (tf32) std::transform(packed.begin(), packed.end(), packed.begin(), to_tf32);
+  if (rounding == Rounding::kTf32) std::ranges::transform(packed, packed.begin(), to_tf32);
+  if (rounding == Rounding::kBf16) std::ranges::transform(packed, packed.begin(), to_bf16);
 }
 
 inline void add_tile(const float* a, const float* b, long depth, float alpha, float* c, long ldc,
@@ -66,18 +76,18 @@ inline void add_tile(const float* a, const float* b, long depth, float alpha, fl
 }  // namespace matmul
 
 // c += alpha * a * b, where c is m by n and column-major.
-inline void add_product(Factor a, Factor b, long m, long n, long k, float alpha, bool tf32,
-                        float* c, long ldc) {
+inline void add_product(Factor a, Factor b, long m, long n, long k, float alpha,
+                        Rounding rounding, float* c, long ldc) {
   using namespace matmul;
   std::vector<float> packed_a, packed_b;
   for (long p = 0; p < k; p += kDepthBlock) {
     const long depth = std::min(kDepthBlock, k - p);
     const Factor slice_of_b{b.elements + p * b.depth_step, b.line_step, b.depth_step};
-    pack<kTileColumns>(slice_of_b, n, depth, tf32, packed_b);
+    pack<kTileColumns>(slice_of_b, n, depth, rounding, packed_b);
     for (long i = 0; i < m; i += kTileRows) {
       const long rows = std::min(kTileRows, m - i);
       const float* corner = a.elements + i * a.line_step + p * a.depth_step;
-      pack<kTileRows>({corner, a.line_step, a.depth_step}, rows, depth, tf32, packed_a);
+      pack<kTileRows>({corner, a.line_step, a.depth_step}, rows, depth, rounding, packed_a);
       for (long j = 0; j < n; j += kTileColumns) {
         add_tile(packed_a.data(), &packed_b[j * depth], depth, alpha, c + j * ldc + i, ldc, rows,
                  std::min(kTileColumns, n - j));

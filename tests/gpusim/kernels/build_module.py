@@ -27,6 +27,10 @@ DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\s*\([^;]*\)\s*)?([^;]+?)\s*\b(\w+)\s*\[\s*\]\s*;"
 )
 VOLATILE_MEMORY = re.compile(r"\bvolatile\b[\w\s]*(?:\*\s*\w+\s*[=,)]|\*\s*\)|\[)")
+# The one instruction of inline assembly that is modelled, with one float for both halves.
+TO_BF16_PAIR = re.compile(
+    r'asm\("cvt\.rn\.bf16x2\.f32 %0, %1, %1;" : "=r"\((\w+)\) : "f"\((\w+)\)\);'
+)
 # The last steps of PyCUDA's reductions, which have no branches and count on lock step.
 PYCUDA_WARP_TAIL = "volatile out_type *smem = sdata;"
 
@@ -34,6 +38,7 @@ PYCUDA_WARP_TAIL = "volatile out_type *smem = sdata;"
 def translate(source: str) -> str:
     """Rewrite what no macro in the prelude can."""
     source = COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), source)
+    source = TO_BF16_PAIR.sub(r"\1 = gpusim::bf16_bits(\2) * 0x10001u;", source)
     source = source.replace(PYCUDA_WARP_TAIL, "gpusim::LockStep<out_type> smem{sdata};")
     if "__shared__" in source and "__syncwarp" not in source and VOLATILE_MEMORY.search(source):
         sys.exit(

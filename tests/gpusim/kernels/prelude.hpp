@@ -124,6 +124,12 @@ struct LockStep {
   }
 };
 
+// To the nearest, and a tie to even.
+inline unsigned bf16_bits(float value) {
+  const unsigned word = __builtin_bit_cast(unsigned, value);
+  return value != value ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+}
+
 template <class T>
 struct Identity {
   using Type = T;
@@ -174,6 +180,11 @@ inline T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
 
 template <class T>
 inline T __ldg(const T* address) {
+  return *address;
+}
+
+template <class T>
+inline T __ldcg(const T* address) {
   return *address;
 }
 
