@@ -15,7 +15,7 @@ from caffe_facade.backends.cuda.device import CudaDevice
 from caffe_facade.blob import Blob
 from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.errors import ShapeError, UsageError
-from caffe_facade.ops.limits import MAX_ELEMENTS
+from caffe_facade.ops.geometry import MAX_ELEMENTS
 from caffe_facade.ops.loops import ceil_div
 from caffe_facade.ops.protocol import FLOAT_BYTES
 

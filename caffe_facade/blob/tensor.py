@@ -5,8 +5,7 @@ from math import prod
 
 from caffe_facade.blob.epochs import BINDINGS
 from caffe_facade.blob.storage import Storage
-from caffe_facade.ops.geometry import Shape
-from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.geometry import Shape, require_blob_shape
 from caffe_facade.ops.protocol import Access, Array, HostArray
 from caffe_facade.runtime import DeviceChoice
 

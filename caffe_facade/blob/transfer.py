@@ -12,8 +12,7 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError, UsageError
 from caffe_facade.ops.array import Access, Array
 from caffe_facade.ops.formula import identity
-from caffe_facade.ops.geometry import Shape
-from caffe_facade.ops.limits import MAX_ELEMENTS
+from caffe_facade.ops.geometry import MAX_ELEMENTS, Shape
 from caffe_facade.ops.protocol import FLOAT_BYTES, Device, HostArray
 
 

@@ -16,7 +16,7 @@ from caffe_facade.data.sampler import UNSHARDED, Position, Shard
 from caffe_facade.data.transform import read_mean
 from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.files import read_bytes
-from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.geometry import require_blob_shape
 from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import TransformationParameter, WindowDataParameter
 from caffe_facade.util import glog

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from caffe_facade.errors import WeightsError
 from caffe_facade.formats.wire import Pieces, as_field
-from caffe_facade.ops.geometry import Shape
-from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.geometry import Shape, require_blob_shape
 from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import BlobProto, BlobShape
 

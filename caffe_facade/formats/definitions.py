@@ -1,10 +1,14 @@
-"""Net and solver files, brought to their current form."""
+"""Net and solver definitions, from files or a script's messages, brought to their current form."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from caffe_facade.errors import DefinitionError, WeightsError, located
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from caffe_facade.errors import DefinitionError, UsageError, WeightsError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import read_binary_message
 from caffe_facade.formats.old_layers import upgrade_layers
@@ -22,6 +26,9 @@ class Upgrade:
 
     forms: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
+
+
+Definition = TypeVar("Definition", NetParameter, SolverParameter)
 
 
 def read_net(path: AnyPath) -> NetParameter:
@@ -123,3 +130,35 @@ def input_layer(name: str, tops: Iterable[str], shapes: Iterable[Sequence[int]])
     for shape in shapes:
         layer.input_param.shape.add(dim=shape)
     return layer
+
+
+def given_net(argument: AnyPath | Message) -> tuple[NetParameter, str]:
+    """A definition that is ours to change, and what errors should call it."""
+    if not isinstance(argument, Message):
+        return read_net(argument), os.fsdecode(argument)
+    with located(source := "NetParameter"):
+        upgrade_net(net := _copied(argument, NetParameter()))
+    return net, source
+
+
+def given_solver(argument: AnyPath | Message) -> tuple[SolverParameter, str]:
+    """As `given_net`."""
+    if not isinstance(argument, Message):
+        return read_solver(argument), os.fsdecode(argument)
+    with located(source := "SolverParameter"):
+        upgrade_solver(solver := _copied(argument, SolverParameter()))
+    return solver, source
+
+
+def _copied(given: Message, copy: Definition) -> Definition:
+    if isinstance(given, type(copy)):
+        copy.CopyFrom(given)
+    elif given.DESCRIPTOR.name != copy.DESCRIPTOR.name:
+        raise UsageError(f"it needs one of those, or a file, but got a {given.DESCRIPTOR.name}.")
+    else:
+        # From a script's own caffe_pb2, whose fork may number its fields otherwise.
+        try:
+            text_format.Parse(text_format.MessageToString(given), copy)
+        except text_format.ParseError as error:
+            raise DefinitionError(f"it is from another fork's schema. {error}") from None
+    return copy

@@ -20,8 +20,7 @@ from caffe_facade.formats.files import AnyPath, file_errors, new_file
 from caffe_facade.formats.hdf5_sources import follow, sources_open
 from caffe_facade.formats.names import as_text
 from caffe_facade.formats.sniff import Kind, has_hdf5_signature, hdf5_kind, identify, mismatch
-from caffe_facade.ops.geometry import Shape
-from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.geometry import Shape, require_blob_shape
 from caffe_facade.ops.protocol import HostArray
 
 Group = Any  # h5py has no types.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from caffe_facade.errors import ShapeError, located
 from caffe_facade.formats.blobs import read_raw, read_shape, write_blob
-from caffe_facade.ops.limits import require_blob_shape
+from caffe_facade.ops.geometry import require_blob_shape
 from caffe_facade.proto import caffe_pb2
 
 

@@ -14,7 +14,7 @@ from caffe_facade.blob.lists import ByName
 from caffe_facade.blob.transfer import copy_into
 from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
-from caffe_facade.formats.arguments import given_net
+from caffe_facade.formats.definitions import given_net
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.net.batching import Batches, Results

@@ -1,5 +1,6 @@
-"""The sizes and settings that describe a convolution, a pooling or another op to a back end."""
+"""The sizes and settings that describe an op to a back end, and the limits on those sizes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -7,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.ops.limits import require_windows_fit
+from caffe_facade.errors import CaffeError, ShapeError
 from caffe_facade.util.fork_safety import cached_property
 
 Shape = tuple[int, ...]
+# Caffe's limits. CUDA kernels rely on the first, to index with 32 bits.
+MAX_ELEMENTS = 2**31 - 1
+MAX_AXES = 32
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,25 @@ class Convolution:
         """Raise if a padded image is more than kernels can index."""
         sizes = self.in_size, self.out_size, self.reach, self.stride, self.pad
         require_windows_fit(self.in_channels, *sizes)
+
+
+class Patches(NamedTuple):
+    """Padded images, cut into `rows` by `columns` patches that each become one pixel.
+
+    That pixel has `depth` channels: the patch's own pixels in turn, channels last, and then zeros.
+    """
+
+    images: int
+    channels: int
+    height: int
+    width: int
+    rows: int
+    columns: int
+    depth: int
+    patch_height: int
+    patch_width: int
+    pad_height: int
+    pad_width: int
 
 
 @dataclass(frozen=True)
@@ -146,3 +169,31 @@ class Taps:
         order = np.argsort(self.targets, kind="stable")
         starts = np.searchsorted(self.targets[order], np.arange(self.out_size + 1))
         return starts, self.sources[order], self.weights[order].view(np.uint32).astype(np.int64)
+
+
+def require_blob_shape(shape: Sequence[int], error: type[CaffeError] = ShapeError) -> None:
+    """An empty axis counts as 1, since the others still make strides."""
+    if len(shape) > MAX_AXES:
+        raise error(f"its shape has {len(shape)} axes, and a blob at most {MAX_AXES}.")
+    if min(shape, default=0) < 0:
+        raise error(f"shape {shape} has a negative size.")
+    if prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise error(f"shape {shape} is too large: a blob holds {MAX_ELEMENTS} elements.")
+
+
+def require_windows_fit(
+    channels: int,
+    size: Sequence[int],
+    out_size: Sequence[int],
+    reach: Sequence[int],
+    stride: Sequence[int],
+    pad: Sequence[int],
+) -> None:
+    """Kernels index, and some copy, all that the windows pass over in one image."""
+    axes = zip(size, out_size, reach, stride, pad, strict=True)
+    spans = tuple(max(n + 2 * p, (out - 1) * s + max(r, s)) for n, out, r, s, p in axes)
+    if channels * prod(spans) > MAX_ELEMENTS:
+        raise ShapeError(
+            f"with a kernel that spans {reach}, stride {stride} and pad {pad}, one padded image "
+            f"is {(channels, *spans)}, which is too large: it may hold {MAX_ELEMENTS} elements."
+        )

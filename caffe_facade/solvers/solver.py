@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from caffe_facade import runtime
 from caffe_facade.errors import UsageError, located
-from caffe_facade.formats.arguments import given_solver
+from caffe_facade.formats.definitions import given_solver
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.net.calls import in_turn
