@@ -84,7 +84,7 @@ $(BIN)/python:
 .venv/gpu$(SUFFIX)-installed: setup.cfg | .venv/runtime-installed
 	$(if $(filter-out $@,$(wildcard .venv/gpu*-installed)),\
 	  $(error .venv has another CUDA release, and cannot hold both. Remove it first))
-	$(PIP) --editable ".[cudnn$(SUFFIX),nccl$(SUFFIX)]" $(TOOLKIT)
+	$(PIP) --editable ".[cudnn$(SUFFIX),nccl$(SUFFIX)]" $(TOOLKIT) nvidia-cuda-nvdisasm
 	$(BIN)/python tests/gpusim/install_pycuda.py
 	$(PIP) --editable ".[pycuda$(SUFFIX)]" $(TOOLKIT)
 	touch $@

@@ -29,7 +29,7 @@ class Mode(NamedTuple):
         return open_device(self.gpu) if self.on_gpu else CPU
 
 
-PRECISIONS = ("float32", "tf32")
+PRECISIONS = ("float32", "tf32", "bf16")
 _gpu_mode = False
 _gpu_index = 0
 _override: ContextVar[Mode | None] = ContextVar("caffe_facade.mode", default=None)
@@ -65,10 +65,13 @@ def check_mode_gpu() -> bool:
 
 
 def set_precision(precision: str) -> None:
-    """Choose "float32" (the default), or "tf32" to let cuBLAS and cuDNN use tensor cores."""
+    """Choose "float32" (the default), or let a GPU use its tensor cores, in "tf32" or "bf16".
+
+    In "bf16", activations are kept in that type too. Parameters and their diffs stay float32.
+    """
     if precision not in PRECISIONS:
-        raise UsageError(f'The precision is "float32" or "tf32", not {precision!r}.')
-    cublas.allow_tf32(precision == "tf32")
+        raise UsageError(f'The precision is "float32", "tf32" or "bf16", not {precision!r}.')
+    cublas.set_precision(precision)
 
 
 def wants_direct_sums() -> bool:

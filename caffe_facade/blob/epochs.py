@@ -1,5 +1,7 @@
 """Tells a plan at a glance that none of its thousands of tensors needs looking at."""
 
+import os
+
 
 class Epoch:
     """`now` becomes a new object after each change of some kind, anywhere in the process."""
@@ -13,6 +15,9 @@ class Epoch:
 
 BINDINGS = Epoch()  # Shapes, storages and device addresses.
 READINESS = Epoch()  # The state of any storage that a plan has stopped acquiring.
+FORKS = Epoch()  # It advances in the child.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=FORKS.advance)
 
 
 class ReadinessWatch:

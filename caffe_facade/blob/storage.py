@@ -3,6 +3,9 @@
 Memory that is borrowed on one side only simply counts as newer there. When a NumPy view is open
 while the device may change too, the host copy is saved, and the elements that come to differ from
 it are the host's writes. `borrowers` explains leases and loans.
+
+A plan may leave the device's copy channels last. The first time that anything else wants it, it is
+put back in Caffe's order by way of the host, and from then on it stays so.
 """
 
 import enum
@@ -16,8 +19,9 @@ from numpy.typing import NDArray
 
 from caffe_facade.backends.cpu.memory import aligned_zeros
 from caffe_facade.blob.borrowers import Borrowers, Loan, publish_host_writes
-from caffe_facade.blob.epochs import BINDINGS, ReadinessWatch
+from caffe_facade.blob.epochs import BINDINGS, FORKS, ReadinessWatch
 from caffe_facade.errors import located
+from caffe_facade.ops.array import ChannelsLast, from_channels_last, to_channels_last
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Access, Device, DeviceMemory, HostArray
 
@@ -43,10 +47,17 @@ class Storage:
         self._memory: DeviceMemory | None = None
         self._newest = _Newest.BOTH
         self._saved: HostArray | None = None
+        self.layout: ChannelsLast | None = None  # Of the device's copy. None for Caffe's order.
+        self._stays_plain = self._is_promised = False
         self._borrowers = Borrowers()
         self._check_writer: Callable[[], None] | None = None
         self.keeps_checks = True  # Not one that a check refers to, or neither would be freed.
-        self._lock = threading.RLock()  # Leases end in whichever thread drops them.
+        self._locks = {FORKS.now: threading.RLock()}
+
+    @property
+    def _lock(self) -> AbstractContextManager[bool]:
+        """Leases end in whichever thread drops them. A forked child could find the old one held."""
+        return self._locks.get(FORKS.now) or self._locks.setdefault(FORKS.now, threading.RLock())
 
     @property
     def is_blank(self) -> bool:
@@ -69,10 +80,22 @@ class Storage:
         with self._lock:
             return self._memory_on(device).address
 
+    def promise(self, layout: ChannelsLast) -> bool:
+        """Whether a new plan may keep it so. If that ends, the storage counts as having moved."""
+        with self._lock:
+            fits = prod(layout.sizes) == self.count
+            is_free = fits and not (self._stays_plain or self._borrowers)
+            self._is_promised |= is_free
+            return is_free
+
     def acquire(
-        self, device: Device, access: Access, check_writer: Callable[[], None] | None = None
+        self,
+        device: Device,
+        access: Access,
+        check_writer: Callable[[], None] | None = None,
+        layout: ChannelsLast | None = None,
     ) -> int:
-        """Get ready for work on `device`, and return the address.
+        """Get ready for work on `device`, which finds and leaves it in `layout`. Gives the address.
 
         `check_writer` is called when the host next fetches what that work has written.
         """
@@ -86,6 +109,10 @@ class Storage:
         with self._lock:
             self._readiness.invalidate()
             memory = self._memory_on(device)
+            if self.layout not in (None, layout):
+                if Access.READ in access:  # Or two plans might send it through the host in turns.
+                    self._stay_plain()
+                self.layout = None
             if self._newest is not _Newest.HOST:
                 watching = bool(self._borrowers)
                 self._push_host_writes()
@@ -96,15 +123,25 @@ class Storage:
                     memory.upload(self._host_array())
                 self._newest = _Newest.BOTH
                 self._saved = self._host_array().copy() if self._borrowers.leases else None
+            if layout and not self.layout:
+                if Access.READ in access:  # Another thread has looked since the plan was checked.
+                    memory.upload(to_channels_last(self._download(memory), layout))
+                self.layout = layout
             if Access.WRITE in access:
                 self._newest = _Newest.DEVICE
                 self._check_writer = check_writer if self.keeps_checks else None
             return memory.address
 
-    def is_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
+    def is_ready(
+        self,
+        device: Device,
+        access: Access,
+        check_writer: Callable[[], None],
+        layout: ChannelsLast | None = None,
+    ) -> bool:
         """Whether `acquire` has nothing to do."""
         writes = access is not Access.READ
-        if writes and self._is_watched:
+        if (writes and self._is_watched) or layout != self.layout:
             return False
         if device.is_host:
             return self._memory is None and self._newest is _Newest.HOST
@@ -113,10 +150,16 @@ class Storage:
         has_check = self._check_writer == check_writer or not self.keeps_checks
         return not writes or (self._newest is _Newest.DEVICE and has_check)
 
-    def stays_ready(self, device: Device, access: Access, check_writer: Callable[[], None]) -> bool:
+    def stays_ready(
+        self,
+        device: Device,
+        access: Access,
+        check_writer: Callable[[], None],
+        layout: ChannelsLast | None = None,
+    ) -> bool:
         """Whether it is ready until `READINESS` advances. Each storage causes that at most once."""
-        with nullcontext() if device.is_host else self._lock:  # A forked child may find it held.
-            return self._readiness.begin() and self.is_ready(device, access, check_writer)
+        with self._lock:
+            return self._readiness.begin() and self.is_ready(device, access, check_writer, layout)
 
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
@@ -139,15 +182,14 @@ class Storage:
     def peek(self) -> HostArray:
         """The current elements, to be read at once. Unlike a lease, this causes no later upload."""
         with self._lock:
+            if self.layout:
+                self._stay_plain()
             self._push_host_writes()
             if self._memory is None or not (
                 self._borrowers.loans or self._newest is _Newest.DEVICE
             ):
                 return self._host_array()
-            with self._named():
-                fetched = aligned_zeros(self.count)
-            self._memory.download(fetched)
-            return fetched
+            return self._download(self._memory)
 
     def check_writer(self) -> None:
         """Raise any fault in the work that last wrote the elements. Every host read does so."""
@@ -169,10 +211,17 @@ class Storage:
         else:
             self._memory_on(device).fill(values)
 
+    def stage(self, device: Device, values: HostArray) -> None:
+        """Start to upload an array that a later `write` is likely to be given, unchanged."""
+        is_plain = values.dtype == np.float32 and values.flags.c_contiguous
+        if self._memory and self._device is device and is_plain and values.size <= self.count:
+            self._memory.stage(values)
+
     def write_host(self, shape: Shape, values: HostArray) -> None:
         """As `lease(shape)[...] = values`, but fetches nothing that is about to be replaced."""
         with self._lock:
             if prod(shape) == self.count and not self._borrowers:
+                self._stay_plain(keeps_values=False)
                 self._readiness.invalidate()
                 self._newest = _Newest.HOST
         self.lease(shape)[...] = values
@@ -218,8 +267,23 @@ class Storage:
         self._readiness.invalidate()
         BINDINGS.advance()
 
+    def _stay_plain(self, keeps_values: bool = True) -> None:
+        """Go back to Caffe's order for good, if any plan was promised another."""
+        if self.layout and self._memory and keeps_values:
+            self._memory.upload(from_channels_last(self._download(self._memory), self.layout))
+        if self.layout or self._is_promised:
+            self.layout, self._is_promised, self._stays_plain = None, False, True
+            self._note_move()
+
+    def _download(self, memory: DeviceMemory) -> HostArray:
+        with self._named():
+            fetched = aligned_zeros(self.count)
+        memory.download(fetched)
+        return fetched
+
     def _begin_loan(self, device: Device, loan: Loan | None) -> int:
         """The device counts as newer from now until the host fetches after the last loan."""
+        self._stay_plain()
         address = self.acquire(device, Access.READ | Access.WRITE, self._check_writer)
         self._borrowers.add_loan(loan)
         self.note_change()
@@ -234,6 +298,7 @@ class Storage:
             self._newest = _Newest.HOST
             return
         with self._lock:
+            self._stay_plain()
             self._readiness.invalidate()
             self._push_host_writes()
             lent = bool(self._borrowers.loans)
@@ -252,6 +317,7 @@ class Storage:
             return
         if not _differences(self._host_array(), saved).any():
             return
+        self._stay_plain()
         host = self._host_array().copy()  # Another thread may be writing through its view.
         changed = _differences(host, saved)
         if changed.all() or (self._newest is _Newest.BOTH and not self._borrowers.loans):

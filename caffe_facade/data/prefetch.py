@@ -49,6 +49,14 @@ class Prefetcher(Generic[Item, Position]):
         self._in_step = True
         return item
 
+    def peek(self) -> Item | None:
+        """What `take` will give, if that has been read already."""
+        is_served = self._in_step and self._worker and self._worker.process == os.getpid()
+        self._in_step = False  # In case of a Ctrl-C, as in `take`.
+        item = self._worker.peek() if is_served and self._worker else None
+        self._in_step = bool(is_served)
+        return item
+
     def move_to(self, position: Position) -> None:
         """Drop what was read ahead. `read` is not running from now until the next `take`."""
         self._in_step = False
@@ -69,6 +77,7 @@ class _Worker(Generic[Item, Position]):
         self._results: queue.SimpleQueue[tuple[Item, Position] | BaseException] = (
             queue.SimpleQueue()
         )
+        self._peeked: list[tuple[Item, Position] | BaseException] = []  # One at most.
         self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._burst, self._taken = burst, 0
         self._request(depth + burst - 1)
@@ -82,8 +91,13 @@ class _Worker(Generic[Item, Position]):
         weakref.finalize(self, self.stop, _PATIENCE_SECONDS).atexit = False
         _workers.add(self)
 
+    def peek(self) -> Item | None:
+        if not self._peeked and not self._results.empty():
+            self._peeked.append(self._results.get())
+        return next((result[0] for result in self._peeked if isinstance(result, tuple)), None)
+
     def take(self) -> tuple[Item, Position]:
-        result = self._results.get()
+        result = self._peeked.pop() if self._peeked else self._results.get()
         if isinstance(result, BaseException):
             try:
                 raise result

@@ -4,21 +4,28 @@ Each function takes the list and its temporaries (see `find_temporaries`), and r
 leaves every other storage as the first one would, up to rounding. They go by data flow alone.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import inf
 
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.fuse_epilogues import fuse_epilogues
 from caffe_facade.engine.fuse_loops import fuse_loops
+from caffe_facade.engine.inline_maps import inline_maps, recompute_maps
 from caffe_facade.engine.liveness import Liveness
-from caffe_facade.engine.recorder import Op
-from caffe_facade.ops.formula import identity
-from caffe_facade.ops.protocol import Access, Array
+from caffe_facade.engine.recorder import TABLE_OPS, Op, layers_of
+from caffe_facade.ops.formula import Formula, identity
+from caffe_facade.ops.protocol import Access, Array, Row
+
+_SMALL_MAP = 2**13  # Elements. A launch takes longer than such a map.
 
 
-def fuse(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op]:
+def fuse(ops: Sequence[Op], temporaries: Collection[Storage], recomputes: bool = False) -> list[Op]:
+    """`recomputes` is the device's preference."""
     fused = list(ops)
-    for rewrite in remove_dead_loops, elide_copies, fuse_epilogues, fuse_loops:
+    on_a_gpu = (inline_maps, recompute_maps, batch_small_maps) if recomputes else ()
+    for rewrite in remove_dead_loops, elide_copies, fuse_epilogues, *on_a_gpu, fuse_loops:
         fused = rewrite(fused, temporaries)
     return fused
 
@@ -66,6 +73,44 @@ def elide_copies(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op
     return list(result.values())
 
 
+def batch_small_maps(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op]:
+    """Move the small maps that wait for no other kind of op to the front, a launch for a formula.
+
+    Each BatchNorm has one: it counts the batch in training, and folds its statistics in testing.
+    """
+    batches: dict[tuple[int, Formula], list[Op]] = defaultdict(list)
+    rest: list[Op] = []
+    # For each storage, the first round of batches that may read it, and that may write it.
+    readable: dict[Storage, float] = defaultdict(int)
+    writable: dict[Storage, float] = defaultdict(int)
+    for op in ops:
+        turn = inf
+        if _is_small_map(op):
+            turn = max((writable if use.writes else readable)[use.array.storage] for use in op.uses)
+        (rest if turn == inf else batches[int(turn), op.arguments[0]]).append(op)
+        for array, _, writes in op.uses:
+            writable[array.storage] = max(writable[array.storage], turn + 1)
+            if writes:
+                readable[array.storage] = turn + 1
+    front = []
+    for (_, formula), batch in sorted(batches.items(), key=lambda item: item[0][0]):
+        rows = tuple(Row(op.stage.inputs, op.stage.outputs) for op in batch if op.stage)
+        front.append(
+            Op("map_each", (formula, rows), {}, layers_of(*batch)) if rows[1:] else batch[0]
+        )
+    return front + rest
+
+
+def _is_small_map(op: Op) -> bool:
+    if op.kind != "map" or not op.stage:
+        return False
+    out = op.stage.outputs[0]
+    are_rows = all(
+        (a.is_contiguous and a.shape == out.shape) or len(a.extent) == 1 for a in op.stage.arrays
+    )
+    return are_rows and 0 < out.size <= _SMALL_MAP
+
+
 def _whole_copy(op: Op) -> tuple[Array, Array] | None:
     if op.kind != "map" or op.arguments[0] is not identity or len(op.uses) != 2:
         return None
@@ -110,7 +155,7 @@ def _life_of_copied_value(
         or any(u.writes for u in liveness.uses_between(index + 1, last + 1, target.storage))
         or not all(source.covers(u.array) for _, u in readers)
         # These have their outputs among their positional arguments.
-        or any(ops[n].kind in ("map_each", "by_channel") for n in life)
+        or any(ops[n].kind in TABLE_OPS for n in life)
     ):
         return []
     return life

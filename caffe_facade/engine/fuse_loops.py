@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.liveness import Liveness
 from caffe_facade.engine.recorder import Op, layers_of
-from caffe_facade.ops.formula import Formula, Term, Value, formula_name
+from caffe_facade.ops.formula import Formula, Term, Value, as_tuple, as_value, formula_name
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Stage
 
@@ -39,24 +37,23 @@ def _as_loop(op: Op) -> tuple[Stage, Shape | None] | None:
     """
     if not op.stage:
         return None
-    shape = np.broadcast_shapes(*(array.shape for array in op.stage.arrays))
-    if 0 in shape:
+    stage = op.stage.broadcast()
+    if 0 in (shape := stage.shape):
         return None
-    stage = op.stage.viewed(lambda array: array.broadcast_to(shape))
     if not stage.sums:
         return stage, None
     kept = [axis for axis, step in enumerate(stage.outputs[0].strides) if step]
     if len(kept) != 1:
         return None
     planes = prod(shape[: kept[0]]), shape[kept[0]], prod(shape[kept[0] + 1 :])
-    return (stage, planes) if _reshaped(stage, planes) else None
+    return (stage, planes) if stage.reshaped(planes) else None
 
 
 class _Group:
     """Consecutive ops that are to run as one."""
 
     def __init__(self, liveness: Liveness, op: Op, stage: Stage, planes: Shape | None) -> None:
-        stage = (planes and _reshaped(stage, planes)) or stage
+        stage = (planes and stage.reshaped(planes)) or stage
         self._liveness, self._ops, self._stages = liveness, [op], [stage]
         self._planes = planes  # (images, channels, pixels), once a stage sums.
         self._accesses = _accesses(stage)
@@ -72,10 +69,10 @@ class _Group:
         if planes:
             first = stages[-1] if self._planes else _over_planes(stages[0], planes)
             second = _over_planes(stage, planes)
-        elif second := _reshaped(stage, _shape(stages[0])):
+        elif second := stage.reshaped(stages[0].shape):
             first = stages[0]
         else:
-            first, second = _reshaped(stages[0], _shape(stage)), stage
+            first, second = stages[0].reshaped(stage.shape), stage
         if not (first and second) or len(stages) == _MAX_STAGES or len(self._ops) == _MAX_OPS:
             return False
         before, now = self._accesses if self._planes else _accesses(first), _accesses(second)
@@ -94,7 +91,7 @@ class _Group:
 
     def _compose(self, first: Stage, second: Stage, index: int) -> Stage | None:
         """One map for two. The first one's results are stored only if something needs them."""
-        if first.sums or second.sums or _shape(first) != _shape(second):
+        if first.sums or second.sums or first.shape != second.shape:
             return None
         made = {_view(array): number for number, array in enumerate(first.outputs)}
         feeds = [made.get(_view(x)) if isinstance(x, Array) else None for x in second.inputs]
@@ -129,18 +126,10 @@ class _Composed:
         return f"{formula_name(self.first)}+{formula_name(self.second)}"
 
     def __call__(self, *values: Value) -> tuple[Term, ...]:
-        early = _as_tuple(self.first(*values[: self.first_count]))
+        early = as_tuple(self.first(*values[: self.first_count]))
         rest = iter(values[self.first_count :])
-        arguments = (next(rest) if n is None else _as_value(early[n]) for n in self.feeds)
-        return (*(early[n] for n in self.kept), *_as_tuple(self.second(*arguments)))
-
-
-def _as_tuple(results: Term | tuple[Term, ...]) -> tuple[Term, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
-def _as_value(term: Term) -> Value:
-    return term if isinstance(term, Value) else Value("copy", (term,))
+        arguments = (next(rest) if n is None else as_value(early[n]) for n in self.feeds)
+        return (*(early[n] for n in self.kept), *as_tuple(self.second(*arguments)))
 
 
 class _View(NamedTuple):
@@ -170,21 +159,7 @@ def _accesses(stage: Stage) -> set[_Access]:
     return reads | {_Access(_view(y), y.extent, True) for y in stage.outputs}
 
 
-def _shape(stage: Stage) -> Shape:
-    return stage.outputs[0].shape
-
-
 def _over_planes(stage: Stage, planes: Shape) -> Stage | None:
     """The stage over those planes or their channels, if no two channels share an output."""
-    fitted = _reshaped(stage, planes) or _reshaped(stage, (1, planes[1], 1))
+    fitted = stage.reshaped(planes) or stage.reshaped((1, planes[1], 1))
     return fitted if fitted and all(array.strides[1] for array in fitted.outputs) else None
-
-
-def _reshaped(stage: Stage, shape: Shape) -> Stage | None:
-    """The same elements in the same order under another shape, if strides can express that."""
-    if shape == _shape(stage):
-        return stage
-    views = {id(array): view for array in stage.arrays if (view := array.viewed_as(shape))}
-    if not all(id(array) in views for array in stage.arrays):
-        return None
-    return stage.viewed(lambda array: views[id(array)])

@@ -31,7 +31,7 @@ def plan_memory(ops: Sequence[Op], temporaries: Collection[Storage]) -> MemoryPl
             if (storage := array.storage) in temporaries:
                 first.setdefault(storage, index)
                 last[storage] = index
-                size = ceil_div(array.extent.stop, _ALIGNMENT) * _ALIGNMENT
+                size = ceil_div(array.extent.stop, _ALIGNMENT * _per_float(array)) * _ALIGNMENT
                 sizes[storage] = max(sizes[storage], size)
     births = [(index, False, storage) for storage, index in first.items()]
     deaths = [(index, True, storage) for storage, index in last.items()]
@@ -48,10 +48,14 @@ def place_in_arena(ops: Sequence[Op], plan: MemoryPlan, arena: Storage) -> list[
     def place(array: Array) -> Array:
         if array.storage not in plan.offsets:
             return array
-        offset = plan.offsets[array.storage] + array.offset
+        offset = plan.offsets[array.storage] * _per_float(array) + array.offset
         return replace(array, storage=arena, offset=offset, lasting=None)
 
     return [op.with_arrays(place) for op in ops]
+
+
+def _per_float(array: Array) -> int:
+    return FLOAT_BYTES // array.dtype.size
 
 
 class _Heap:

@@ -11,11 +11,21 @@ from caffe_facade.blob.epochs import BINDINGS, READINESS
 from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.fuse import fuse
+from caffe_facade.engine.layouts import choose_layouts
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.memory import place_in_arena, plan_memory
 from caffe_facade.engine.recorder import Op, Recorder
 from caffe_facade.errors import DeviceError, located
-from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array, Device, Engine, Program
+from caffe_facade.ops.array import ChannelsLast
+from caffe_facade.ops.protocol import (
+    FLOAT_BYTES,
+    Access,
+    Array,
+    Device,
+    Engine,
+    Preferences,
+    Program,
+)
 
 
 class Work(NamedTuple):
@@ -64,6 +74,7 @@ class Plan:
         work: Work,
         shaped: Sequence[Tensor],
         device: Device,
+        preferences: Preferences,
         engine: Engine,
         arena_for: Callable[[int], Storage],
     ) -> None:
@@ -72,7 +83,11 @@ class Plan:
         bound = set(work.record(recorder) or ())
         ops = recorder.ops
         temporaries = find_temporaries(ops, work.observed(ops)) if work.observed else set()
-        ops = _without_stale_packing(fuse(ops, temporaries))
+        ops = _without_stale_packing(fuse(ops, temporaries, preferences.recomputes))
+        self._layouts: dict[Storage, ChannelsLast] = {}
+        if preferences.channels_last:
+            ops, copies, self._layouts = choose_layouts(ops, temporaries, preferences.channels_last)
+            temporaries |= copies
         self._accesses = _accesses_of(ops, temporaries, recorder.tensors)
         self.arena: Storage | None = None
         if (memory := plan_memory(ops, temporaries)).offsets:
@@ -152,13 +167,13 @@ class Plan:
         device, epoch = self._device, READINESS.now
         is_steady = epoch is self._readiness
         for storage, access in (self._acquired_each_run if is_steady else self._accesses).items():
-            if not storage.is_ready(device, access, check):
-                storage.acquire(device, access, check)
+            if not storage.is_ready(device, access, check, layout := self._layouts.get(storage)):
+                storage.acquire(device, access, check, layout)
         if not is_steady:
             self._acquired_each_run = {
                 storage: access
                 for storage, access in self._accesses.items()
-                if not storage.stays_ready(device, access, check)
+                if not storage.stays_ready(device, access, check, self._layouts.get(storage))
             }
             self._readiness = epoch
 

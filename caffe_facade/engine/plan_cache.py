@@ -2,20 +2,25 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 
+from caffe_facade.backends.cuda.driver import OutOfMemory
+from caffe_facade.backends.cuda.options import warn_once
 from caffe_facade.blob.storage import Storage
+from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.engine.plan import Plan, Work
 from caffe_facade.engine.profile import OpTimer
 from caffe_facade.errors import DeviceError
-from caffe_facade.ops.protocol import Device, Engine
+from caffe_facade.ops.protocol import Device, Engine, Preferences
 from caffe_facade.runtime import DeviceChoice, Mode
 from caffe_facade.util import trace
 from caffe_facade.util.turns import Turns
 
 MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
+_Key = tuple[Device, Hashable, Preferences]
 
 
 class DeviceContext:
@@ -70,7 +75,7 @@ class PlanCache:
     def __init__(self, context: DeviceContext, faults: FaultLog, max_keys: int = 256) -> None:
         self._context, self._faults, self._max_keys = context, faults, max_keys
         # In both dictionaries, the latest to be used comes last.
-        self._plans: OrderedDict[tuple[Device, Hashable], dict[Hashable, Plan]] = OrderedDict()
+        self._plans: OrderedDict[_Key, dict[Hashable, Plan]] = OrderedDict()
         self.op_timer: OpTimer | None = None
         context.caches.add(self)
 
@@ -86,7 +91,7 @@ class PlanCache:
             self._plan_for(device, work)
 
     def _plan_for(self, device: Device, work: Work) -> Plan:
-        key = device, work.key
+        key = device, work.key, (preferences := device.preferences())
         if (by_shape := self._plans.get(key)) is None:
             by_shape = self._plans[key] = {}
             if len(self._plans) > self._max_keys:
@@ -103,16 +108,33 @@ class PlanCache:
             _remove(by_shape, lambda plan: not plan.is_reusable())  # Frees outgrown memory first.
             if len(by_shape) == MAX_SHAPES:
                 del by_shape[next(iter(by_shape))]
-            context = self._context
-            try:
-                arena_for = partial(context.arena, device)
-                with trace.span("record and compile", "plan"):
-                    plan = Plan(work, shaped, device, context.engine(device), arena_for)
-            except (MemoryError, DeviceError):
-                context.release(device)  # Its workspaces may have grown for this plan.
-                raise
+            plan = self._plan_that_fits(work, shaped, device, preferences)
         by_shape[shapes] = plan
         return plan
+
+    def _plan_that_fits(
+        self, work: Work, shaped: Sequence[Tensor], device: Device, preferences: Preferences
+    ) -> Plan:
+        """Copies in another layout take memory, which a full GPU may not have."""
+        if not preferences.channels_last:
+            return self._new_plan(work, shaped, device, preferences)
+        with suppress(OutOfMemory):
+            return self._new_plan(work, shaped, device, preferences)
+        plan = self._new_plan(work, shaped, device, preferences._replace(channels_last=None))
+        warn_once("layout", "The GPU has no room to put the channels last, so a pass is slower.")
+        return plan
+
+    def _new_plan(
+        self, work: Work, shaped: Sequence[Tensor], device: Device, preferences: Preferences
+    ) -> Plan:
+        context = self._context
+        try:
+            arena_for = partial(context.arena, device)
+            with trace.span("record and compile", "plan"):
+                return Plan(work, shaped, device, preferences, context.engine(device), arena_for)
+        except (MemoryError, DeviceError):
+            context.release(device)  # Its workspaces may have grown for this plan.
+            raise
 
     def forget(self, which: Callable[[Plan], bool] = lambda plan: True) -> None:
         for by_shape in self._plans.values():

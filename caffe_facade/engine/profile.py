@@ -90,7 +90,7 @@ def _distinct_bytes(array: Array) -> int:
 def _stages(op: Op) -> Iterator[Stage]:
     if op.stage:
         yield op.stage
-    elif op.kind == "by_channel":
+    elif op.kind in ("by_channel", "convert"):
         yield from op.arguments[0]
     elif op.kind == "map_each":
         yield from (Stage(op.arguments[0], *row) for row in op.arguments[1])

@@ -12,6 +12,8 @@ from caffe_facade.ops.formula import Formula, trace_formula
 from caffe_facade.ops.protocol import Access, Array, Operand, Ops, Stage
 from caffe_facade.util.fork_safety import cached_property
 
+TABLE_OPS = "map_each", "by_channel", "convert"
+
 
 class LayerName(NamedTuple):
     name: str
@@ -34,7 +36,7 @@ class Op:
     """A call of the method `kind` of `Ops`, whose arrays refer to `Storage`s.
 
     As in that protocol, inputs are among the positional arguments, and outputs are keywords.
-    Only `map_each` and `by_channel` differ: they take a table whose rows have both.
+    Only the `TABLE_OPS` differ: they take a table whose rows have both.
     """
 
     kind: str
@@ -60,7 +62,7 @@ class Op:
     @cached_property
     def uses(self) -> list[Use]:
         """In the order in which they happen."""
-        if self.stage or self.kind in ("map_each", "by_channel"):
+        if self.stage or self.kind in TABLE_OPS:
             uses = []
             for part in [self.stage] if self.stage else self.arguments[-1]:
                 adds = getattr(part, "accumulate", False)

@@ -61,17 +61,18 @@ _NAMES = {
         Transformation.img_rand_resize_upper Transformation.rand_resize_ratio_lower
         Transformation.rand_resize_ratio_upper Transformation.allow_upscale""",
 }
-# Fields outside the schema that tune only speed or memory.
+# Fields outside the schema that tune only speed, memory, or the range of float16's gradients.
 _TUNING = """
+    Net.global_grad_scale Net.global_grad_scale_adaptive
     Net.default_conv_algos_override Net.default_cudnn_math_override Net.reduce_buckets
     Net.eltwise_mem_sharing Layer.cudnn_math_override Convolution.conv_algos_override
     Convolution.cudnn_convolution_algo_seeker Data.threads Data.parser_threads Data.cache
     ImageData.threads ImageData.cache Transformation.use_gpu_transform
     Solver.store_blobs_in_old_format"""
-# Others, by the values that ask for what happens anyway.
+# Others, by the values that ask for what happens anyway, or for less precision than that.
 _HARMLESS_VALUES = {
     ("DEFAULT", "CAFFE", "CUDNN"): "BatchNorm.engine Dropout.engine Concat.engine Eltwise.engine",
-    ("FLOAT",): """
+    ("FLOAT", "FLOAT16"): """
         Net.default_forward_type Net.default_backward_type Net.default_forward_math
         Net.default_backward_math Layer.forward_type Layer.backward_type Layer.forward_math
         Layer.backward_math Solver.solver_data_type""",

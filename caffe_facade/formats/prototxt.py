@@ -58,6 +58,11 @@ def parse_text(text: str, kind: type[Message], name: str) -> Message:
             "characters in it, and Caffe would not find weights that are saved under it. "
             "Write it in UTF-8."
         )
+    if parser.asks_for_float16:
+        glog.info(
+            f"{name} asks for FLOAT16. It runs in the precision that is set: float32 by default, "
+            'or on a GPU in bf16 with -precision bf16 or set_precision("bf16").'
+        )
     if parser.ignored:
         names = ", ".join(parser.ignored)
         glog.info(f"Ignoring fields of a fork that change no result, in {name}: {names}")

@@ -64,6 +64,7 @@ class Parser:
 
     def __init__(self, text: str) -> None:
         self.ignored: dict[str, None] = {}  # The names of forks' fields that change no result.
+        self.asks_for_float16 = False  # As NVCaffe's fields do.
         self.legacy_line = 0  # That of the first string that is not UTF-8.
         self._text, self._position = text, 0
         self._fields_of = cache(self._list_fields)
@@ -164,6 +165,7 @@ class Parser:
         if not all(_is_harmless(message, name, value) for value in values):
             raise unknown()
         self.ignored[name] = None
+        self.asks_for_float16 |= "FLOAT16" in values
 
     def _list_fields(self, descriptor: Any) -> dict[str, _Field]:
         return {f.name: _Field(is_repeated(f), self._converter(f)) for f in descriptor.fields}

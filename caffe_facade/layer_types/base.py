@@ -230,6 +230,9 @@ class Source(HostLayer, ABC):
     def produce(self, device: Device, tops: Blobs) -> None:
         """Write the next batch to the tops, reshaping them if need be."""
 
+    def stage(self, device: Device, tops: Blobs) -> None:
+        """Start to upload the batch after that, if it is ready. The GPU is at work meanwhile."""
+
     @abstractmethod
     def shard(self, shard: Shard) -> None:
         """Start again from the beginning of the data, and read only one rank's part of it."""

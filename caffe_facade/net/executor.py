@@ -255,6 +255,10 @@ class Executor:
         if forward:
             self._note_input_shapes()
             graph.faults.after_pass(device)
+        if forward and forward.stop == len(graph.nodes) and not device.is_host:
+            for index, layer in self._host_layers.items():
+                if isinstance(layer, Source):
+                    layer.stage(device, graph.nodes[index].tops)
 
     def _name_of(self, step: DeviceStep) -> str:
         if isinstance(step, Work):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from caffe_facade.ops.geometry import Shape
 
@@ -19,6 +22,7 @@ class DType(enum.Enum):
     """How each element is stored."""
 
     FLOAT32 = "float32", 4
+    BFLOAT16 = "bf16", 2  # A float32's upper half.
 
     @property
     def size(self) -> int:
@@ -30,6 +34,7 @@ class Layout(enum.Enum):
     """The order of a blob's axes in memory."""
 
     CAFFE = enum.auto()  # That of its shape: images, channels, and then the spatial axes.
+    CHANNELS_LAST = enum.auto()  # Images, the spatial axes, and then channels.
 
 
 class Versioned(Protocol):
@@ -40,6 +45,8 @@ class Versioned(Protocol):
 @dataclass(frozen=True)
 class Array:
     """A view of some elements. `map` and `reduce` take any view; other ops need a contiguous one.
+
+    On a GPU, convolutions, pooling and LRN also take a `ChannelsLast.array`.
 
     A view keeps the access of its whole, so views of an overwritten array must together cover it.
     """
@@ -67,6 +74,12 @@ class Array:
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, _c_strides(self.shape), strict=True)
         return not self.size or all(size == 1 or step == dense for size, step, dense in axes)
+
+    @property
+    def is_broadcast(self) -> bool:
+        return any(
+            size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def extent(self) -> range:
@@ -132,6 +145,51 @@ class Array:
                 view.append((len(chosen), chosen.step * stride))
         view += axes
         return self.strided(tuple(n for n, _ in view), tuple(step for _, step in view), offset)
+
+
+class ChannelsLast(NamedTuple):
+    """How a storage holds a blob that is not float32 in Caffe's order."""
+
+    images: int
+    channels: int
+    pixels: int
+    dtype: DType
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.images, self.channels, self.pixels
+
+    def array(self, storage: Any, access: Access) -> Array:
+        """Its shape is still (images, channels, pixels). Only its strides differ from Caffe's."""
+        steps = self.channels * self.pixels, 1, self.channels
+        return Array(storage, self.sizes, access, 0, steps, None, self.dtype, Layout.CHANNELS_LAST)
+
+
+def to_channels_last(values: NDArray[np.float32], layout: ChannelsLast) -> NDArray[np.float32]:
+    """On the host, from and to the flat words of a storage. A narrow type leaves some unused."""
+    turned = values.reshape(layout.sizes).transpose(0, 2, 1).ravel()
+    return packed(turned, layout.dtype)
+
+
+def from_channels_last(words: NDArray[np.float32], layout: ChannelsLast) -> NDArray[np.float32]:
+    images, channels, pixels = layout.sizes
+    values = unpacked(words, layout.dtype)[: images * channels * pixels]
+    return values.reshape(images, pixels, channels).transpose(0, 2, 1).ravel()
+
+
+def packed(values: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
+    """Flat values as a device stores them, in whole words. Spare bits are cut, and not rounded."""
+    if dtype is DType.FLOAT32:
+        return values
+    halves = np.zeros(values.size + values.size % 2, np.uint16)
+    halves[: values.size] = values.view(np.uint32) >> 16
+    return halves.view(np.float32)
+
+
+def unpacked(words: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
+    if dtype is DType.FLOAT32:
+        return words
+    return (words.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def _c_strides(shape: Shape) -> Shape:

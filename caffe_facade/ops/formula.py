@@ -139,11 +139,18 @@ def total(first: Value, *others: Value) -> Value:
     return sum(others, first)
 
 
+def as_tuple(results: Term | tuple[Term, ...]) -> tuple[Term, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def as_value(term: Term) -> Value:
+    return term if isinstance(term, Value) else Value("copy", (term,))
+
+
 def trace_formula(formula: Formula, count: int) -> tuple[list[Value], set[Value]]:
     """Symbols for so many arguments, and every value that the formula's results are made from."""
     arguments = [Value("argument") for _ in range(count)]
-    results = formula(*arguments)
-    left: list[Term] = list(results) if isinstance(results, tuple) else [results]
+    left = list(as_tuple(formula(*arguments)))
     used: set[Value] = set()
     while left:
         if isinstance(term := left.pop(), Value) and term not in used:
@@ -196,5 +203,4 @@ def spell(
             statements.append(spelling["assign"].format(names[term], text))
         return names[term]
 
-    results = formula(*symbols)
-    return statements, [name_of(r) for r in (results if isinstance(results, tuple) else [results])]
+    return statements, [name_of(result) for result in as_tuple(formula(*symbols))]

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.formula import Formula, spell
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Operand, Resolver
@@ -24,6 +25,7 @@ class Pattern:
     inputs: tuple[int | None, ...]  # Each argument's array, or None for the next scalar.
     outputs: tuple[int, ...]
     strides: tuple[tuple[int | None, ...], ...]  # [array][axis]: 0, 1, or None for any other.
+    dtypes: tuple[DType, ...]
 
     @cached_property
     def varies(self) -> list[list[bool]]:
@@ -104,27 +106,27 @@ def plan_loop(
     arrays = [operand for operand in (*inputs, *outputs) if isinstance(operand, Array)]
     full = np.broadcast_shapes(*(array.shape for array in arrays))
     # An output that is also an input becomes one pointer, or compilers would refuse to vectorise.
-    slots: dict[tuple[int, Shape], int] = {}
+    slots: dict[tuple[int, Shape, DType], int] = {}
 
     def slot_of(array: Array) -> int:
         own = [
             0 if size == 1 else step for size, step in zip(array.shape, array.strides, strict=True)
         ]
         strides = (0,) * (len(full) - len(own)) + tuple(own)
-        return slots.setdefault((resolve(array), strides), len(slots))
+        return slots.setdefault((resolve(array), strides, array.dtype), len(slots))
 
     input_slots = tuple(slot_of(x) if isinstance(x, Array) else None for x in inputs)
     output_slots = tuple(slot_of(y) for y in outputs)
     if 0 in full:  # Strides mean nothing then, and all that matters is whether there are outputs.
         extents, by_axis = _empty_axes(outputs[0].size, len(slots), output_slots)
     else:
-        extents, by_axis = _merged_axes(full, [strides for _, strides in slots])
+        extents, by_axis = _merged_axes(full, [strides for _, strides, _ in slots])
     by_array = list(zip(*by_axis, strict=True))
     constants = tuple(tuple(s if s in (0, 1) else None for s in strides) for strides in by_array)
     return Loop(
-        Pattern(formula, input_slots, output_slots, constants),
+        Pattern(formula, input_slots, output_slots, constants, tuple(dtype for *_, dtype in slots)),
         tuple(extents),
-        tuple(address for address, _ in slots),
+        tuple(address for address, *_ in slots),
         tuple(float(x) for x in inputs if not isinstance(x, Array)),
         by_array,
     )

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from caffe_facade.ops.array import Access as Access
 from caffe_facade.ops.array import Array as Array
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.formula import Formula
-from caffe_facade.ops.geometry import Convolution, Lrn, Pooling, Regions, Taps
+from caffe_facade.ops.geometry import Convolution, Lrn, Patches, Pooling, Regions, Shape, Taps
 
 HostArray = NDArray[np.float32]
 FLOAT_BYTES = 4
@@ -53,6 +54,24 @@ class Stage(NamedTuple):
     def viewed(self, view: Callable[[Array], Array]) -> Stage:
         inputs = [view(x) if isinstance(x, Array) else x for x in self.inputs]
         return self._replace(inputs=inputs, outputs=list(map(view, self.outputs)))
+
+    def broadcast(self) -> Stage:
+        """With all its arrays in one shape. The next two need that."""
+        shape = np.broadcast_shapes(*(array.shape for array in self.arrays))
+        return self.viewed(lambda array: array.broadcast_to(shape))
+
+    @property
+    def shape(self) -> Shape:
+        return self.outputs[0].shape
+
+    def reshaped(self, shape: Shape) -> Stage | None:
+        """The same elements in the same order under another shape, if strides can express that."""
+        if shape == self.shape:
+            return self
+        views = {id(array): view for array in self.arrays if (view := array.viewed_as(shape))}
+        if not all(id(array) in views for array in self.arrays):
+            return None
+        return self.viewed(lambda array: views[id(array)])
 
 
 class Epilogue(NamedTuple):
@@ -118,6 +137,19 @@ class ForkOps(Protocol):
     ) -> None: ...
 
 
+class LayoutOps(Protocol):
+    """The ops that the layout pass adds, for a device whose `Preferences` ask for that pass."""
+
+    def convert(self, copies: Sequence[Stage]) -> None:
+        """Maps of `identity`, each between Caffe's order and a `ChannelsLast.array`."""
+
+    def space_to_depth(self, patches: Patches, x: Array, *, out: Array) -> None:
+        """From Caffe's order to channels last."""
+
+    def depth_to_space(self, patches: Patches, x: Array, *, out: Array, accumulate: bool) -> None:
+        """The way back. An element that is in no patch gets 0."""
+
+
 class Ops(ForkOps, Protocol):
     """Records one program. Ops write into memory that the caller owns."""
 
@@ -125,7 +157,7 @@ class Ops(ForkOps, Protocol):
         """out = formula(*inputs), with NumPy's broadcasting. An output may be an input."""
 
     def map_each(self, formula: Formula, rows: Sequence[Row]) -> None:
-        """`map` for many rows at once. Arrays have their row's shape, or no axes."""
+        """`map` for many rows at once. Arrays have their row's shape, or one element."""
 
     def reduce(
         self,
@@ -252,13 +284,27 @@ class DeviceMemory(Protocol):
     def feed(self, values: HostArray) -> None:
         """As `upload`, for repeated use: goes through pinned memory, and does not wait."""
 
+    def stage(self, values: HostArray) -> None:
+        """Upload them beside the running work, for a `feed` of this very array, unchanged."""
+
     def download(self, out: HostArray) -> None: ...
 
     def fill(self, value: float) -> None: ...
 
 
+class Preferences(NamedTuple):
+    """What a device wants of the passes over a list of ops."""
+
+    # With no cache to keep a few channels in, it is cheaper to compute a map again than to load it.
+    recomputes: bool = False
+    channels_last: DType | None = None  # The type of the activations, if they are to lie so.
+
+
 class Device(Protocol):
     is_host: ClassVar[bool]
+
+    def preferences(self) -> Preferences:
+        """For the present precision."""
 
     def allocate(self, count: int) -> DeviceMemory:
         """Never asked of the host, which computes on the arrays that Python sees."""

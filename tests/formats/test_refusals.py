@@ -31,7 +31,7 @@ def refusal(text, phase=caffe.TRAIN):
         ("layer { pooling_param {\n torch_pooling: true } }", 3, "torch_pooling NVCaffe"),
         ("layer { pooling_param { kernel_sise: 2 } }", 2, "mean 'kernel_size'"),
         ("layer { relu_param { engine: MKLDNN } }", 2, "Intel CUDNN"),
-        ("default_forward_type: FLOAT16", 2, "default_forward_type NVCaffe"),
+        ("default_forward_type: DOUBLE", 2, "default_forward_type NVCaffe"),
         (data_layer(options="\ntransform_param { crop_h: 3 }"), 3, "crop_h weiliu89"),
         (data_layer(options="transform_param { resize_param {} }"), 2, "resize_param"),
         (data_layer().replace("LMDB", "LMDB shuffle: true"), 2, "data_param.shuffle"),
@@ -70,6 +70,13 @@ def test_what_changes_no_result_is_accepted():
         + layer("MultiBoxLoss", options="include { phase: TEST }")
     )
     assert net.layer_dict["batchnorm"].spec.batch_norm_param.eps == 0.5
+
+
+def test_nvcaffes_float16_runs_in_the_precision_that_is_set_and_says_so(capfd):
+    settings = "default_forward_type: FLOAT16 global_grad_scale: 1000 "
+    net = make_net(settings + inputs(x=(1,)) + layer("ReLU", options="backward_math: FLOAT16"))
+    assert net.forward(x=[2049.5])["y"] == 2049.5  # Float16 has no such number.
+    assert capfd.readouterr().err.count("asks for FLOAT16") == 1
 
 
 def test_a_malformed_file_keeps_the_parsers_error():

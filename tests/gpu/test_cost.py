@@ -50,8 +50,16 @@ def test_the_bytes_are_those_that_the_layers_must_move(benchmarks):
     net = nets.with_loss([64, 64, 56, 56], named)
     cost = gpu_cost.cost_of_a_step(str(net), gpu_cost.H100.read_text())
     blob = 64 * 64 * 56 * 56 * 4
-    # TanH reads a and writes b, and pooling reads b. Their two gradients are one kernel, which
-    # reads b and writes a's diff.
-    assert cost.own_bytes == pytest.approx(5 * blob, rel=0.01)
-    # The forward pass and the weight gradient each copy one or both of their large operands.
-    assert 2 * 2 * blob <= cost.layout_bytes <= 1.01 * 2 * 4 * blob
+    # The input is read and written once, to put its channels last. TanH reads a and writes b, and
+    # pooling reads b. Their two gradients are one kernel, which reads b and writes a's diff.
+    assert cost.own_layout_bytes == pytest.approx(2 * blob, rel=0.03)
+    assert cost.own_bytes == pytest.approx(7 * blob, rel=0.01)
+
+
+def test_resnet_50_is_fused_and_keeps_its_layout():
+    counts = counts_of("resnet50")["resnet50"]
+    assert counts["launches"] <= 520
+    assert counts["own_gb"] <= 58
+    # The image's 3 channels, and the 11.3 million weights of 3x3 filters with their diffs.
+    converted = 128 * 3 * 224 * 224 + 2 * 11.3e6
+    assert counts["own_layout_gb"] == pytest.approx(2 * 4 * converted / 1e9, rel=0.05)

@@ -35,6 +35,12 @@ def nothing_chosen_yet(monkeypatch):
     monkeypatch.setattr(cudnn_convolution, "_outcomes", {})
 
 
+@pytest.fixture
+def in_caffes_order(monkeypatch):
+    """Only then do the tensor cores need a large workspace."""
+    monkeypatch.setenv("CAFFE_FACADE_CHANNELS_LAST", "0")
+
+
 def outcomes():
     return [line.partition(": ")[2] for line in cudnn_convolution.describe_choices()]
 
@@ -182,6 +188,7 @@ def test_any_workspace_limit_gives_the_right_result(limit, accumulate, monkeypat
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("in_caffes_order")
 def test_a_batch_that_is_split_says_so_once_for_each_pass(monkeypatch, capfd, random):
     caffe.set_precision("tf32")
     monkeypatch.setenv(LIMIT, "2")
@@ -192,6 +199,7 @@ def test_a_batch_that_is_split_says_so_once_for_each_pass(monkeypatch, capfd, ra
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("in_caffes_order")
 @pytest.mark.parametrize(
     ("variable", "setting", "reason"),
     [(LIMIT, "0", "MiB of workspace"), ("GPUSIM_FAULT", "cudnn-wrong-tf32", "it differs")],
@@ -246,6 +254,7 @@ def test_a_trial_that_lacks_room_takes_fewer_images_and_changes_no_choice(leave_
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("in_caffes_order")
 def test_a_limit_for_which_there_is_no_room_is_lowered(leave_free, monkeypatch, random):
     caffe.set_precision("tf32")
     monkeypatch.setenv(LIMIT, "512")
@@ -257,6 +266,7 @@ def test_a_limit_for_which_there_is_no_room_is_lowered(leave_free, monkeypatch, 
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("in_caffes_order")
 def test_passes_that_are_short_of_memory_settle_into_graphs(leave_free, random):
     caffe.set_precision("tf32")
     net, expected = wide_net(random)
@@ -273,6 +283,7 @@ def test_passes_that_are_short_of_memory_settle_into_graphs(leave_free, random):
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("in_caffes_order")
 def test_the_workspace_is_given_up_to_a_blob_and_the_net_goes_on_with_less(leave_free, random):
     caffe.set_precision("tf32")
     net, expected = wide_net(random)
@@ -287,6 +298,15 @@ def test_the_workspace_is_given_up_to_a_blob_and_the_net_goes_on_with_less(leave
     assert "at a time" in outcomes()[0]
     with pytest.raises(DeviceError, match="out of memory"):
         runtime.chosen_gpu().allocate(100 * other.count)
+
+
+@pytest.mark.simulator
+def test_a_pass_with_no_room_for_another_layout_runs_in_caffes_order(leave_free, capfd, random):
+    caffe.set_precision("tf32")
+    net, expected = wide_net(random)
+    leave_free(42 * MIB)  # cuBLAS takes 32, the net nearly 7, and its copies as much again.
+    assert_close(net.forward()["y"], expected, TF32_TOLERANCE)
+    assert len(warnings_in(capfd, "no room to put the channels last")) == 1
 
 
 def test_a_graph_survives_a_larger_workspace_for_another_pass(random):

@@ -63,6 +63,8 @@ def convolutions_of(model):
 @pytest.mark.simulator  # For the g++ that comes with it.
 def test_the_signatures_and_constants_are_those_of_nvidias_header():
     names = "DATA_FLOAT", "CROSS_CORRELATION", "STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
+    names += "DATA_BFLOAT16", "POINTWISE_ADD", "POINTWISE_RELU_FWD", "PROPAGATE_NAN"
+    names += ("BEHAVIOR_NOTE_RUNTIME_COMPILATION",)
     constants = {f"CUDNN_{name}": getattr(cudnn, name) for name in names}
     for members, spelling in [
         (cudnn.Type, "CUDNN_TYPE_{}"),

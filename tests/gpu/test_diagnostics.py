@@ -62,7 +62,7 @@ def test_debugging_changes_no_result_and_unwritten_blobs_still_read_as_zeros(mon
 
 def test_debugging_gives_a_cubin_the_line_numbers_of_a_file_on_disk(monkeypatch):
     monkeypatch.setattr(compiler, "cache_folder", lambda *_: Path("cache").absolute())
-    source = compiler.kernel_source("trial")
+    source = compiler.kernel_source("trial", T="float")
     assert b".debug_line" not in compiler.cubin(source, 90)
     monkeypatch.setenv(DEBUG, "1")
     cubin, (listing,) = compiler.cubin(source, 90), Path("cache").glob("*.cu")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program
+from caffe_facade.backends.cuda import compiler, cublas, driver, nccl, program, trials
 from caffe_facade.errors import DeviceError
 from caffe_facade.solvers.rules import RULES
 from tests.gpu import nvrtc12
@@ -22,14 +22,26 @@ ARCHITECTURES = [75, 90, 120]
 
 SOLVERS = ["", 'clip_gradients: 1 regularization_type: "L1" iter_size: 2 average_loss: 2']
 SOLVERS += [f"type: '{name}' momentum: 0" for name in RULES]
+PACKS = [{"T": "float", "LANES": 1}, {"T": "bf16", "LANES": 8}]
+WINDOW = {
+    f"{size}_{axis}": 2 for size in ("KERNEL", "STRIDE", "PAD") for axis in ("HEIGHT", "WIDTH")
+}
+MACROS = {
+    "prelude": [],
+    "packs": [],
+    "convolution": [{"RANK": n} for n in (1, 2, 3, 5)],
+    "layouts": [{"T": "float"}, {"T": "bf16"}],
+    "trial": [{"T": "float"}, {"T": "bf16"}],
+    "lrn_channels_last": [pack | {"RADIUS": 2} for pack in PACKS],
+    "pooling_channels_last": [pack | WINDOW for pack in PACKS],
+}
 
 
 def file_sources():
     for file in (resources.files("caffe_facade.backends.cuda") / "kernels").iterdir():
         name = file.name.removesuffix(".cu")
-        for macros in [{"RANK": n} for n in (1, 2, 3, 5)] if name == "convolution" else [{}]:
-            if name != "prelude":
-                yield compiler.kernel_source(name, **macros)
+        for macros in MACROS.get(name, [{}]):
+            yield compiler.kernel_source(name, "packs", **macros)
 
 
 @pytest.fixture
@@ -37,6 +49,7 @@ def generated_sources(gpu_mode, monkeypatch, random):
     """Of every layer type, fused layers and the solver. Launches are noted, and never run."""
     sources = set()
     monkeypatch.setenv("CAFFE_FACADE_CUDNN", "0")
+    monkeypatch.setattr(trials, "agree", lambda *arguments: True)
     monkeypatch.setattr(
         program.ProgramBuilder, "launch", lambda _, text, *a, **k: sources.add(text)
     )
@@ -53,6 +66,10 @@ def generated_sources(gpu_mode, monkeypatch, random):
         net.forward()
         net.backward()
         filled_net(chain, (3, 2, 4, 4), 1, caffe.TEST).forward()
+    # A large batch of vectors is summed as channels-last images are.
+    vectors = make_net("force_backward: true " + inputs(x=[2**13, 8]) + layer("BatchNorm"))
+    vectors.forward()
+    vectors.backward()
     accuracy = layer("Accuracy", "x label", "accuracy per_class", "accuracy_param { top_k: 2 }")
     make_net(inputs(x=[2, 3, 6, 6], label=[2, 6, 6]) + accuracy).forward()
     for options in SOLVERS:
@@ -60,7 +77,7 @@ def generated_sources(gpu_mode, monkeypatch, random):
         solver.step(1)
         solver.compute_update_value()
         solver.update()
-    return sources - set(file_sources())
+    return sources
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -111,7 +128,10 @@ def test_the_cublas_signatures_and_constants_are_those_of_nvidias_header():
     constants |= {"CUBLAS_OP_N": 0, "CUBLAS_OP_T": 1, "MAJOR_VERSION": 0, "MINOR_VERSION": 1}
     constants["CUBLAS_DEFAULT_MATH"] = cublas._DEFAULT_MATH
     constants["CUBLAS_TF32_TENSOR_OP_MATH"] = cublas._TF32_TENSOR_OP_MATH
-    check_against("include/cublas_v2.h", signatures, constants)
+    constants["CUBLAS_COMPUTE_32F_FAST_16BF"] = cublas._COMPUTE_32F_FAST_16BF
+    constants |= {"CUDA_R_32F": cublas._R_32F, "CUBLAS_GEMM_DEFAULT": cublas._GEMM_DEFAULT}
+    overloaded = {"cublasGemmStridedBatchedEx": (21, "cublasComputeType_t")}
+    check_against("include/cublas_v2.h", signatures, constants, overloaded)
 
 
 @pytest.mark.simulator

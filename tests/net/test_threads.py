@@ -176,6 +176,23 @@ def test_a_forked_child_can_use_a_net_that_another_thread_was_running(random, ho
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_write_a_blob_that_another_thread_was_writing():
+    net, inside, done = make_net(inputs(x=(1,)) + DOUBLE), threading.Event(), threading.Event()
+
+    def stall():
+        with net.blobs["x"].values.storage._lock:
+            inside.set()
+            done.wait(PATIENCE)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stall)
+        inside.wait(PATIENCE)
+        status = exit_status_of_child(lambda: net.forward(x=[2])["y"] == 4)
+        done.set()
+    assert status == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_python_layer_may_wait_for_a_thread_that_forks():
     net, statuses = make_net(inputs(x=(1,)) + HOOK), []
     with ThreadPoolExecutor(1) as pool:

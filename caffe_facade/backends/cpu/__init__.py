@@ -4,12 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import ClassVar
 
-from caffe_facade.ops.protocol import DeviceMemory, Engine
+from caffe_facade.ops.protocol import DeviceMemory, Engine, Preferences
 from caffe_facade.util.fork_safety import undisturbed
 
 
 class CpuDevice:
     is_host: ClassVar[bool] = True
+
+    def preferences(self) -> Preferences:
+        return Preferences()
 
     def allocate(self, count: int) -> DeviceMemory:
         raise TypeError("the CPU has no memory apart from the host's")

@@ -6,24 +6,39 @@ from a newer NVRTC would be refused.
 
 import functools
 import os
+from collections.abc import Sequence
 from importlib import resources
+from math import gcd
 from pathlib import Path
 from typing import Any
 
 from caffe_facade.backends.cache import cache_folder, cached, digest, store
 from caffe_facade.backends.cuda import driver, options
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.array import DType
+
+C_TYPES = {DType.FLOAT32: "float", DType.BFLOAT16: "bf16"}
+_WIDEST_LOAD = 16  # In bytes.
 
 
 @functools.cache
-def kernel_source(name: str, **macros: int) -> str:
-    """One of the files in kernels/, after the helpers that all of them use."""
+def kernel_source(name: str, *helpers: str, **macros: int | str) -> str:
+    """One of the files in kernels/."""
     defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
-    return defines + with_prelude(_read(name))
+    return defines + with_helpers(_read(name), *helpers)
 
 
-def with_prelude(source: str) -> str:
-    return _read("prelude") + source
+def with_helpers(source: str, *helpers: str) -> str:
+    """After the prelude that all kernels use, and those other files."""
+    return "".join(map(_read, ("prelude", *helpers))) + source
+
+
+def widest_pack(count: int, arrays: Sequence[tuple[int, DType]]) -> int:
+    """How many of `count` neighbours a `Pack` can take, from arrays at those addresses."""
+    lanes = gcd(count, _WIDEST_LOAD // min(dtype.size for _, dtype in arrays))
+    while any(address % min(_WIDEST_LOAD, lanes * dtype.size) for address, dtype in arrays):
+        lanes //= 2
+    return lanes
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from caffe_facade.backends.cuda import driver
 from caffe_facade.backends.cuda.driver import call
 from caffe_facade.errors import DeviceError
-from caffe_facade.util.fork_safety import undisturbed
+from caffe_facade.util.fork_safety import cached_property, undisturbed
 
 
 class Context:
@@ -68,6 +68,11 @@ class Context:
     def attribute(self, name: str) -> int:
         key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, self.device))
+
+    @cached_property
+    def has_tf32(self) -> bool:
+        """And so bf16 too: both came with Ampere."""
+        return self.attribute("COMPUTE_CAPABILITY_MAJOR") >= 8
 
     def release_with(self, owner: object, release: Callable[[], object], wait: bool = True) -> None:
         """Call `release` when `owner` is collected and queued work can no longer need it.

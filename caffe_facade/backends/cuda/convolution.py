@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
+from caffe_facade.backends.cuda import loops
 from caffe_facade.backends.cuda.compiler import kernel_source
 from caffe_facade.backends.cuda.cublas import Matrix
 from caffe_facade.backends.cuda.passes import NO_EPILOGUE, EpilogueArguments, Operands, Pass, Task
 from caffe_facade.backends.cuda.program import WARP_THREADS, Argument, ProgramBuilder
+from caffe_facade.ops.formula import identity
 from caffe_facade.ops.geometry import Convolution
 from caffe_facade.ops.loops import ceil_div
-from caffe_facade.ops.protocol import FLOAT_BYTES
+from caffe_facade.ops.protocol import FLOAT_BYTES, Stage
 
 WORKSPACE_FLOATS = 2**25
 _ALIGNED_COLUMNS = 64  # Tensor cores want rows that start on an aligned address.
@@ -31,6 +33,9 @@ def record(
 ) -> None:
     """For a task with no empty operand."""
     shape = task.shape
+    if task.channels_last:
+        _record_on_copies(program, task, addresses, epilogue)
+        return
     if shape.direct and shape.images > 1 and not task.is_depthwise and task.result != "weights":
         _record_by_image(program, task, addresses, epilogue)
         return
@@ -46,6 +51,20 @@ def record(
         method(program, task).input_grad(*addresses)
     else:
         method(program, task).weight_grad(*addresses)
+
+
+def _record_on_copies(
+    program: ProgramBuilder, task: Task, addresses: Operands, epilogue: EpilogueArguments
+) -> None:
+    """These kernels know only float32 in Caffe's order."""
+    arrays, result = task.arrays(addresses), Operands._fields.index(task.result)
+    copies = loops.plain_copies(program, arrays)
+    for number, (array, copy) in enumerate(zip(arrays, copies, strict=True)):
+        if number != result or task.accumulate:
+            loops.launch(program, loops.address_of, Stage(identity, [array], [copy]))
+    plain = Task(task.shape, task.kind, task.accumulate)
+    record(program, plain, Operands(*map(loops.address_of, copies)), epilogue)
+    loops.launch(program, loops.address_of, Stage(identity, [copies[result]], [arrays[result]]))
 
 
 def _record_by_image(

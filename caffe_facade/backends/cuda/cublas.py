@@ -13,7 +13,7 @@ from caffe_facade.errors import DeviceError
 from caffe_facade.ops.protocol import FLOAT_BYTES
 
 _P, _I = c_void_p, c_int
-_STACK = (_P, _I, c_longlong)
+_STACK, _TYPED = (_P, _I, c_longlong), (_P, _I, _I, c_longlong)
 # A test compiles this table against NVIDIA's header. Names without _v2 would be the old API.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cublasCreate_v2": (_P,),
@@ -26,6 +26,21 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cublasScopy_v2": (_P, _I, _P, _I, _P, _I),
     "cublasSscal_v2": (_P, _I, _P, _P, _I),
     "cublasSgemmStridedBatched": (_P, _I, _I, _I, _I, _I, _P, *_STACK, *_STACK, _P, *_STACK, _I),
+    "cublasGemmStridedBatchedEx": (
+        _P,
+        _I,
+        _I,
+        _I,
+        _I,
+        _I,
+        _P,
+        *_TYPED * 2,
+        _P,
+        *_TYPED,
+        _I,
+        _I,
+        _I,
+    ),
     "cublasSgemm_v2": (_P, _I, _I, _I, _I, _I, _P, _P, _I, _P, _I, _P, _P, _I),
 }
 _STATUS_NAMES = {
@@ -39,8 +54,9 @@ _STATUS_NAMES = {
     15: "NOT_SUPPORTED",
 }
 _DEFAULT_MATH, _TF32_TENSOR_OP_MATH = 0, 3
+_R_32F, _COMPUTE_32F_FAST_16BF, _GEMM_DEFAULT = 0, 75, -1
 _WORKSPACE_BYTES = 32 * 2**20  # NVIDIA's advice for Hopper, which wants the most.
-_math_mode = _DEFAULT_MATH
+_math_mode, _precision = _DEFAULT_MATH, "float32"
 _handles: "weakref.WeakSet[Cublas]" = weakref.WeakSet()
 
 
@@ -67,15 +83,19 @@ def version() -> tuple[int, int]:
     return major.value, minor.value
 
 
-def allow_tf32(allowed: bool) -> None:
-    """Set the math mode of every handle, present and future."""
-    global _math_mode
-    _math_mode = _TF32_TENSOR_OP_MATH if allowed else _DEFAULT_MATH
+def set_precision(name: str) -> None:
+    """Of every handle, present and future. In "bf16", users' own calls get TF32."""
+    global _math_mode, _precision
+    _math_mode, _precision = _DEFAULT_MATH if name == "float32" else _TF32_TENSOR_OP_MATH, name
     if driver.inherited_by_fork():
         return  # The handles are the parent's, and the child may well be running on the CPU.
     for handle in list(_handles):
         with handle.context.entered():
             _call("cublasSetMathMode", handle.handle, _math_mode)
+
+
+def precision() -> str:
+    return _precision
 
 
 def allows_tf32() -> bool:
@@ -140,25 +160,25 @@ class PrivateCublas(Cublas):
         out: int,
         add: bool,
         batch: int,
+        in_bf16: bool,
         stream: Any,
     ) -> None:
-        """out (m, n) = a (m, k) b (k, n), for each of `batch` sets of matrices."""
+        """out (m, n) = a (m, k) b (k, n), for each of `batch` sets of matrices.
+
+        `in_bf16` lets cuBLAS round the factors as it loads them, so they need no narrow copies.
+        """
         self._move_to(stream)
         m, n, k = sizes
         # cuBLAS is column-major, so it is asked for the transposed product: b' a'.
         head = self.handle, b.transposed, a.transposed, n, m, k, byref(c_float(1))
-        left = b.address, max(1, k if b.transposed else n)
-        right = a.address, max(1, m if a.transposed else k)
-        result = byref(c_float(add)), out, max(1, n)
-        if batch == 1:
-            _call("cublasSgemm_v2", *head, *left, *right, *result)
+        left = b.address, max(1, k if b.transposed else n), 0 if b.shared else k * n
+        right = a.address, max(1, m if a.transposed else k), 0 if a.shared else m * k
+        keep, result = byref(c_float(add)), (out, max(1, n), m * n)
+        if in_bf16:
+            x, y, z = ((at, _R_32F, *steps) for at, *steps in (left, right, result))
+            tail = batch, _COMPUTE_32F_FAST_16BF, _GEMM_DEFAULT
+            _call("cublasGemmStridedBatchedEx", *head, *x, *y, keep, *z, *tail)
+        elif batch == 1:
+            _call("cublasSgemm_v2", *head, *left[:2], *right[:2], keep, *result[:2])
         else:
-            stacks = (
-                *left,
-                0 if b.shared else k * n,
-                *right,
-                0 if a.shared else m * k,
-                *result,
-                m * n,
-            )
-            _call("cublasSgemmStridedBatched", *head, *stacks, batch)
+            _call("cublasSgemmStridedBatched", *head, *left, *right, keep, *result, batch)

@@ -8,7 +8,7 @@ import ctypes
 import enum
 import functools
 import weakref
-from ctypes import byref, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_bool, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from caffe_facade.backends.cuda import driver
@@ -33,20 +33,26 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cudnnBackendFinalize": (_I, _P),
     "cudnnBackendExecute": (_I, _P, _P, _P),
 }
-DATA_FLOAT, CROSS_CORRELATION = 0, 1
+DATA_FLOAT, DATA_BFLOAT16, CROSS_CORRELATION = 0, 9, 1
+POINTWISE_ADD, POINTWISE_RELU_FWD, PROPAGATE_NAN = 0, 100, 1
+BEHAVIOR_NOTE_RUNTIME_COMPILATION = 0
 STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
 
 
 class Type(enum.IntEnum):
     HANDLE = 0
     DATA_TYPE = 1
+    BOOLEAN = 2
     INT64 = 3
     FLOAT = 4
     VOID_PTR = 6
     CONVOLUTION_MODE = 7
     HEUR_MODE = 8
+    NAN_PROPOGATION = 10  # So spelled in the header.
     NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
     BACKEND_DESCRIPTOR = 15
+    BEHAVIOR_NOTE = 19
     INT32 = 23
     CHAR = 24
 
@@ -54,6 +60,7 @@ class Type(enum.IntEnum):
 class Kind(enum.IntEnum):
     """Of a descriptor."""
 
+    POINTWISE = 0
     CONVOLUTION = 1
     ENGINE = 2
     ENGINECFG = 3
@@ -62,6 +69,7 @@ class Kind(enum.IntEnum):
     OPERATION_CONVOLUTION_FORWARD = 10
     OPERATION_CONVOLUTION_BACKWARD_FILTER = 11
     OPERATION_CONVOLUTION_BACKWARD_DATA = 12
+    OPERATION_POINTWISE = 13
     OPERATIONGRAPH = 15
     VARIANT_PACK = 16
     TENSOR = 17
@@ -86,6 +94,11 @@ class NumericalNote(enum.IntEnum):
 _INT, _FLOAT, _DESCRIPTOR = Type.INT64, Type.FLOAT, Type.BACKEND_DESCRIPTOR
 # For each kind of descriptor, the number and the type of the attributes that we use.
 ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
+    Kind.POINTWISE: {
+        "mode": (0, Type.POINTWISE_MODE),
+        "math_prec": (1, Type.DATA_TYPE),
+        "nan_propagation": (2, Type.NAN_PROPOGATION),
+    },
     Kind.CONVOLUTION: {
         "comp_type": (100, Type.DATA_TYPE),
         "conv_mode": (101, Type.CONVOLUTION_MODE),
@@ -127,6 +140,12 @@ ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
         "x": (716, _DESCRIPTOR),
         "dy": (717, _DESCRIPTOR),
     },
+    Kind.OPERATION_POINTWISE: {
+        "pw_descriptor": (750, _DESCRIPTOR),
+        "xdesc": (751, _DESCRIPTOR),
+        "bdesc": (752, _DESCRIPTOR),
+        "ydesc": (753, _DESCRIPTOR),
+    },
     Kind.OPERATIONGRAPH: {"handle": (800, Type.HANDLE), "ops": (801, _DESCRIPTOR)},
     Kind.TENSOR: {
         "byte_alignment": (900, _INT),
@@ -134,18 +153,28 @@ ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
         "dimensions": (902, _INT),
         "strides": (903, _INT),
         "unique_id": (906, _INT),
+        "is_virtual": (907, Type.BOOLEAN),
     },
     Kind.VARIANT_PACK: {
         "unique_ids": (1000, _INT),
         "data_pointers": (1001, Type.VOID_PTR),
         "workspace": (1003, Type.VOID_PTR),
     },
-    Kind.ENGINE: {"global_index": (1301, _INT), "numerical_note": (1303, Type.NUMERICAL_NOTE)},
+    Kind.ENGINE: {
+        "global_index": (1301, _INT),
+        "numerical_note": (1303, Type.NUMERICAL_NOTE),
+        "behavior_note": (1305, Type.BEHAVIOR_NOTE),
+    },
     Kind.DEVICEPROP: {"device_id": (2700, Type.INT32), "json_representation": (2702, Type.CHAR)},
 }
 _POINTERS = Type.HANDLE, Type.VOID_PTR, Type.BACKEND_DESCRIPTOR
 # Every other type is an enum, and so an int.
-_C_TYPES: dict[Type, Any] = {_INT: c_int64, _FLOAT: c_float, Type.CHAR: c_char}
+_C_TYPES: dict[Type, Any] = {
+    _INT: c_int64,
+    _FLOAT: c_float,
+    Type.CHAR: c_char,
+    Type.BOOLEAN: c_bool,
+}
 _C_TYPES |= dict.fromkeys(_POINTERS, c_void_p)
 
 

@@ -1,16 +1,18 @@
 """Chooses the cuDNN engine for a pass, and splits the batch if no engine has room for all of it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from caffe_facade.backends.cuda.cudnn import HeurMode, NumericalNote
-from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, EngineConfig, RankingLookup
+from caffe_facade.backends.cuda.cudnn_engines import ALIGNMENT, EngineConfig, Ranking, RankingLookup
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.loops import ceil_div
-from caffe_facade.ops.protocol import FLOAT_BYTES
 
 # Such engines give other bits on each run, or compute in 16 bits.
 _UNWANTED_NOTES = {
@@ -18,6 +20,7 @@ _UNWANTED_NOTES = {
     NumericalNote.DOWN_CONVERT_INPUTS,
     NumericalNote.REDUCED_PRECISION_REDUCTION,
 }
+_SMALL_COPY_BYTES = 2**22  # Less takes a few microseconds, and cuDNN has weighed that.
 
 
 class Call(NamedTuple):
@@ -54,11 +57,11 @@ class Chooser:
     ) -> None:
         """`check` raises `DeviceError` about an engine that is not to be trusted."""
         self._rankings, self._tf32 = rankings, tf32
-        self._workspace_limit, self._check = workspace_limit, check
+        self.workspace_limit, self._check = workspace_limit, check
 
     def choose(self, task: Task) -> Choice:
         """Raises `DeviceError` if no engine will do, or `OutOfMemory` if none has room."""
-        if not self._tf32:
+        if not (self._tf32 or task.dtype is DType.BFLOAT16):
             return Choice(self._calls(task, lambda engine: not engine.uses_tensor_cores))
         reason = ""
         # A depthwise convolution has too little arithmetic to gain from tensor cores.
@@ -69,6 +72,23 @@ class Chooser:
                 reason = str(error)
         calls = self._calls(task, lambda engine: True)
         return Choice(calls, "" if all(call.engine.uses_tensor_cores for call in calls) else reason)
+
+    def candidates(
+        self, task: Task, wanted: Callable[[EngineConfig], bool]
+    ) -> Iterator[EngineConfig]:
+        """All that are `wanted` and could take the whole batch, but for cuDNN's last resorts."""
+        allows_tensor_cores = self._tf32 or task.dtype is DType.BFLOAT16
+        for engine in takewhile(lambda e: e.rank[0] is not HeurMode.FALLBACK, self._rankings(task)):
+            is_allowed = allows_tensor_cores or not engine.uses_tensor_cores
+            if not is_allowed or engine.notes & _UNWANTED_NOTES or not wanted(engine):
+                continue
+            try:
+                if engine.workspace_bytes > self.workspace_limit:
+                    continue
+                self._check(engine)
+            except DeviceError:
+                continue
+            yield engine
 
     def _calls(self, task: Task, suits: Callable[[EngineConfig], bool]) -> list[Call]:
         *larger, smallest = _batch_sizes(task)
@@ -82,11 +102,11 @@ class Chooser:
     def _best(self, task: Task, suits: Callable[[EngineConfig], bool]) -> EngineConfig:
         ranking, reasons, needs = self._rankings(task), [], []
         distrusted: set[int] = set()  # An engine that failed is not tried with other settings.
-        for engine in ranking:
-            if engine.notes & _UNWANTED_NOTES or not suits(engine) or engine.number in distrusted:
+        for engine in _in_order_of_preference(ranking, task, suits):
+            if engine.number in distrusted:
                 continue
             try:
-                if engine.workspace_bytes > self._workspace_limit:
+                if engine.workspace_bytes > self.workspace_limit:
                     needs.append(engine.workspace_bytes)
                     continue
                 distrusted.add(engine.number)  # Unless the check passes.
@@ -99,10 +119,41 @@ class Chooser:
         if needs:
             shortage = (
                 f"For a batch of {task.shape.images}, an engine needs {min(needs) / 2**20:.1f} MiB "
-                f"of workspace, and there is room for {self._workspace_limit / 2**20:.1f}."
+                f"of workspace, and there is room for {self.workspace_limit / 2**20:.1f}."
             )
             raise OutOfMemory(" ".join([*reasons[:1], shortage]))
         raise DeviceError([*reasons, *ranking.refusals, "cuDNN offers no such engine."][0])
+
+
+def _in_order_of_preference(
+    ranking: Ranking, task: Task, suits: Callable[[EngineConfig], bool]
+) -> Iterator[EngineConfig]:
+    """cuDNN's own, except that channels-last activations should not be copied yet again."""
+    put_off: list[EngineConfig] = []
+    for engine in ranking:
+        if engine.notes & _UNWANTED_NOTES or not suits(engine):
+            continue
+        is_last_resort = engine.rank[0] is HeurMode.FALLBACK
+        if task.adds_bias and (is_last_resort or engine.is_compiled_at_run_time):
+            continue  # A pass of our own for the bias is better than those.
+        if task.channels_last and not is_last_resort and _is_second_best(engine):
+            put_off.append(engine)
+            continue
+        if is_last_resort:
+            yield from put_off
+            put_off = []
+        yield engine
+    yield from put_off
+
+
+def _is_second_best(engine: EngineConfig) -> bool:
+    """Whether its workspace could hold a copy of an activation, or it would take seconds to ask."""
+    if engine.is_compiled_at_run_time:
+        return True
+    x, _, y = engine.task.counts
+    with suppress(DeviceError):  # The caller will meet it again, and report it.
+        return engine.workspace_bytes >= max(min(x, y) * engine.task.dtype.size, _SMALL_COPY_BYTES)
+    return False
 
 
 def _is_ranked_for_tensor_cores(engine: EngineConfig) -> bool:
@@ -116,13 +167,14 @@ def _split(task: Task, images: int) -> Iterator[tuple[Task, Operands]]:
         shape = replace(task.shape, images=min(images, task.shape.images - first))
         # Every part has its share in the weight gradient, so only the first may overwrite it.
         accumulate = task.accumulate or (task.kind is Pass.WEIGHT_GRAD and first > 0)
-        yield Task(shape, task.kind, accumulate), Operands(first * x_bytes, 0, first * y_bytes)
+        part = task._replace(shape=shape, accumulate=accumulate)
+        yield part, Operands(first * x_bytes, 0, first * y_bytes)
 
 
 def _batch_sizes(task: Task) -> Iterator[int]:
     """The whole batch and then about half of the last, always so that every part is aligned."""
     sizes = _bytes_per_image(task)
-    unit = next(n for n in (1, 2, 4) if not any(n * size % ALIGNMENT for size in sizes))
+    unit = next(n for n in (1, 2, 4, 8) if not any(n * size % ALIGNMENT for size in sizes))
     images = task.shape.images
     yield images
     while images > unit:
@@ -130,5 +182,5 @@ def _batch_sizes(task: Task) -> Iterator[int]:
 
 
 def _bytes_per_image(task: Task) -> tuple[int, int]:
-    x, _, y = (count * FLOAT_BYTES // task.shape.images for count in task.counts)
+    x, _, y = (count * task.dtype.size // task.shape.images for count in task.counts)
     return x, y

@@ -11,11 +11,12 @@ from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import Operands, Pass, Task
 from caffe_facade.backends.cuda.streams import Step
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.util.fork_safety import cached_property
 
 ALIGNMENT = 16  # In bytes. cuDNN is told that every operand starts on such a boundary.
-_UNIQUE_IDS = Operands(1, 2, 3)
+_UNIQUE_IDS, _BIAS_ID = Operands(1, 2, 3), 4
 # Each pass's operation, and what that calls the three operands.
 _OPERATIONS = {
     Pass.FORWARD: (Kind.OPERATION_CONVOLUTION_FORWARD, ("x", "w", "y")),
@@ -36,6 +37,8 @@ class EngineConfig:
         (engine,) = config.descriptors("engine", Kind.ENGINE)
         self.number: int = engine.values("global_index")[0]
         self.notes: set[int] = set(engine.values("numerical_note", _MAX_NOTES))
+        behaviour = engine.values("behavior_note", _MAX_NOTES)
+        self.is_compiled_at_run_time = cudnn.BEHAVIOR_NOTE_RUNTIME_COMPILATION in behaviour
 
     @property
     def uses_tensor_cores(self) -> bool:
@@ -50,9 +53,11 @@ class EngineConfig:
     def workspace_bytes(self) -> int:
         return int(self.plan.values("workspace_size")[0])
 
-    def bind(self, handle: Handle, addresses: Operands, workspace: int) -> Step:
+    def bind(self, handle: Handle, addresses: Operands, bias: int, workspace: int) -> Step:
+        count = len(addresses) + self.task.adds_bias
+        ids, pointers = (*_UNIQUE_IDS, _BIAS_ID)[:count], (*addresses, bias)[:count]
         pack = Descriptor(
-            Kind.VARIANT_PACK, unique_ids=_UNIQUE_IDS, data_pointers=addresses, workspace=workspace
+            Kind.VARIANT_PACK, unique_ids=ids, data_pointers=pointers, workspace=workspace
         )
         step = functools.partial(handle.execute, self.plan, pack)
         # A plan may own its kernels, so it is kept until queued work is done with them.
@@ -68,12 +73,12 @@ class Ranking:
         self._task = task
         self._engines: dict[HeurMode, list[EngineConfig]] = {}
         self.refusals: list[str] = []  # Of the heuristics that would not answer.
-        operation = _operation(task)
+        operations = _operations(task)
         if isinstance(device, Handle):
-            graph = Descriptor(Kind.OPERATIONGRAPH, handle=device, ops=operation)
+            graph = Descriptor(Kind.OPERATIONGRAPH, handle=device, ops=operations)
             self._heuristic_attributes = {"operation_graph": graph}
         else:
-            graph = Descriptor(Kind.OPERATIONGRAPH, ops=operation)
+            graph = Descriptor(Kind.OPERATIONGRAPH, ops=operations)
             self._heuristic_attributes = {"operation_graph": graph, "deviceprop": device}
 
     def __iter__(self) -> Iterator[EngineConfig]:
@@ -109,7 +114,7 @@ def ranking_lookup(device: Handle | Descriptor) -> RankingLookup:
     return owner
 
 
-def _operation(task: Task) -> Descriptor:
+def _operations(task: Task) -> list[Descriptor]:
     shape, (kind, names) = task.shape, _OPERATIONS[task.kind]
     one = (1,) * (2 - len(shape.kernel))  # cuDNN wants two spatial axes at least.
     pad = (0,) * len(one) + shape.pad
@@ -128,18 +133,43 @@ def _operation(task: Task) -> Descriptor:
         (shape.out_channels, shape.group_inputs, *one, *shape.kernel),
         (shape.images, shape.out_channels, *one, *shape.out_size),
     )
-    tensors = dict(zip(names, map(_tensor, _UNIQUE_IDS, sizes), strict=True))
-    return Descriptor(
-        kind, alpha=1.0, beta=float(task.accumulate), conv_desc=convolution, **tensors
+    tensors = dict(
+        zip(names, map(functools.partial(_tensor, task), _UNIQUE_IDS, sizes), strict=True)
     )
+    # Each further operation reads the last one's result, which is never stored.
+    results = [tensors[names[2]]]
+    for number in range(task.adds_bias + task.rectifies):
+        results.insert(0, _tensor(task, _BIAS_ID + 1 + number, sizes[2], is_virtual=True))
+    tensors[names[2]] = results[0]
+    operations = [
+        Descriptor(kind, alpha=1.0, beta=float(task.accumulate), conv_desc=convolution, **tensors)
+    ]
+    if task.adds_bias:
+        bias = _tensor(task, _BIAS_ID, (1, shape.out_channels, *(1,) * len(pad)))
+        operations.append(_pointwise(cudnn.POINTWISE_ADD, *results[:2], bdesc=bias))
+    if task.rectifies:
+        operations.append(_pointwise(cudnn.POINTWISE_RELU_FWD, *results[1:]))
+    return operations
 
 
-def _tensor(unique_id: int, sizes: Shape) -> Descriptor:
+def _pointwise(mode: int, x: Descriptor, y: Descriptor, **others: Descriptor) -> Descriptor:
+    settings = Descriptor(
+        Kind.POINTWISE, mode=mode, math_prec=cudnn.DATA_FLOAT, nan_propagation=cudnn.PROPAGATE_NAN
+    )
+    return Descriptor(Kind.OPERATION_POINTWISE, pw_descriptor=settings, xdesc=x, ydesc=y, **others)
+
+
+def _tensor(task: Task, unique_id: int, sizes: Shape, is_virtual: bool = False) -> Descriptor:
+    strides = [prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    if task.channels_last:
+        strides[1:] = 1, *(stride * sizes[1] for stride in strides[2:])
+    is_narrow = task.dtype is DType.BFLOAT16 and not is_virtual
     return Descriptor(
         Kind.TENSOR,
         unique_id=unique_id,
-        data_type=cudnn.DATA_FLOAT,
+        data_type=cudnn.DATA_BFLOAT16 if is_narrow else cudnn.DATA_FLOAT,
         byte_alignment=ALIGNMENT,
         dimensions=sizes,
-        strides=[prod(sizes[axis + 1 :]) for axis in range(len(sizes))],
+        strides=strides,
+        is_virtual=is_virtual,
     )

@@ -6,16 +6,19 @@ from math import prod, sqrt
 import numpy as np
 
 from caffe_facade.backends.cuda import convolution, cublas
-from caffe_facade.backends.cuda.compiler import kernel_source
+from caffe_facade.backends.cuda.compiler import C_TYPES, kernel_source
 from caffe_facade.backends.cuda.cudnn_engines import EngineConfig
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.memory import CudaMemory, sparing_workspaces
-from caffe_facade.backends.cuda.passes import Operands, Pass, Task
+from caffe_facade.backends.cuda.passes import NO_EPILOGUE, EpilogueArguments, Operands, Pass, Task
 from caffe_facade.backends.cuda.program import Libraries, ProgramBuilder, Resources
 from caffe_facade.errors import DeviceError
+from caffe_facade.ops.array import DType, packed
 
+MISMATCH = "it differs from the built-in result"
 # Shares of the largest result. Float32's are below TF32's error, so they check the precision too.
 _TF32_TOLERANCE, _SHORT_SUM_TOLERANCE, _LONG_SUM_TOLERANCE = 1e-2, 1e-5, 1e-4
+_BF16_TOLERANCE = 2e-2  # Both results are rounded to 8 bits.
 _COMPARING_THREADS = 2**15
 
 # For the whole process, as later nets repeat the same shapes. An engine that agreed has "".
@@ -27,7 +30,7 @@ def check(libraries: Libraries, engine: EngineConfig) -> None:
 
     Only a comparison is remembered. A call that failed may have lacked memory, whatever it said.
     """
-    key = libraries.context, engine.task, engine.rank, engine.number, cublas.allows_tf32()
+    key = libraries.context, engine.task, engine.rank, engine.number, cublas.precision()
     if key not in _mismatches:
         with sparing_workspaces():
             _mismatches[key] = _mismatch_at_largest_batch(libraries, engine)
@@ -62,12 +65,26 @@ def _mismatch(libraries: Libraries, engine: EngineConfig) -> str:
     threads = min(_COMPARING_THREADS, actual.count)
     extremes = CudaMemory(context, 2 * threads)
 
-    program, source = ProgramBuilder(Resources(libraries)), kernel_source("trial")
+    program, source = (
+        ProgramBuilder(Resources(libraries)),
+        kernel_source("trial", T=C_TYPES[task.dtype]),
+    )
     # Both results start with the same noise, which is to be added to, or else ignored.
     for seed, memory in [*enumerate(operands), (result, expected)]:
         program.launch(source, "scramble", memory.count, memory.address, memory.count, seed)
-    convolution.record(program, task, addresses._replace(**{task.result: expected.address}))
-    program.add_cudnn(engine, addresses)
+    bias, epilogue = 0, NO_EPILOGUE
+    if task.adds_bias:
+        values = np.linspace(-4, 4, task.shape.out_channels, dtype=np.float32).round()
+        values[1:2] = np.nan  # A ReLU that made this 0 would hide a net's divergence.
+        words = packed(values, task.dtype)
+        bias, plain = (
+            program.table(np.resize(x, 2 * x.size).view(np.int64)) for x in (words, values)
+        )
+        epilogue = EpilogueArguments(bias=plain, rectify=task.rectifies)
+    convolution.record(
+        program, task, addresses._replace(**{task.result: expected.address}), epilogue
+    )
+    program.add_cudnn(engine, addresses, bias)
     arrays = actual.address, expected.address, extremes.address
     program.launch(source, "find_extremes", threads, *arrays, actual.count, threads)
     program.finish()()
@@ -77,10 +94,12 @@ def _mismatch(libraries: Libraries, engine: EngineConfig) -> str:
     # Operands are of order 1, so a lone result may be near 0 only by cancellation.
     if difference <= _tolerance(task) * max(largest, 0.1):
         return ""
-    return f"it differs from the built-in result by {difference:.3g}, in {largest:.3g} at most."
+    return f"{MISMATCH} by {difference:.3g}, in {largest:.3g} at most."
 
 
 def _tolerance(task: Task) -> float:
+    if task.dtype is DType.BFLOAT16:
+        return _BF16_TOLERANCE
     if cublas.allows_tf32():
         return _TF32_TOLERANCE
     shape = task.shape

@@ -3,11 +3,14 @@
 import threading
 from typing import ClassVar
 
-from caffe_facade.backends.cuda import driver
+from caffe_facade.backends.cuda import cublas, cudnn, driver, options
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.cublas import Cublas
 from caffe_facade.backends.cuda.memory import CudaMemory
 from caffe_facade.backends.cuda.ops import CudaEngine
+from caffe_facade.ops.array import DType
+from caffe_facade.ops.protocol import Preferences
+from caffe_facade.util.fork_safety import cached_property
 
 
 class CudaDevice:
@@ -16,6 +19,13 @@ class CudaDevice:
     def __init__(self, index: int) -> None:
         self.context = Context(index)
         self._handles: dict[str, Cublas] = {}
+
+    def preferences(self) -> Preferences:
+        return preferences_for(self.context.has_tf32, self._has_cudnn)
+
+    @cached_property
+    def _has_cudnn(self) -> bool:
+        return cudnn.available()
 
     def allocate(self, count: int) -> CudaMemory:
         return CudaMemory(self.context, count)
@@ -80,6 +90,19 @@ class CudaDevice:
             "Number of multiprocessors": value("MULTIPROCESSOR_COUNT"),
             "Kernel execution timeout": "Yes" if value("KERNEL_EXEC_TIMEOUT") else "No",
         }
+
+
+def preferences_for(has_tf32: bool, has_cudnn: bool) -> Preferences:
+    """cuDNN's engines for the tensor cores want the channels last, and its others do not."""
+    precision = cublas.precision()
+    if precision == "bf16" and not has_tf32:
+        options.warn_once("bf16", "GPUs before Ampere have no bf16, so this one uses float32.")
+    uses_tensor_cores = precision != "float32" and has_tf32
+    is_wanted = options.is_on(options.CHANNELS_LAST, default=uses_tensor_cores)
+    if not (is_wanted and has_cudnn and options.is_on(options.CUDNN)):
+        return Preferences(recomputes=True)
+    is_narrow = uses_tensor_cores and precision == "bf16"
+    return Preferences(True, DType.BFLOAT16 if is_narrow else DType.FLOAT32)
 
 
 _devices: dict[int, CudaDevice] = {}

@@ -1,4 +1,4 @@
-"""Generates and launches the CUDA kernels of `map`, `map_each` and `reduce`."""
+"""Generates and launches the plain kernels of `map`, `map_each` and `reduce`, for any strides."""
 
 import functools
 from collections import defaultdict
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_facade.backends.cuda.compiler import with_prelude
+from caffe_facade.backends.cuda.compiler import C_TYPES, with_helpers
 from caffe_facade.backends.cuda.program import BLOCK_THREADS, WARP_THREADS, ProgramBuilder
+from caffe_facade.ops.array import DType, Layout
 from caffe_facade.ops.formula import formula_name, identity
-from caffe_facade.ops.loops import Loop, Pattern, plan_loop, unravel
-from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array
+from caffe_facade.ops.loops import Loop, Pattern, ceil_div, plan_loop, unravel
+from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array, Resolver, Stage
 
-_DIALECT = {
+DIALECT = {
     "assign": "const auto {} = {};",
     "constant": "float({})",
     "where": "{} ? {} : {}",
@@ -26,8 +27,38 @@ _DIALECT = {
     "stored_integer": "float(__float_as_int({}))",
 }
 _PIECE = 16 * BLOCK_THREADS  # The elements that one block of `map_each` takes at a time.
-_BUSY_THREADS = 2**17
+_ALIGNMENT = 64  # In floats, as the driver's own allocations are.
+_BUSY_THREADS = 132 * 2048  # All that an H100 runs at once.
 _MIN_TERMS = 32  # For each thread, when a sum is split to keep more threads busy.
+
+
+def launch(program: ProgramBuilder, resolve: Resolver, stage: Stage) -> None:
+    stage = in_memory_order(stage)
+    loop = plan_loop(resolve, stage.formula, stage.inputs, stage.outputs)
+    if stage.sums:
+        launch_reduce(program, loop, stage.accumulate)
+    else:
+        launch_map(program, loop)
+
+
+def in_memory_order(stage: Stage, by_channel: bool = False) -> Stage:
+    """With channels as the last axis, if it is to go `by_channel`, or they are last in memory."""
+    walked = stage.arrays if stage.sums else stage.outputs
+    if by_channel or any(a.layout is Layout.CHANNELS_LAST and len(a.shape) == 3 for a in walked):
+        return stage.broadcast().viewed(lambda array: array.transpose(0, 2, 1))
+    return stage
+
+
+def address_of(array: Array) -> int:
+    """For the back end's own arrays, which have an address in place of a storage."""
+    return int(array.storage + array.offset * array.dtype.size)
+
+
+def plain_copies(program: ProgramBuilder, arrays: Sequence[Array]) -> list[Array]:
+    """Room for one op's operands as float32 in Caffe's order, apart from its workspace."""
+    starts = np.cumsum([0, *(ceil_div(a.size, _ALIGNMENT) * _ALIGNMENT for a in arrays)]).tolist()
+    room = program.workspace(starts[-1], is_for_copies=True)
+    return [Array(room, a.shape, a.access, at) for a, at in zip(arrays, starts, strict=False)]
 
 
 def launch_map(program: ProgramBuilder, loop: Loop) -> None:
@@ -37,8 +68,11 @@ def launch_map(program: ProgramBuilder, loop: Loop) -> None:
     program.launch(source, "map", count, *loop.arguments, count, label=label)
 
 
-def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop]) -> None:
-    """One launch for all loops of a pattern, over a table of pieces: (count, arrays, scalars)."""
+def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop], in_packs: bool = False) -> None:
+    """One launch for all loops of a pattern, over a table of pieces: (count, arrays, scalars).
+
+    With `in_packs`, a thread loads four floats at a time, so rows must be aligned for that.
+    """
     pieces: dict[Pattern, list[list[int]]] = defaultdict(list)
     for loop in loops:
         (count,) = loop.extents
@@ -49,7 +83,7 @@ def launch_map_each(program: ProgramBuilder, loops: Sequence[Loop]) -> None:
             pieces[loop.pattern].append([min(_PIECE, count - start), *addresses, *scalars])
     for pattern, rows in pieces.items():
         table, threads = program.table(np.array(rows, np.int64)), len(rows) * BLOCK_THREADS
-        source, label = _map_each_source(pattern), formula_name(pattern.formula)
+        source, label = _map_each_source(pattern, in_packs), formula_name(pattern.formula)
         program.launch(source, "map_each", threads, table, len(rows), label=label)
 
 
@@ -68,14 +102,15 @@ def launch_reduce(program: ProgramBuilder, loop: Loop, accumulate: bool) -> None
     shape = *(loop.extents[axis] for axis in pattern.kept), splits
     sources = [Array(parts + n * step, shape, Access.READ) for n in range(len(pattern.outputs))]
     targets = [_split_sum_target(loop, array) for array in pattern.outputs]
-    _launch_sums(program, plan_loop(lambda x: x.storage, identity, sources, targets), accumulate)
+    _launch_sums(program, plan_loop(address_of, identity, sources, targets), accumulate)
 
 
 def _split_sum_target(loop: Loop, array: int) -> Array:
     """An output as the second launch sees it, with its address for a storage."""
     kept = loop.pattern.kept
     shape, strides = [loop.extents[a] for a in kept], [loop.strides[array][a] for a in kept]
-    return Array(loop.addresses[array], (*shape, 1), Access.WRITE, steps=(*strides, 0))
+    dtype = loop.pattern.dtypes[array]
+    return Array(loop.addresses[array], (*shape, 1), Access.WRITE, steps=(*strides, 0), dtype=dtype)
 
 
 def _launch_sums(
@@ -97,29 +132,52 @@ def _lanes(pattern: Pattern) -> int:
 @functools.lru_cache(maxsize=1024)
 def _map_source(pattern: Pattern) -> str:
     body = [*_unravel("flat", pattern.kept), *_assignments(pattern)]
-    loop = _block("FOR_EACH(flat, count)", body)
+    loop = block("FOR_EACH(flat, count)", body)
     return _kernel("map", [*_parameters(pattern), "unsigned count"], loop)
 
 
 @functools.lru_cache(maxsize=1024)
-def _map_each_source(pattern: Pattern) -> str:
+def _map_each_source(pattern: Pattern, in_packs: bool) -> str:
     arrays, scalars = len(pattern.varies), pattern.scalar_count
     piece = [
         f"const long long* row = table + piece * {1 + arrays + scalars};",
         "const unsigned count = row[0];",
         *(f"float* p{n} = (float*)row[{1 + n}];" for n in range(arrays)),
         *(f"const float s{n} = __int_as_float(row[{1 + arrays + n}]);" for n in range(scalars)),
-        *_block(
-            "for (unsigned i0 = threadIdx.x; i0 < count; i0 += blockDim.x)", _assignments(pattern)
+        f"const unsigned packed = {'count & ~3u' if in_packs else 0};",
+        *(_packed_assignments(pattern) if in_packs else ()),
+        *block(
+            "for (unsigned i0 = packed + threadIdx.x; i0 < count; i0 += blockDim.x)",
+            _assignments(pattern),
         ),
     ]
-    loop = _block("for (unsigned piece = blockIdx.x; piece < pieces; piece += gridDim.x)", piece)
-    return _kernel("map_each", ["const long long* table", "unsigned pieces"], loop)
+    loop = block("for (unsigned piece = blockIdx.x; piece < pieces; piece += gridDim.x)", piece)
+    return _kernel(
+        "map_each", ["const long long* table", "unsigned pieces"], loop, *["packs"] * in_packs
+    )
+
+
+def _packed_assignments(pattern: Pattern) -> list[str]:
+    rows = [n for n, (varies,) in enumerate(pattern.varies) if varies]
+    read = [n for n in dict.fromkeys(pattern.inputs) if n is not None]
+    elements = {n: f"a{n}.at[k]" if n in rows else f"c{n}" for n in read}
+    statements, results = pattern.spell(DIALECT, elements)
+    stores = [f"a{n}.at[k] = {result};" for n, result in zip(pattern.outputs, results, strict=True)]
+    body = [
+        *(f"Pack<float, 4> a{n};" for n in rows),
+        *(f"a{n}.load(p{n} + i0);" for n in read if n in rows),
+        *block("FOR_LANES(k, 4)", statements + stores),
+        *(f"a{n}.store(p{n} + i0);" for n in pattern.outputs),
+    ]
+    return [
+        *(f"const float c{n} = *p{n};" for n in read if n not in rows),
+        *block("for (unsigned i0 = 4 * threadIdx.x; i0 < packed; i0 += 4 * blockDim.x)", body),
+    ]
 
 
 @functools.lru_cache(maxsize=1024)
 def _reduce_source(pattern: Pattern) -> str:
-    statements, results = pattern.spell(_DIALECT)
+    statements, results = _spell(pattern)
     lanes = _lanes(pattern)
     term = [
         *_unravel("term", pattern.summed),
@@ -135,16 +193,16 @@ def _reduce_source(pattern: Pattern) -> str:
         "const unsigned output = unit % outputs, split = unit / outputs;",
         *_unravel("output", pattern.kept),
         *(f"float total{n} = 0;" for n in range(len(results))),
-        *_block(
+        *block(
             f"for (unsigned term = split * {lanes} + lane; term < terms; term += splits * {lanes})",
             term,
         ),
         *(f"total{n} = warp_sum(total{n});" for n in range(len(results)) if lanes > 1),
-        *_block("if (lane == 0)", stores),
+        *block("if (lane == 0)", stores),
     ]
     body = [
         f"const unsigned lane = threadIdx.x % {lanes};",
-        *_block(f"FOR_EACH_GROUP(unit, outputs * splits, {lanes})", unit),
+        *block(f"FOR_EACH_GROUP(unit, outputs * splits, {lanes})", unit),
     ]
     sizes = ["unsigned outputs", "unsigned terms", "unsigned splits"]
     return _kernel(
@@ -152,15 +210,20 @@ def _reduce_source(pattern: Pattern) -> str:
     )
 
 
+def _spell(pattern: Pattern) -> tuple[list[str], list[str]]:
+    narrow = [n for n, dtype in enumerate(pattern.dtypes) if dtype is not DType.FLOAT32]
+    return pattern.spell(DIALECT, {n: f"float({pattern.element(n)})" for n in narrow})
+
+
 def _assignments(pattern: Pattern) -> list[str]:
-    statements, results = pattern.spell(_DIALECT)
+    statements, results = _spell(pattern)
     stores = zip(pattern.outputs, results, strict=True)
     return [*statements, *(f"{pattern.element(array)} = {result};" for array, result in stores)]
 
 
 def _parameters(pattern: Pattern) -> list[str]:
     return [
-        *(f"float* p{array}" for array in range(len(pattern.varies))),
+        *(f"{C_TYPES[dtype]}* p{array}" for array, dtype in enumerate(pattern.dtypes)),
         *(f"float s{scalar}" for scalar in range(pattern.scalar_count)),
         *(f"unsigned n{axis}" for axis in range(pattern.rank)),
         *(f"int {name}" for name in pattern.stride_names),
@@ -171,10 +234,10 @@ def _unravel(flat: str, axes: Sequence[int]) -> list[str]:
     return unravel(flat, axes, "const int {} = {};", "/")  # Signed, as strides may be negative.
 
 
-def _kernel(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
+def _kernel(name: str, parameters: Sequence[str], body: Sequence[str], *helpers: str) -> str:
     header = f'extern "C" __global__ void {name}({", ".join(parameters)})'
-    return with_prelude("\n".join(_block(header, body)) + "\n")
+    return with_helpers("\n".join(block(header, body)) + "\n", *helpers)
 
 
-def _block(header: str, body: Sequence[str]) -> list[str]:
-    return [f"{header} {{", *(f"  {line}" for line in body), "}"]
+def block(header: str, body: Sequence[str]) -> list[str]:
+    return [f"{header} {{".lstrip(), *(f"  {line}" for line in body), "}"]

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 import numpy as np
@@ -22,12 +22,14 @@ from caffe_facade.ops.loops import ceil_div
 from caffe_facade.ops.protocol import FLOAT_BYTES, HostArray
 
 _STAGING_BUFFERS = 2
+_WORTH_STAGING = 2**16  # Floats. Fewer are uploaded in the time that the further calls would take.
 
 
 class CudaMemory:
     def __init__(self, context: Context, count: int) -> None:
         self._context, self.count = context, count
         self._staging: deque[PinnedArray] = deque()
+        self._landing: _Landing | None = None
         with context.entered():
             self.address = _allocate(context, max(1, count) * FLOAT_BYTES)
         context.release_with(self, functools.partial(call, "cuMemFree", self.address))
@@ -41,7 +43,15 @@ class CudaMemory:
     def download(self, out: HostArray) -> None:
         self._copy_and_wait("cuMemcpyDtoHAsync", out.ctypes.data, self.address, out.nbytes)
 
+    def stage(self, values: HostArray) -> None:
+        if values.size >= _WORTH_STAGING:
+            with suppress(DeviceError), sparing_workspaces():  # `feed` can do without.
+                self._landing = self._landing or _Landing(self._context, self.count)
+                self._landing.receive(values)
+
     def feed(self, values: HostArray) -> None:
+        if self._landing and self._landing.hand_over(values, self.address):
+            return
         if len(self._staging) < _STAGING_BUFFERS:
             self._staging.appendleft(PinnedArray(self._context, self.count))
         self._staging.rotate(-1)
@@ -58,6 +68,38 @@ class CudaMemory:
             with self._context.entered():
                 call(copy, target, source, size, self._context.stream)
                 call("cuStreamSynchronize", self._context.stream)
+
+
+class _Landing:
+    """Device memory for the next batch, which arrives on a side stream while this one is in use."""
+
+    def __init__(self, context: Context, count: int) -> None:
+        self._context = context
+        self._values: HostArray | None = None
+        self._memory, self._pinned = CudaMemory(context, count), PinnedArray(context, count)
+        with context.entered():
+            self._stream, self._vacated = SideStream(context), Event(context)
+            self._vacated.record(context.stream)  # It is being zeroed there.
+
+    def receive(self, values: HostArray) -> None:
+        if values is not self._values:
+            self._values = None
+            ctypes.memmove(self._pinned.array.ctypes.data, values.ctypes.data, values.nbytes)
+            with self._context.entered():
+                self._vacated.hold_back(self._stream.handle)
+            self._pinned.upload(self._memory.address, 0, values.size, self._stream)
+            self._values = values
+
+    def hand_over(self, values: HostArray, address: int) -> bool:
+        """Copy them there after all queued work, if they are what was last received."""
+        if values is not self._values:
+            return False
+        self._values, stream = None, self._context.stream
+        with self._context.entered():
+            self._stream.join()
+            call("cuMemcpyDtoDAsync", address, self._memory.address, values.nbytes, stream)
+            self._vacated.record(stream)
+        return True
 
 
 class ElasticWorkspace:
@@ -175,12 +217,12 @@ class PinnedArray:
 
         return wait
 
-    def upload(self, address: int, start: int, stop: int) -> None:
-        """Queue a copy on the context's stream, which reads the elements when its turn comes."""
+    def upload(self, address: int, start: int, stop: int, side: SideStream | None = None) -> None:
+        """Queue a copy on the context's stream or a side one. It reads them when its turn comes."""
         offset, size = self._span(start, stop)
         if size:
             with self._context.entered():
-                stream = self._context.stream
+                stream = side.handle if side else self._context.stream
                 call("cuMemcpyHtoDAsync", address + offset, self._address + offset, size, stream)
                 self._uploaded.record(stream)
 

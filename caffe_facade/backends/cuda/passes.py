@@ -4,6 +4,7 @@ import enum
 from math import prod
 from typing import NamedTuple
 
+from caffe_facade.ops.array import Access, Array, ChannelsLast, DType
 from caffe_facade.ops.geometry import Convolution, Shape
 
 
@@ -25,6 +26,10 @@ class Task(NamedTuple):
     shape: Convolution
     kind: Pass
     accumulate: bool = False  # Only for the weight gradient.
+    channels_last: DType | None = None  # The type of all three operands, if they lie so.
+    # Whether cuDNN goes on to add a bias to a forward pass's result, and then to apply a ReLU.
+    adds_bias: bool = False
+    rectifies: bool = False
 
     def __str__(self) -> str:
         shape = self.shape
@@ -35,7 +40,26 @@ class Task(NamedTuple):
             f"{self.kind.value} of {shape.out_channels} {_by(shape.kernel)} filters"
             + f" ({', '.join(unusual)})" * bool(unusual)
             + f" on {_by((shape.images, shape.in_channels, *shape.in_size))}"
+            + (f", channels last in {self.dtype.value[0]}" if self.channels_last else "")
+            + ", with bias" * self.adds_bias
+            + " and ReLU" * self.rectifies
         )
+
+    @property
+    def dtype(self) -> DType:
+        return self.channels_last or DType.FLOAT32
+
+    def arrays(self, addresses: Operands) -> list[Array]:
+        """Its channels-last operands, with their addresses in place of storages."""
+        shape = self.shape
+        layouts = (
+            ChannelsLast(shape.images, shape.in_channels, prod(shape.in_size), self.dtype),
+            ChannelsLast(shape.out_channels, shape.group_inputs, prod(shape.kernel), self.dtype),
+            ChannelsLast(shape.images, shape.out_channels, prod(shape.out_size), self.dtype),
+        )
+        return [
+            x.array(address, Access.READ) for x, address in zip(layouts, addresses, strict=True)
+        ]
 
     @property
     def is_depthwise(self) -> bool:

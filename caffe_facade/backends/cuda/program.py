@@ -55,7 +55,7 @@ class Resources:
 
     def __init__(self, libraries: Libraries) -> None:
         self.libraries, self.context = libraries, libraries.context
-        self._workspace = CudaMemory(self.context, 0)
+        self._workspace = self._copies = CudaMemory(self.context, 0)
         self.dnn_workspace = ElasticWorkspace(self.context)
 
     def affordable_floats(self) -> int:
@@ -64,10 +64,18 @@ class Resources:
         return affordable_bytes(self.context, self._workspace) // FLOAT_BYTES
 
     def workspace(self, count: int) -> CudaMemory:
-        if count > self._workspace.count:
-            # Programs keep the blocks that were outgrown. Powers of two bound their sum.
-            self._workspace = CudaMemory(self.context, 1 << (count - 1).bit_length())
+        self._workspace = self._grown(self._workspace, count)
         return self._workspace
+
+    def room_for_copies(self, count: int) -> CudaMemory:
+        self._copies = self._grown(self._copies, count)
+        return self._copies
+
+    def _grown(self, memory: CudaMemory, count: int) -> CudaMemory:
+        if count <= memory.count:
+            return memory
+        # Programs keep the blocks that were outgrown. Powers of two bound their sum.
+        return CudaMemory(self.context, 1 << (count - 1).bit_length())
 
 
 class _Entry(NamedTuple):
@@ -85,8 +93,8 @@ class ProgramBuilder:
     def add(self, step: Step, name: str) -> None:
         self._parts.append(_Entry(name, lambda _: step))
 
-    def add_cudnn(self, engine: EngineConfig, addresses: Operands) -> None:
-        bind = functools.partial(engine.bind, self.resources.libraries.dnn, addresses)
+    def add_cudnn(self, engine: EngineConfig, addresses: Operands, bias: int = 0) -> None:
+        bind = functools.partial(engine.bind, self.resources.libraries.dnn, addresses, bias)
         self._parts.append(_Entry(f"cuDNN {engine.task}", bind, engine.workspace_bytes))
 
     def defer(self, record: Callable[["ProgramBuilder"], None]) -> None:
@@ -102,9 +110,17 @@ class ProgramBuilder:
             self.add(step, f"{name} {label}" if label else name)
 
     def gemm(
-        self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, out: int, add: bool, batch: int = 1
+        self,
+        sizes: tuple[int, int, int],
+        a: Matrix,
+        b: Matrix,
+        out: int,
+        add: bool,
+        batch: int = 1,
+        in_bf16: bool = False,
     ) -> None:
-        step = functools.partial(self.resources.libraries.blas.gemm, sizes, a, b, out, add, batch)
+        multiply = self.resources.libraries.blas.gemm
+        step = functools.partial(multiply, sizes, a, b, out, add, batch, in_bf16)
         self.add(step, "cuBLAS GEMM {}x{}x{}".format(*sizes))
 
     def table(self, words: NDArray[np.int64]) -> int:
@@ -114,9 +130,10 @@ class ProgramBuilder:
         memory.upload(floats)
         return memory.address
 
-    def workspace(self, count: int) -> int:
-        """The address of `count` floats that one op's launches share."""
-        self._kept_alive.append(memory := self.resources.workspace(count))
+    def workspace(self, count: int, is_for_copies: bool = False) -> int:
+        """The address of `count` floats that one op's launches share. It can have both kinds."""
+        reserve = self.resources.room_for_copies if is_for_copies else self.resources.workspace
+        self._kept_alive.append(memory := reserve(count))
         return memory.address
 
     def expand(self) -> tuple[list[_Entry], list[CudaMemory]]:
@@ -151,11 +168,11 @@ class _Program:
         workspace = self._resources.dnn_workspace.memory
         while self._recording is None or not self._recording.suits(workspace):
             self._recording = workspace = None  # So that their memory can be used again.
-            tf32, (entries, memory) = cublas.allows_tf32(), self._builder.expand()
+            precision, (entries, memory) = cublas.precision(), self._builder.expand()
             sizes = [e.dnn_workspace_bytes for e in entries if e.dnn_workspace_bytes is not None]
             if not sizes or (workspace := self._resources.dnn_workspace.at_least(max(sizes))):
                 context = self._resources.context
-                self._recording = _Recording(context, tf32, entries, memory, workspace)
+                self._recording = _Recording(context, precision, entries, memory, workspace)
         return self._recording, workspace
 
 
@@ -165,12 +182,12 @@ class _Recording:
     def __init__(
         self,
         context: Context,
-        tf32: bool,
+        precision: str,
         entries: Sequence[_Entry],
         kept_alive: list[CudaMemory],
         dnn_workspace: CudaMemory | None,
     ) -> None:
-        self._context, self._tf32, self._kept_alive = context, tf32, kept_alive
+        self._context, self._precision, self._kept_alive = context, precision, kept_alive
         self._dnn_workspace = weakref.ref(dnn_workspace) if dnn_workspace else None
         self._names = [entry.name for entry in entries]
         self._steps = [e.bind(dnn_workspace.address if dnn_workspace else 0) for e in entries]
@@ -181,7 +198,7 @@ class _Recording:
     def suits(self, dnn_workspace: CudaMemory | None) -> bool:
         if self._dnn_workspace and not (dnn_workspace and self._dnn_workspace() is dnn_workspace):
             return False
-        return self._tf32 == cublas.allows_tf32()
+        return self._precision == cublas.precision()
 
     def run(self) -> None:
         if profiler.is_on():

@@ -93,6 +93,10 @@ class _Prefetched(Source):
             self._has_room = True
         _fill(device, tops, self._batches.take())
 
+    def stage(self, device: Device, tops: Blobs) -> None:
+        for top, values in zip(tops, self._batches.peek() or (), strict=False):
+            top.values.storage.stage(device, values)
+
 
 @register
 class Data(_Prefetched):

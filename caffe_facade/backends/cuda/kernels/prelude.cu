@@ -17,7 +17,8 @@ __device__ __forceinline__ float warp_sum(float value) {
 }
 
 // A sum goes to its output, unless it is one of several parts that a second launch adds up.
-__device__ __forceinline__ void store_sum(float sum, float* out, int accumulate, float* parts,
+template <typename Out>
+__device__ __forceinline__ void store_sum(float sum, Out* out, int accumulate, float* parts,
                                           unsigned part) {
   if (parts)
     parts[part] = sum;
@@ -32,3 +33,19 @@ __device__ __forceinline__ void report_fault(float* status, float code, float in
     status[2] = limit;
   }
 }
+
+// A float's upper half. It rounds to the nearest, and a tie to even.
+struct bf16 {
+  unsigned short bits;
+  bf16() = default;
+  __device__ bf16(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(value));
+    bits = pair;
+#else
+    __trap();  // Older cards are never given this type.
+#endif
+  }
+  __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};

@@ -14,7 +14,8 @@ from tests.gpu.check.report import UNAVAILABLE, fenced
 from tests.gpu.check.stage import Stage, program
 
 TOOLS = ("memcheck", "initcheck")
-OPS, LAYERS = "tests/backends", "tests/layers"  # The layers' tests get what time is left.
+OPS = "tests/backends", "tests/gpu/test_sweeps.py", "tests/gpu/test_channels_last.py"
+LAYERS = "tests/layers"  # These get what time is left.
 _PLANTED_SECONDS = 90
 _FLAGS = [
     "--report-api-errors=no",  # cuda-bindings and the runtime try calls that may fail.
@@ -84,11 +85,11 @@ def pool_for(stage: Stage, tool: str, wrapper: list[str]) -> Pool:
             stage.section.fail(test, with_source(finding), "\n".join(finding.details))
 
     options = stage.options
-    tiny = [OPS, "--sample=3"] if options.rehearsal else None
+    tiny = [OPS[0], "--sample=3"] if options.rehearsal else None
     return Pool(
         stage,
         tool,
-        options.paths or tiny or [OPS, LAYERS],
+        options.paths or tiny or [*OPS, LAYERS],
         settings={"CAFFE_FACADE_CUDA_DEBUG": "1"},
         wrapper=wrapper,
         read_output=report_findings,
