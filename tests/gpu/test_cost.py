@@ -54,6 +54,7 @@ def test_the_bytes_are_those_that_the_layers_must_move(benchmarks):
     # pooling reads b. Their two gradients are one kernel, which reads b and writes a's diff.
     assert cost.own_layout_bytes == pytest.approx(2 * blob, rel=0.03)
     assert cost.own_bytes == pytest.approx(7 * blob, rel=0.01)
+    assert cost.cudnn_layout_bytes < blob  # Too little for a copy of an activation.
 
 
 def test_resnet_50_is_fused_and_keeps_its_layout():

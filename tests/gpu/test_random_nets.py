@@ -21,7 +21,7 @@ def random_layers(random):
     text = conv("data", "b0", 8, 3)
     for number in range(1, 12):
         top, count = f"b{number}", int(random.choice([1, 3, 4, 8]))
-        bottom = str(random.choice([*channels, *unread, *unread]))
+        bottom = str(random.choice([*channels, *sorted(unread) * 2]))
         other = str(
             random.choice([name for name in channels if channels[name] == channels[bottom]])
         )
