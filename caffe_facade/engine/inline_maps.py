@@ -231,7 +231,4 @@ def _input_arrays(stage: Stage) -> list[Array]:
 
 def _view(array: Array) -> Hashable:
     """Among arrays of one shape, equal for those that have the same element at each index."""
-    steps = tuple(
-        step if size > 1 else 0 for size, step in zip(array.shape, array.strides, strict=True)
-    )
-    return array.storage, array.offset, steps
+    return array.storage, array.offset, array.canonical_strides

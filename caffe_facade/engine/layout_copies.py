@@ -10,7 +10,7 @@ from math import prod
 
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.recorder import Op
-from caffe_facade.ops.array import ChannelsLast, DType
+from caffe_facade.ops.array import ChannelsLast
 from caffe_facade.ops.formula import identity
 from caffe_facade.ops.protocol import Access, Array, Stage
 
@@ -74,8 +74,8 @@ class Copies:
     def use(self, array: Array, form: Form, reads: bool, writes: bool) -> Storage:
         """Where an op finds the array's storage in that form. Calls come in the order of use."""
         storage, value = array.storage, self._values[array.storage]
-        if form and form.dtype is DType.FLOAT32 and 1 in (form.channels, form.pixels):
-            form = None  # Both orders are the same.
+        if form and form.is_caffes_order:
+            form = None
         if form and not value.current and self._may_keep(storage, form):
             value.home = form
         is_replaced = not reads and array.is_contiguous and array.size == value.size
@@ -111,13 +111,13 @@ class Copies:
         layout = form or current[0]
         assert layout
         plain = Array(self._holder(storage, None), layout.sizes, Access.READ)
-        turned = layout.array(self._holder(storage, layout), Access.READ)
-        source, target = (plain, turned) if form else (turned, plain)
+        nhwc = layout.array(self._holder(storage, layout), Access.READ)
+        source, target = (plain, nhwc) if form else (nhwc, plain)
         # An inherited value may have more elements than the list uses, and those must be kept.
         keeps = target.storage is storage and self._values[storage].is_inherited
         target = replace(target, access=Access.WRITE | Access.READ if keeps else Access.WRITE)
         copy = Stage(identity, (source,), (target,))
-        self._conversions.append(Op("convert", ((copy,),), {}))
+        self._conversions.append(Op.of_conversions([copy]))
         current.append(form)
 
     def _holder(self, storage: Storage, form: Form) -> Storage:

@@ -4,7 +4,7 @@ Every convolution asks for that layout. Pooling, LRN and loops follow if one of 
 it, and any other op gets Caffe's order. Filters and their diffs are converted in copies.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -68,7 +68,7 @@ class _LayoutPass:
                 self._written.add(storage)
                 self._packed.pop(storage, None)
         self._copy_diffs()
-        start = [_convert(self._first_copies)] if self._first_copies else []
+        start = [Op.of_conversions(self._first_copies)] if self._first_copies else []
         return Arranged(start + self._result, self._copies.made, self._copies.homes)
 
     def _arrange(self, op: Op, index: int) -> None:
@@ -76,7 +76,7 @@ class _LayoutPass:
             return
         if op.kind == "by_channel" and self._layouts_among(op):
             # Its "channels" are planes, as in a global pooling. Each stage alone may yet fit.
-            for stage in op.arguments[0]:
+            for stage in op.stages:
                 self._arrange(Op.of_stage(stage, ()), index)
         else:
             self._add_plain(op)
@@ -110,13 +110,9 @@ class _LayoutPass:
         if len(shape.kernel) != 2 or shape.direct or not all(map(self._is_whole, _images(arrays))):
             return False
         cut, patches = _in_patches(shape, self._dtype)
-        layouts = {
-            "x": (cut.images, cut.in_channels, prod(cut.in_size)),
-            "y": (cut.images, cut.out_channels, prod(cut.out_size)),
-            "filters": (cut.out_channels, cut.group_inputs, prod(cut.kernel)),
-        }
+        sizes = dict(zip(_ROLES["convolve"], cut.operand_sizes, strict=True))
         *inputs, output = (
-            (arrays[role], ChannelsLast(*layouts[role], self._dtype), patches.get(role))
+            (arrays[role], ChannelsLast(*sizes[role], self._dtype), patches.get(role))
             for role in roles
         )
         arguments = [cut, *(self._input(*each) for each in inputs), *op.arguments[3:]]
@@ -128,7 +124,7 @@ class _LayoutPass:
     def _input(self, array: Array, layout: ChannelsLast, patches: Patches | None) -> Array:
         if not patches and array.storage not in self._parameters:
             return self._whole(array, layout, writes=False)
-        if not patches and _is_caffes_order(layout):
+        if not patches and layout.is_caffes_order:
             return replace(layout.array(array.storage, array.access), offset=array.offset)
         known = self._packed.setdefault(array.storage, {})
         if (key := (array.offset, layout, patches)) not in known:
@@ -137,11 +133,9 @@ class _LayoutPass:
             if patches:
                 self._add(Op("space_to_depth", (patches, source), {"out": copy}))
             elif array.storage in self._written:
-                self._add(_convert([Stage(identity, (source.reshape(*layout.sizes),), (copy,))]))
+                self._add(Op.of_conversions([_copy_of(source, copy)]))
             else:
-                self._first_copies.append(
-                    Stage(identity, (source.reshape(*layout.sizes),), (copy,))
-                )
+                self._first_copies.append(_copy_of(source, copy))
             known[key] = replace(copy, access=Access.READ)
         return known[key]
 
@@ -161,9 +155,9 @@ class _LayoutPass:
             return
         adds = op.keywords.get("accumulate", False)
         out = replace(out, storage=self._copies.use(out, None, adds, True))
-        if not patches and _is_caffes_order(layout):
-            turned = replace(layout.array(out.storage, out.access), offset=out.offset)
-            self._add(replace(op, keywords={**op.keywords, "out": turned}))
+        if not patches and layout.is_caffes_order:
+            nhwc = replace(layout.array(out.storage, out.access), offset=out.offset)
+            self._add(replace(op, keywords={**op.keywords, "out": nhwc}))
         else:
             copy = layout.array(self._copies.temporary(prod(layout.sizes)), Access.WRITE)
             self._add(replace(op, keywords={**dict.fromkeys(op.keywords, False), "out": copy}))
@@ -176,7 +170,7 @@ class _LayoutPass:
 
     def _copy_diffs(self) -> None:
         if self._due_copies:
-            self._add(_convert(self._due_copies.values()))
+            self._add(Op.of_conversions(self._due_copies.values()))
             self._due_copies = {}
 
     # Pooling and LRN.
@@ -194,19 +188,19 @@ class _LayoutPass:
             return False
         channels = planes // images
 
-        def turned(array: Array, writes: bool) -> Array:
+        def to_nhwc(array: Array, writes: bool) -> Array:
             dtype = DType.FLOAT32 if array.storage in self._argmaxes else self._dtype
             layout = ChannelsLast(images, channels, array.size // (images * channels), dtype)
             return self._whole(array, layout, writes)
 
-        op = op.with_inputs(lambda array: turned(array, writes=False))
-        self._add(op.with_outputs(lambda array: turned(array, writes=True)))
+        op = op.with_inputs(lambda array: to_nhwc(array, writes=False))
+        self._add(op.with_outputs(lambda array: to_nhwc(array, writes=True)))
         return True
 
     # Maps and sums.
 
     def _loop(self, op: Op, index: int) -> bool:
-        if not (op.stage or op.kind == "by_channel"):
+        if not _is_loop(op):
             return False
         # The bits of an argmax are integers, and what is made from them must stay exact.
         if any(use.array.storage in self._argmaxes for use in op.uses):
@@ -215,8 +209,8 @@ class _LayoutPass:
         for images, _, pixels, _ in sorted(found, key=lambda layout: -layout.pixels):
             stages = _over_images(op, images, pixels)
             if stages and (layouts := self._loop_layouts(stages, images, pixels)):
-                turned = tuple(self._turned(stage, layouts) for stage in stages)
-                self._add(Op.of_stage(turned[0], ()) if op.stage else Op(op.kind, (turned,), {}))
+                nhwc = tuple(self._to_nhwc(stage, layouts) for stage in stages)
+                self._add(Op.of_stage(nhwc[0], ()) if op.stage else Op(op.kind, (nhwc,), {}))
                 return True
         return False
 
@@ -262,7 +256,7 @@ class _LayoutPass:
         present = (layout for layout in self._copies.layouts(storage) if layout.sizes == sizes)
         return next(present, ChannelsLast(*sizes, DType.FLOAT32))
 
-    def _turned(self, stage: Stage, layouts: dict[Storage, ChannelsLast]) -> Stage:
+    def _to_nhwc(self, stage: Stage, layouts: dict[Storage, ChannelsLast]) -> Stage:
         def view(array: Array, reads: bool, writes: bool) -> Array:
             layout = layouts.get(array.storage)
             holder = self._copies.use(array, layout, reads, writes)
@@ -276,8 +270,12 @@ class _LayoutPass:
         return stage._replace(inputs=inputs, outputs=outputs)
 
 
-def _convert(copies: Iterable[Stage]) -> Op:
-    return Op("convert", (tuple(copies),), {})
+def _copy_of(source: Array, copy: Array) -> Stage:
+    return Stage(identity, (source.reshape(*copy.shape),), (copy,))
+
+
+def _is_loop(op: Op) -> bool:
+    return op.kind in ("map", "reduce", "by_channel")
 
 
 def _images(arrays: dict[str, Array]) -> tuple[Array, Array]:
@@ -307,7 +305,7 @@ def _holders_of_inputs(ops: Sequence[Op]) -> set[Storage]:
     computed = {use.array.storage for op in ops for use in op.uses if use.array.storage.layout}
     holders: set[Storage] = set()
     for op in ops:
-        for stage in [op.stage] if op.stage else op.arguments[0] if op.kind == "by_channel" else ():
+        for stage in op.stages if _is_loop(op) else ():
             for number, out in enumerate(stage.outputs):
                 sources = _large_sources(stage.broadcast(), number)
                 if sources and (sources & computed) <= holders:
@@ -322,10 +320,6 @@ def _large_sources(stage: Stage, output: int) -> set[Storage]:
     symbols, used = trace_formula(lambda *x: as_tuple(stage.formula(*x))[output], len(stage.inputs))
     needed = (x for x, symbol in zip(stage.inputs, symbols, strict=True) if symbol in used)
     return {x.storage for x in needed if isinstance(x, Array) and not x.is_broadcast}
-
-
-def _is_caffes_order(layout: ChannelsLast) -> bool:
-    return layout.dtype is DType.FLOAT32 and 1 in (layout.channels, layout.pixels)
 
 
 def _in_patches(shape: Convolution, dtype: DType) -> tuple[Convolution, dict[str, Patches]]:
@@ -355,7 +349,7 @@ def _over_images(op: Op, images: int, pixels: int) -> list[Stage]:
     if images * pixels == 1:
         return []
     if not op.stage:  # Its stages have that form already, or are for each channel.
-        stages: list[Stage] = list(op.arguments[0])
+        stages = list(op.stages)
         fits = all(stage.shape[::2] in ((images, pixels), (1, 1)) for stage in stages)
         return stages if fits else []
     stage = op.stage.broadcast()

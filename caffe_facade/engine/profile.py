@@ -1,6 +1,6 @@
 """Times a plan op by op, and counts each op's arithmetic and memory traffic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from time import perf_counter
@@ -10,7 +10,7 @@ import numpy as np
 from caffe_facade.engine.plan import Plan, lower
 from caffe_facade.engine.recorder import Op
 from caffe_facade.ops.formula import Formula, formula_name, trace_formula
-from caffe_facade.ops.protocol import Array, Device, Engine, Program, Stage
+from caffe_facade.ops.protocol import Array, Device, Engine, Program
 from caffe_facade.util import trace
 
 
@@ -48,7 +48,7 @@ def layer_names(op: Op) -> str:
 
 def describe(op: Op) -> str:
     """Its kind, with the formulas that it computes or the epilogue that it has."""
-    parts = list(dict.fromkeys(formula_name(stage.formula) for stage in _stages(op)))
+    parts = list(dict.fromkeys(formula_name(stage.formula) for stage in op.stages))
     if op.kind == "convolve":
         bias, gain, slope = op.arguments[-1]
         parts = ["gain"] * bool(gain) + ["bias"] * bool(bias) + ["relu"] * (slope is not None)
@@ -69,7 +69,7 @@ def flops_of(op: Op) -> int:
     return sum(
         prod(np.broadcast_shapes(*(array.shape for array in stage.arrays)))
         * (_operations(stage.formula, len(stage.inputs)) + stage.sums * len(stage.outputs))
-        for stage in _stages(op)
+        for stage in op.stages
     )
 
 
@@ -85,15 +85,6 @@ def bytes_of(op: Op) -> int:
 def _distinct_bytes(array: Array) -> int:
     count = prod(size for size, step in zip(array.shape, array.strides, strict=True) if step)
     return min(count, len(array.extent)) * array.dtype.size
-
-
-def _stages(op: Op) -> Iterator[Stage]:
-    if op.stage:
-        yield op.stage
-    elif op.kind in ("by_channel", "convert"):
-        yield from op.arguments[0]
-    elif op.kind == "map_each":
-        yield from (Stage(op.arguments[0], *row) for row in op.arguments[1])
 
 
 def _operations(formula: Formula, arguments: int) -> int:

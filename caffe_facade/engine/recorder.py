@@ -51,6 +51,11 @@ class Op:
             return cls("reduce", arguments, {"out": out, "accumulate": stage.accumulate}, layers)
         return cls("map", arguments, {"out": out}, layers)
 
+    @classmethod
+    def of_conversions(cls, copies: Iterable[Stage]) -> "Op":
+        """Each is a map of `identity`, between Caffe's order and a `ChannelsLast.array`."""
+        return cls("convert", (tuple(copies),), {})
+
     @cached_property
     def stage(self) -> Stage | None:
         """The parts of a `map` or a `reduce`, by name."""
@@ -60,14 +65,22 @@ class Op:
         return Stage.of(formula, inputs, **self.keywords, sums=self.kind == "reduce")
 
     @cached_property
+    def stages(self) -> list[Stage]:
+        """Its maps and sums, of which the `TABLE_OPS` have several, and coarse ops none."""
+        if self.kind == "map_each":
+            return [Stage(self.arguments[0], *row) for row in self.arguments[1]]
+        if self.kind in TABLE_OPS:
+            return list(self.arguments[0])
+        return [self.stage] if self.stage else []
+
+    @cached_property
     def uses(self) -> list[Use]:
         """In the order in which they happen."""
         if self.stage or self.kind in TABLE_OPS:
             uses = []
-            for part in [self.stage] if self.stage else self.arguments[-1]:
-                adds = getattr(part, "accumulate", False)
-                uses += [Use(x, True, False) for x in part.inputs if isinstance(x, Array)]
-                uses += [Use(y, adds, True) for y in part.outputs]
+            for stage in self.stages:
+                uses += [Use(x, True, False) for x in stage.inputs if isinstance(x, Array)]
+                uses += [Use(y, stage.accumulate, True) for y in stage.outputs]
             return uses
         adds = self.keywords.get("accumulate", False) or self.kind == "scatter_add"
         # An input that was asked for by `modify`, such as a generator's state, is written too.

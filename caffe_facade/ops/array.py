@@ -76,6 +76,11 @@ class Array:
         return not self.size or all(size == 1 or step == dense for size, step, dense in axes)
 
     @property
+    def canonical_strides(self) -> Shape:
+        """With 0 for each axis of size 1, so that equal views have equal strides."""
+        return tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+
+    @property
     def is_broadcast(self) -> bool:
         return any(
             size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True)
@@ -159,6 +164,11 @@ class ChannelsLast(NamedTuple):
     def sizes(self) -> tuple[int, int, int]:
         return self.images, self.channels, self.pixels
 
+    @property
+    def is_caffes_order(self) -> bool:
+        """With one channel or one pixel, the two orders are the same."""
+        return self.dtype is DType.FLOAT32 and 1 in (self.channels, self.pixels)
+
     def array(self, storage: Any, access: Access) -> Array:
         """Its shape is still (images, channels, pixels). Only its strides differ from Caffe's."""
         steps = self.channels * self.pixels, 1, self.channels
@@ -167,8 +177,7 @@ class ChannelsLast(NamedTuple):
 
 def to_channels_last(values: NDArray[np.float32], layout: ChannelsLast) -> NDArray[np.float32]:
     """On the host, from and to the flat words of a storage. A narrow type leaves some unused."""
-    turned = values.reshape(layout.sizes).transpose(0, 2, 1).ravel()
-    return packed(turned, layout.dtype)
+    return packed(values.reshape(layout.sizes).transpose(0, 2, 1).ravel(), layout.dtype)
 
 
 def from_channels_last(words: NDArray[np.float32], layout: ChannelsLast) -> NDArray[np.float32]:

@@ -60,6 +60,15 @@ class Convolution:
         """The number of weights behind one output."""
         return self.group_inputs * prod(self.kernel)
 
+    @property
+    def operand_sizes(self) -> tuple[tuple[int, int, int], ...]:
+        """Of x, the weights and y, each with its spatial axes as one."""
+        return (
+            (self.images, self.in_channels, prod(self.in_size)),
+            (self.out_channels, self.group_inputs, prod(self.kernel)),
+            (self.images, self.out_channels, prod(self.out_size)),
+        )
+
     def require_fit(self) -> None:
         """Raise if a padded image is more than kernels can index."""
         sizes = self.in_size, self.out_size, self.reach, self.stride, self.pad

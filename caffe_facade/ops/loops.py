@@ -109,10 +109,7 @@ def plan_loop(
     slots: dict[tuple[int, Shape, DType], int] = {}
 
     def slot_of(array: Array) -> int:
-        own = [
-            0 if size == 1 else step for size, step in zip(array.shape, array.strides, strict=True)
-        ]
-        strides = (0,) * (len(full) - len(own)) + tuple(own)
+        strides = (0,) * (len(full) - len(array.shape)) + array.canonical_strides
         return slots.setdefault((resolve(array), strides, array.dtype), len(slots))
 
     input_slots = tuple(slot_of(x) if isinstance(x, Array) else None for x in inputs)

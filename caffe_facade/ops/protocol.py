@@ -16,7 +16,7 @@ from caffe_facade.ops.array import Access as Access
 from caffe_facade.ops.array import Array as Array
 from caffe_facade.ops.array import DType
 from caffe_facade.ops.formula import Formula
-from caffe_facade.ops.geometry import Convolution, Lrn, Patches, Pooling, Regions, Shape, Taps
+from caffe_facade.ops.geometry import Convolution, Lrn, Pooling, Regions, Shape, Taps
 
 HostArray = NDArray[np.float32]
 FLOAT_BYTES = 4
@@ -135,19 +135,6 @@ class ForkOps(Protocol):
     def roi_average_pool_grad(
         self, shape: Regions, dy: Array, bins: Array, *, out: Array
     ) -> None: ...
-
-
-class LayoutOps(Protocol):
-    """The ops that the layout pass adds, for a device whose `Preferences` ask for that pass."""
-
-    def convert(self, copies: Sequence[Stage]) -> None:
-        """Maps of `identity`, each between Caffe's order and a `ChannelsLast.array`."""
-
-    def space_to_depth(self, patches: Patches, x: Array, *, out: Array) -> None:
-        """From Caffe's order to channels last."""
-
-    def depth_to_space(self, patches: Patches, x: Array, *, out: Array, accumulate: bool) -> None:
-        """The way back. An element that is in no patch gets 0."""
 
 
 class Ops(ForkOps, Protocol):

@@ -26,21 +26,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cublasScopy_v2": (_P, _I, _P, _I, _P, _I),
     "cublasSscal_v2": (_P, _I, _P, _P, _I),
     "cublasSgemmStridedBatched": (_P, _I, _I, _I, _I, _I, _P, *_STACK, *_STACK, _P, *_STACK, _I),
-    "cublasGemmStridedBatchedEx": (
-        _P,
-        _I,
-        _I,
-        _I,
-        _I,
-        _I,
-        _P,
-        *_TYPED * 2,
-        _P,
-        *_TYPED,
-        _I,
-        _I,
-        _I,
-    ),
+    "cublasGemmStridedBatchedEx": (_P, *[_I] * 5, _P, *_TYPED * 2, _P, *_TYPED, _I, _I, _I),
     "cublasSgemm_v2": (_P, _I, _I, _I, _I, _I, _P, _P, _I, _P, _I, _P, _P, _I),
 }
 _STATUS_NAMES = {
@@ -56,7 +42,7 @@ _STATUS_NAMES = {
 _DEFAULT_MATH, _TF32_TENSOR_OP_MATH = 0, 3
 _R_32F, _COMPUTE_32F_FAST_16BF, _GEMM_DEFAULT = 0, 75, -1
 _WORKSPACE_BYTES = 32 * 2**20  # NVIDIA's advice for Hopper, which wants the most.
-_math_mode, _precision = _DEFAULT_MATH, "float32"
+_precision = "float32"
 _handles: "weakref.WeakSet[Cublas]" = weakref.WeakSet()
 
 
@@ -85,13 +71,13 @@ def version() -> tuple[int, int]:
 
 def set_precision(name: str) -> None:
     """Of every handle, present and future. In "bf16", users' own calls get TF32."""
-    global _math_mode, _precision
-    _math_mode, _precision = _DEFAULT_MATH if name == "float32" else _TF32_TENSOR_OP_MATH, name
+    global _precision
+    _precision = name
     if driver.inherited_by_fork():
         return  # The handles are the parent's, and the child may well be running on the CPU.
     for handle in list(_handles):
         with handle.context.entered():
-            _call("cublasSetMathMode", handle.handle, _math_mode)
+            _call("cublasSetMathMode", handle.handle, _math_mode())
 
 
 def precision() -> str:
@@ -99,7 +85,11 @@ def precision() -> str:
 
 
 def allows_tf32() -> bool:
-    return _math_mode == _TF32_TENSOR_OP_MATH
+    return _precision != "float32"
+
+
+def _math_mode() -> int:
+    return _TF32_TENSOR_OP_MATH if allows_tf32() else _DEFAULT_MATH
 
 
 class Matrix(NamedTuple):
@@ -120,7 +110,7 @@ class Cublas:
             _call("cublasCreate_v2", byref(created))
             self.handle = created.value or 0
             context.release_with(self, functools.partial(_call, "cublasDestroy_v2", self.handle))
-            _call("cublasSetMathMode", self.handle, _math_mode)
+            _call("cublasSetMathMode", self.handle, _math_mode())
         _handles.add(self)
 
     def axpy(self, count: int, alpha: float, x: int, y: int) -> None:

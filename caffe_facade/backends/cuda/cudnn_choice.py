@@ -61,7 +61,7 @@ class Chooser:
 
     def choose(self, task: Task) -> Choice:
         """Raises `DeviceError` if no engine will do, or `OutOfMemory` if none has room."""
-        if not (self._tf32 or task.dtype is DType.BFLOAT16):
+        if not self._allows_tensor_cores(task):
             return Choice(self._calls(task, lambda engine: not engine.uses_tensor_cores))
         reason = ""
         # A depthwise convolution has too little arithmetic to gain from tensor cores.
@@ -77,9 +77,8 @@ class Chooser:
         self, task: Task, wanted: Callable[[EngineConfig], bool]
     ) -> Iterator[EngineConfig]:
         """All that are `wanted` and could take the whole batch, but for cuDNN's last resorts."""
-        allows_tensor_cores = self._tf32 or task.dtype is DType.BFLOAT16
         for engine in takewhile(lambda e: e.rank[0] is not HeurMode.FALLBACK, self._rankings(task)):
-            is_allowed = allows_tensor_cores or not engine.uses_tensor_cores
+            is_allowed = self._allows_tensor_cores(task) or not engine.uses_tensor_cores
             if not is_allowed or engine.notes & _UNWANTED_NOTES or not wanted(engine):
                 continue
             try:
@@ -89,6 +88,9 @@ class Chooser:
             except DeviceError:
                 continue
             yield engine
+
+    def _allows_tensor_cores(self, task: Task) -> bool:
+        return self._tf32 or task.dtype is DType.BFLOAT16
 
     def _calls(self, task: Task, suits: Callable[[EngineConfig], bool]) -> list[Call]:
         *larger, smallest = _batch_sizes(task)

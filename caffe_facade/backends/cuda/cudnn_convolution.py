@@ -129,7 +129,8 @@ def _chooser(resources: Resources) -> Chooser:
 
 
 def _choose(resources: Resources, task: Task) -> Choice:
-    choice, limit = _chooser(resources).choose(task), resources.dnn_workspace.limit_bytes()
+    chooser = _chooser(resources)
+    choice, limit = chooser.choose(task), chooser.workspace_limit
     # A layer that meets many sizes of input is mentioned once.
     layer = task.kind, replace(task.shape, images=0, in_size=())
     if choice.why_off_tensor_cores:

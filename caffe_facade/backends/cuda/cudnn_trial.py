@@ -65,10 +65,8 @@ def _mismatch(libraries: Libraries, engine: EngineConfig) -> str:
     threads = min(_COMPARING_THREADS, actual.count)
     extremes = CudaMemory(context, 2 * threads)
 
-    program, source = (
-        ProgramBuilder(Resources(libraries)),
-        kernel_source("trial", T=C_TYPES[task.dtype]),
-    )
+    program = ProgramBuilder(Resources(libraries))
+    source = kernel_source("trial", T=C_TYPES[task.dtype])
     # Both results start with the same noise, which is to be added to, or else ignored.
     for seed, memory in [*enumerate(operands), (result, expected)]:
         program.launch(source, "scramble", memory.count, memory.address, memory.count, seed)

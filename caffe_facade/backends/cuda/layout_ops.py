@@ -55,27 +55,28 @@ class LayoutOps:
     # Copies.
 
     def convert(self, copies: Sequence[Stage]) -> None:
+        """See `Op.of_conversions`. Only the layout pass adds this op and the two for patches."""
         groups: dict[tuple[bool, DType], list[Stage]] = defaultdict(list)
         for copy in copies:
             source, target = copy.arrays
-            is_outward = source.layout is Layout.CHANNELS_LAST
-            groups[is_outward, (source if is_outward else target).dtype].append(copy)
-        for (is_outward, dtype), group in groups.items():
-            self._convert(group, self._trusts_transposition(is_outward, dtype))
+            from_nhwc = source.layout is Layout.CHANNELS_LAST
+            groups[from_nhwc, (source if from_nhwc else target).dtype].append(copy)
+        for (from_nhwc, dtype), group in groups.items():
+            self._convert(group, self._trusts_transposition(from_nhwc, dtype))
 
-    def _trusts_transposition(self, is_outward: bool, dtype: DType) -> bool:
+    def _trusts_transposition(self, from_nhwc: bool, dtype: DType) -> bool:
         tried = []
         for number, sizes in enumerate([(3, 21, 70), (5, 64, 9), (1, 10, 1)]):
             plain = Array(("plain", number), sizes, Access.READ)
-            turned = ChannelsLast(*sizes, dtype).array(("turned", number), Access.READ)
-            source, target = (turned, plain) if is_outward else (plain, turned)
-            tried.append(Stage(identity, [source], [target], accumulate=is_outward and number == 1))
+            nhwc = ChannelsLast(*sizes, dtype).array(("nhwc", number), Access.READ)
+            source, target = (nhwc, plain) if from_nhwc else (plain, nhwc)
+            tried.append(Stage(identity, [source], [target], accumulate=from_nhwc and number == 1))
         arrays = [array for copy in tried for array in copy.arrays]
 
         def record(ops: Self, is_fast: bool) -> None:
             ops._convert(tried, is_fast)
 
-        return self._agree("a change of layout", (is_outward, dtype), arrays, record)
+        return self._agree("a change of layout", (from_nhwc, dtype), arrays, record)
 
     def _convert(self, copies: Sequence[Stage], is_fast: bool) -> None:
         if is_fast:
@@ -90,9 +91,9 @@ class LayoutOps:
         table, blocks = [], 0
         for copy in copies:
             source, target = copy.arrays
-            is_outward = source.layout is Layout.CHANNELS_LAST
+            from_nhwc = source.layout is Layout.CHANNELS_LAST
             images, channels, pixels = source.shape
-            rows, columns = (pixels, channels) if is_outward else (channels, pixels)
+            rows, columns = (pixels, channels) if from_nhwc else (channels, pixels)
             if 1 in (rows, columns):  # It only changes type, and a thread had better take one.
                 images, rows, columns = 1, source.size, 1
             runs = ceil_div(columns, _RUN)
@@ -100,8 +101,8 @@ class LayoutOps:
             places = self._resolve(source), self._resolve(target), blocks, threads, columns
             table.append([*places, copy.accumulate, *_divisors(rows, runs)])
             blocks += ceil_div(threads, BLOCK_THREADS)
-        name = "from_channels_last" if is_outward else "to_channels_last"
-        text = _source("layouts", (source if is_outward else target).dtype)
+        name = "from_channels_last" if from_nhwc else "to_channels_last"
+        text = _source("layouts", (source if from_nhwc else target).dtype)
         address = self._program.table(np.array(table, np.int64))
         self._program.launch(text, name, blocks * BLOCK_THREADS, address, len(table), blocks)
 
@@ -110,9 +111,11 @@ class LayoutOps:
         loops.launch(self._program, self._resolve, stage)
 
     def space_to_depth(self, patches: Patches, x: Array, *, out: Array) -> None:
+        """From Caffe's order to channels last."""
         self._move_patches(patches, x, out, False, self._trusts_patches(patches, out.dtype))
 
     def depth_to_space(self, patches: Patches, x: Array, *, out: Array, accumulate: bool) -> None:
+        """The way back. An element that is in no patch gets 0."""
         self._move_patches(patches, x, out, accumulate, self._trusts_patches(patches, x.dtype))
 
     def _trusts_patches(self, patches: Patches, dtype: DType) -> bool:
@@ -135,22 +138,20 @@ class LayoutOps:
     def _move_patches(
         self, patches: Patches, source: Array, target: Array, accumulate: bool, is_fast: bool
     ) -> None:
-        is_outward = source.layout is Layout.CHANNELS_LAST
-        cut, image = (source, target) if is_outward else (target, source)
+        from_nhwc = source.layout is Layout.CHANNELS_LAST
+        cut, image = (source, target) if from_nhwc else (target, source)
         if not is_fast:
             if not accumulate:
                 loops.launch(self._program, self._resolve, Stage(zero, [], [target]))
             for pixels, places in _places_in_patches(patches, image, cut):
-                origin, goal = (places, pixels) if is_outward else (pixels, places)
+                origin, goal = (places, pixels) if from_nhwc else (pixels, places)
                 self._copy(origin, goal, accumulate)
             return
         p, lanes = patches, 16 // cut.dtype.size
         sizes = *p[1:6], p.depth // lanes, p.patch_height, p.patch_width
-        geometry, text = (
-            [*_divisors(*sizes), p.pad_height, p.pad_width],
-            _source("layouts", cut.dtype),
-        )
-        if is_outward:
+        geometry = [*_divisors(*sizes), p.pad_height, p.pad_width]
+        text = _source("layouts", cut.dtype)
+        if from_nhwc:
             arguments = geometry, image.size, cut, image, accumulate
             self._launch_source(text, "depth_to_space", image.size, *arguments)
         else:

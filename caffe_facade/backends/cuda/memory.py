@@ -29,7 +29,7 @@ class CudaMemory:
     def __init__(self, context: Context, count: int) -> None:
         self._context, self.count = context, count
         self._staging: deque[PinnedArray] = deque()
-        self._landing: _Landing | None = None
+        self._next_batch: _NextBatch | None = None
         with context.entered():
             self.address = _allocate(context, max(1, count) * FLOAT_BYTES)
         context.release_with(self, functools.partial(call, "cuMemFree", self.address))
@@ -46,11 +46,11 @@ class CudaMemory:
     def stage(self, values: HostArray) -> None:
         if values.size >= _WORTH_STAGING:
             with suppress(DeviceError), sparing_workspaces():  # `feed` can do without.
-                self._landing = self._landing or _Landing(self._context, self.count)
-                self._landing.receive(values)
+                self._next_batch = self._next_batch or _NextBatch(self._context, self.count)
+                self._next_batch.receive(values)
 
     def feed(self, values: HostArray) -> None:
-        if self._landing and self._landing.hand_over(values, self.address):
+        if self._next_batch and self._next_batch.hand_over(values, self.address):
             return
         if len(self._staging) < _STAGING_BUFFERS:
             self._staging.appendleft(PinnedArray(self._context, self.count))
@@ -70,7 +70,7 @@ class CudaMemory:
                 call("cuStreamSynchronize", self._context.stream)
 
 
-class _Landing:
+class _NextBatch:
     """Device memory for the next batch, which arrives on a side stream while this one is in use."""
 
     def __init__(self, context: Context, count: int) -> None:

@@ -51,15 +51,8 @@ class Task(NamedTuple):
 
     def arrays(self, addresses: Operands) -> list[Array]:
         """Its channels-last operands, with their addresses in place of storages."""
-        shape = self.shape
-        layouts = (
-            ChannelsLast(shape.images, shape.in_channels, prod(shape.in_size), self.dtype),
-            ChannelsLast(shape.out_channels, shape.group_inputs, prod(shape.kernel), self.dtype),
-            ChannelsLast(shape.images, shape.out_channels, prod(shape.out_size), self.dtype),
-        )
-        return [
-            x.array(address, Access.READ) for x, address in zip(layouts, addresses, strict=True)
-        ]
+        operands = zip(self.shape.operand_sizes, addresses, strict=True)
+        return [ChannelsLast(*sizes, self.dtype).array(at, Access.READ) for sizes, at in operands]
 
     @property
     def is_depthwise(self) -> bool:
@@ -67,12 +60,7 @@ class Task(NamedTuple):
 
     @property
     def counts(self) -> Operands:
-        shape = self.shape
-        return Operands(
-            shape.images * shape.in_channels * prod(shape.in_size),
-            shape.out_channels * shape.fan_in,
-            shape.images * shape.out_channels * prod(shape.out_size),
-        )
+        return Operands(*map(prod, self.shape.operand_sizes))
 
     @property
     def result(self) -> str:

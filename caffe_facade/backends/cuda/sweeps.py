@@ -193,7 +193,7 @@ class Sweep:
         return sum(3 if kind == "Moments" else 1 for kind in self._totals)
 
     def _slot(self, array: Array) -> Slot:
-        down, across = (s if n > 1 else 0 for n, s in zip(array.shape, array.strides, strict=True))
+        down, across = array.canonical_strides
         return Slot(self._resolve(array), down, across, array.dtype)
 
     def _number(self, slot: Slot) -> int:
