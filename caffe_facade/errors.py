@@ -1,8 +1,5 @@
 """Everything the package raises about its input or its machine derives from `CaffeError`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class CaffeError(Exception):
     """Base of the package's errors. The message names the place, the cause and the remedy."""
@@ -54,17 +51,22 @@ class HostMemoryError(CaffeError, MemoryError):
     """The host has too little memory. The message says how much was needed."""
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
+# A class, because `contextmanager` is slow enough to show in a small net's pass.
+class located:
     """Put `place` before the message of a package error, so that inner code need not know it.
 
     A library's `MemoryError` becomes a package error here. NumPy's gives the size.
     """
-    try:
-        yield
-    except CaffeError as error:
-        error.args = (f"{place}: {error}",)
-        raise
-    except MemoryError as error:
-        message = f"{place}: the host is out of memory. {error}"
-        raise HostMemoryError(message.rstrip()) from error
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, CaffeError):
+            error.args = (f"{self._place}: {error}",)
+        elif isinstance(error, MemoryError):
+            message = f"{self._place}: the host is out of memory. {error}"
+            raise HostMemoryError(message.rstrip()) from error

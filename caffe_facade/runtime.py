@@ -1,5 +1,6 @@
 """Where nets run: the process-wide mode, a thread's override of it, and a net's own place."""
 
+import functools
 import operator
 import os
 import re
@@ -30,6 +31,7 @@ class Mode(NamedTuple):
 
 
 PRECISIONS = ("float32", "tf32", "bf16")
+_cached_mode = functools.cache(Mode)  # Every pass asks for it.
 _gpu_mode = False
 _gpu_index = 0
 _override: ContextVar[Mode | None] = ContextVar("caffe_facade.mode", default=None)
@@ -67,10 +69,12 @@ def check_mode_gpu() -> bool:
 def set_precision(precision: str) -> None:
     """Choose "float32" (the default), or let a GPU use its tensor cores, in "tf32" or "bf16".
 
-    In "bf16", activations are kept in that type too. Parameters and their diffs stay float32.
+    In "bf16", a GPU keeps activations in that type too, and a CPU with AVX512-BF16 multiplies in
+    it. Parameters and their diffs stay float32.
     """
     if precision not in PRECISIONS:
         raise UsageError(f'The precision is "float32", "tf32" or "bf16", not {precision!r}.')
+    CPU.wants_bf16 = precision == "bf16"
     cublas.set_precision(precision)
 
 
@@ -130,7 +134,7 @@ class DeviceChoice:
 
     @property
     def device(self) -> Device:
-        return self.mode.device
+        return (self.own or _mode()).device
 
 
 def use_gpu(index: int | None) -> None:
@@ -161,7 +165,7 @@ def active_device() -> Device:
 
 
 def _mode() -> Mode:
-    return _override.get() or Mode(_gpu_mode, _gpu_index)
+    return _override.get() or _cached_mode(_gpu_mode, _gpu_index)
 
 
 def _set(mode: Mode) -> None:

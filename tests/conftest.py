@@ -60,6 +60,7 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.delenv("GLOG_minloglevel", raising=False)
     monkeypatch.setattr(runtime, "_gpu_index", 0)
     monkeypatch.setattr(glog, "settings", {})
+    monkeypatch.setattr(glog, "_warned_of", set())
     monkeypatch.setattr(registry, "_classes", dict(registry._classes))
     caffe.set_solver_count(1)
     caffe.set_solver_rank(0)

@@ -46,8 +46,8 @@ class Borrowers:
     def __bool__(self) -> bool:
         return bool(self.leases or self.loans)
 
-    def add_lease(self, storage: Storage, host: HostArray, shape: Shape) -> HostArray:
-        lease = _Lease(storage, host, shape)
+    def add_lease(self, storage: Storage, address: int, shape: Shape) -> HostArray:
+        lease = _Lease(storage, address, shape)
         self.leases.add(weakref.ref(lease, self.leases.discard))
         return np.asarray(lease)
 
@@ -69,10 +69,10 @@ class Borrowers:
 class _Lease:
     """The base object of a view, which NumPy keeps for as long as any array derived from it."""
 
-    def __init__(self, storage: Storage, host: HostArray, shape: Shape) -> None:
+    def __init__(self, storage: Storage, address: int, shape: Shape) -> None:
         self._storage = storage
         self.finalizer: _Settler | None = None
-        data = host.ctypes.data, False
+        data = address, False
         self.__array_interface__ = {"version": 3, "typestr": "=f4", "shape": shape, "data": data}
 
 

@@ -4,13 +4,13 @@ Memory that is borrowed on one side only simply counts as newer there. When a Nu
 while the device may change too, the host copy is saved, and the elements that come to differ from
 it are the host's writes. `borrowers` explains leases and loans.
 
-A plan may leave the device's copy channels last. The first time that anything else wants it, it is
-put back in Caffe's order by way of the host, and from then on it stays so.
+A plan may leave the elements channels last. The first time that anything else wants them, they are
+put back in Caffe's order on the host, and from then on they stay so.
 """
 
 import enum
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
 
@@ -24,6 +24,7 @@ from caffe_facade.errors import located
 from caffe_facade.ops.array import ChannelsLast, from_channels_last, to_channels_last
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Access, Device, DeviceMemory, HostArray
+from caffe_facade.util.turns import Turns
 
 
 class _Newest(enum.Enum):
@@ -47,8 +48,11 @@ class Storage:
         self._memory: DeviceMemory | None = None
         self._newest = _Newest.BOTH
         self._saved: HostArray | None = None
-        self.layout: ChannelsLast | None = None  # Of the device's copy. None for Caffe's order.
+        # Of the device's copy if there is one, and else of the host's. None for Caffe's order.
+        self.layout: ChannelsLast | None = None
         self._stays_plain = self._is_promised = False
+        self._host_passes: frozenset[Turns] = frozenset()  # Of the plans that have a promise.
+        self._reordered_images = 0  # On the host. A smaller batch leaves the others as they lie.
         self._borrowers = Borrowers()
         self._check_writer: Callable[[], None] | None = None
         self.keeps_checks = True  # Not one that a check refers to, or neither would be freed.
@@ -80,13 +84,21 @@ class Storage:
         with self._lock:
             return self._memory_on(device).address
 
-    def promise(self, layout: ChannelsLast) -> bool:
-        """Whether a new plan may keep it so. If that ends, the storage counts as having moved."""
+    def promise(self, layout: ChannelsLast, host_pass: Turns | None = None) -> bool:
+        """Whether a new plan may keep it so. If that ends, the storage counts as having moved.
+
+        A plan for the host gives the lock that it runs under. Its elements are put back in place,
+        which has to wait for that.
+        """
         with self._lock:
-            fits = prod(layout.sizes) == self.count
-            is_free = fits and not (self._stays_plain or self._borrowers)
-            self._is_promised |= is_free
-            return is_free
+            if self._stays_plain or self._borrowers:
+                return False
+            if host_pass is None:
+                self._is_promised |= (fits := prod(layout.sizes) == self.count)
+                return fits
+            if self._memory is None:
+                self._host_passes |= {host_pass}
+            return self._memory is None
 
     def acquire(
         self,
@@ -104,6 +116,7 @@ class Storage:
             if self._borrowers.loans:
                 # Counts as a lease, or another thread's call would stop the watch in mid-pass.
                 self._borrowers.host_threads.add(threading.get_ident())
+            self._arrange_host(layout, Access.READ in access)
             self._open_host()
             return self._host_address
         with self._lock:
@@ -163,8 +176,10 @@ class Storage:
 
     def lease(self, shape: Shape) -> HostArray:
         """A current, writable view of the first elements."""
-        view = self._borrowers.add_lease(self, self._host_array(), shape)
+        self._host_array()
+        view = self._borrowers.add_lease(self, self._host_address, shape)
         self.note_change()
+        self._end_host_layout()
         self._open_host()
         return view
 
@@ -181,6 +196,7 @@ class Storage:
 
     def peek(self) -> HostArray:
         """The current elements, to be read at once. Unlike a lease, this causes no later upload."""
+        self._end_host_layout()
         with self._lock:
             if self.layout:
                 self._stay_plain()
@@ -219,7 +235,13 @@ class Storage:
 
     def write_host(self, shape: Shape, values: HostArray) -> None:
         """As `lease(shape)[...] = values`, but fetches nothing that is about to be replaced."""
+        self._end_host_layout()
         with self._lock:
+            if self._memory is None and not self._is_promised:
+                self._open_host()
+                self._host_array()[: prod(shape)].reshape(shape)[...] = values
+                self.note_change()
+                return
             if prod(shape) == self.count and not self._borrowers:
                 self._stay_plain(keeps_values=False)
                 self._readiness.invalidate()
@@ -239,12 +261,14 @@ class Storage:
                 self._note_move()
 
     def lend(self, device: Device) -> Loan:
+        self._end_host_layout()
         with self._lock:
             loan = Loan(self, self._memory_on(device))
             self._begin_loan(device, loan)
             return loan
 
     def lend_for_good(self, device: Device) -> int:
+        self._end_host_layout()
         with self._lock:
             return self._begin_loan(device, None)
 
@@ -267,11 +291,47 @@ class Storage:
         self._readiness.invalidate()
         BINDINGS.advance()
 
+    def _arrange_host(self, layout: ChannelsLast | None, keeps_values: bool) -> None:
+        """For a plan on the host, which is about to run."""
+        with self._lock:
+            if self._memory is not None or layout == self.layout:
+                return
+            if self.layout and keeps_values:  # Or two plans might reorder it in turns.
+                self._stay_plain()
+            if layout and keeps_values:
+                values = self._host_array()[: prod(layout.sizes)]
+                values[...] = to_channels_last(values, layout)
+            if layout:
+                is_alike = self.layout and self.layout.sizes[1:] == layout.sizes[1:]
+                self._reordered_images = max(layout.images, self._reordered_images * bool(is_alike))
+            self.layout = layout
+            self._readiness.invalidate()
+
+    def _end_host_layout(self) -> None:
+        if self._host_passes or (self.layout and self._memory is None):
+            self._stay_plain_between(sorted(self._host_passes, key=id))
+
+    def _stay_plain_between(self, passes: Sequence[Turns]) -> None:
+        with passes[0] if passes else self._lock:
+            if passes:
+                self._stay_plain_between(passes[1:])
+            else:
+                self._stay_plain()
+
+    def _restore_host_order(self) -> None:
+        if self.layout and self._memory is None:
+            layout = self.layout._replace(images=self._reordered_images)
+            values = self._host_array()[: prod(layout.sizes)]
+            values[...] = from_channels_last(values, layout)
+            self.layout = None
+        self._host_passes = frozenset()
+
     def _stay_plain(self, keeps_values: bool = True) -> None:
         """Go back to Caffe's order for good, if any plan was promised another."""
         if self.layout and self._memory and keeps_values:
             self._memory.upload(from_channels_last(self._download(self._memory), self.layout))
-        if self.layout or self._is_promised:
+        if self.layout or self._is_promised or self._host_passes:
+            self._restore_host_order()
             self.layout, self._is_promised, self._stays_plain = None, False, True
             self._note_move()
 
@@ -343,6 +403,7 @@ class Storage:
         if self._memory is None or self._device is not device:
             with self._named():
                 memory = device.allocate(self.count)
+            self._restore_host_order()
             if self._memory is not None:
                 # Moving to another GPU. Loans keep the old memory, but no longer follow the blob.
                 self._open_host()

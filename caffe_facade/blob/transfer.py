@@ -87,6 +87,8 @@ def _host_values(source: Any) -> HostArray:
 
 
 def _require_fit(shape: Shape, target: Shape, exact_axes: int) -> None:
+    if shape == target:
+        return
     pairs = zip(reversed(shape), reversed(target), strict=False)
     broadcasts = len(shape) <= len(target) and all(size in (1, needed) for size, needed in pairs)
     if not broadcasts or shape[:exact_axes] != target[:exact_axes]:

@@ -51,7 +51,7 @@ def add_gpu_flag(parser: ArgumentParser, default_help: str) -> None:
 
 
 def add_precision_flag(parser: ArgumentParser) -> None:
-    help = "tf32 and bf16 let a GPU use tensor cores, with 10 or 7 bits (default: float32)"
+    help = "tf32 (GPUs) and bf16 multiply faster, with 10 or 7 bits (default: float32)"
     add_flag(parser, "precision", help, choices=runtime.PRECISIONS, default="float32")
 
 

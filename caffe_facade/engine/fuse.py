@@ -21,11 +21,17 @@ from caffe_facade.ops.protocol import Access, Array, Row
 _SMALL_MAP = 2**13  # Elements. A launch takes longer than such a map.
 
 
-def fuse(ops: Sequence[Op], temporaries: Collection[Storage], recomputes: bool = False) -> list[Op]:
-    """`recomputes` is the device's preference."""
+def fuse(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op]:
     fused = list(ops)
-    on_a_gpu = (inline_maps, recompute_maps, batch_small_maps) if recomputes else ()
-    for rewrite in remove_dead_loops, elide_copies, fuse_epilogues, *on_a_gpu, fuse_loops:
+    for rewrite in (
+        remove_dead_loops,
+        elide_copies,
+        fuse_epilogues,
+        inline_maps,
+        recompute_maps,
+        batch_small_maps,
+        fuse_loops,
+    ):
         fused = rewrite(fused, temporaries)
     return fused
 
@@ -55,6 +61,8 @@ def elide_copies(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[Op
         if not copy or index in redirected_readers or {a.storage for a in copy} & targets:
             continue
         source, target = copy
+        if not liveness.is_whole(target):  # The layout pass could not reorder that.
+            continue
         if not (life := _life_of_copied_value(ops, liveness, index, source, target)):
             continue
 

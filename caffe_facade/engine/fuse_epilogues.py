@@ -22,9 +22,14 @@ def fuse_epilogues(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[
     for start, convolution in enumerate(ops):
         index = start
         while convolution.kind == "convolve":
-            follower = _sole_reader(ops, liveness, convolution, start, index)
+            follower = first_map(ops, liveness, convolution, start, index)
             # Another convolution may have taken the map, to have it add their results.
             if follower is None or slots[follower] != [ops[follower]]:
+                break
+            stage, y = ops[follower].stages[0], convolution.keywords["out"]
+            if len(stage.outputs) > 1 or outlasts_map(liveness, follower, stage, y):
+                break
+            if not liveness.is_whole(stage.outputs[0]):  # The layout pass could not reorder that.
                 break
             if not (fused := _absorb(convolution, ops[follower])):
                 break
@@ -33,20 +38,20 @@ def fuse_epilogues(ops: Sequence[Op], temporaries: Collection[Storage]) -> list[
     return [op for slot in slots for op in slot]
 
 
-def _sole_reader(
+def outlasts_map(liveness: Liveness, follower: int, stage: Stage, y: Array) -> bool:
+    return not any(out.covers(y) for out in stage.outputs) and liveness.is_needed_after(follower, y)
+
+
+def first_map(
     ops: Sequence[Op], liveness: Liveness, convolution: Op, start: int, index: int
 ) -> int | None:
-    """The map that alone needs the convolution's output, if that could wait to be made by it.
+    """The map that is first to use the convolution's output, if that could wait to be made by it.
 
     The convolution was op `start`, and has come to stand in for op `index`.
     """
     y = convolution.keywords["out"]
     follower = next((n for n, _ in liveness.uses_from(index + 1, y.storage)), None)
-    if follower is None or ops[follower].kind != "map" or not (stage := ops[follower].stage):
-        return None
-    if len(stage.outputs) != 1:
-        return None
-    if not stage.outputs[0].covers(y) and liveness.is_needed_after(follower, y):
+    if follower is None or ops[follower].kind != "map":
         return None
     inputs = {use.array.storage for use in convolution.uses if not use.writes}
     meanwhile = (liveness.uses_between(start + 1, follower + 1, storage) for storage in inputs)

@@ -141,13 +141,15 @@ class _EditableOps:
 
 def _fed(reader: Stage, made: Stage, result: int) -> Stage | None:
     """`reader` with that result of `made` computed where it was loaded, if that can be."""
+    if not made.outputs[result].size:
+        return None
     pair = (reader, made.reshaped(reader.shape)), (reader.reshaped(made.shape), made)
     if not (fitted := next(((a, b) for a, b in pair if a and b), None)):
         return None
     reader, made = fitted
     y = made.outputs[result]
     seen = [x for x in _input_arrays(reader) if x.storage is y.storage]
-    if not (y.size and y.is_contiguous and seen) or any(_view(x) != _view(y) for x in seen):
+    if not (y.is_contiguous and seen) or any(_view(x) != _view(y) for x in seen):
         return None
     # A thread may overwrite only the elements that it alone reads.
     for x in _input_arrays(made):

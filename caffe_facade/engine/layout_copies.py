@@ -13,6 +13,7 @@ from caffe_facade.engine.recorder import Op
 from caffe_facade.ops.array import ChannelsLast
 from caffe_facade.ops.formula import identity
 from caffe_facade.ops.protocol import Access, Array, Stage
+from caffe_facade.util.turns import Turns
 
 Form = ChannelsLast | None  # None is float32 in Caffe's order.
 
@@ -35,10 +36,11 @@ class Copies:
         temporaries: Collection[Storage],
         plain: Collection[Storage],
         private: Collection[Storage],
+        host_pass: Turns | None,
     ) -> None:
         """The `plain` storages stay in Caffe's order. No script reads the `private` ones."""
         self.made: set[Storage] = set()
-        self._temporaries, self._private = temporaries, private
+        self._temporaries, self._private, self._host_pass = temporaries, private, host_pass
         self._values: dict[Storage, _Value] = defaultdict(_Value)
         self._conversions: list[Op] = []
         for index, op in enumerate(ops):
@@ -50,7 +52,7 @@ class Copies:
                 value.last_write = index if writes else value.last_write
         for storage, value in self._values.items():  # An earlier plan may have left it so.
             found = storage.layout if value.current and storage not in plain else None
-            if found and prod(found.sizes) == value.size and storage.promise(found):
+            if found and prod(found.sizes) == value.size and storage.promise(found, host_pass):
                 value.home, value.current = found, [found]
 
     @property
@@ -100,7 +102,8 @@ class Copies:
         """What the list writes and never reads is an output, which a script is likely to want."""
         value = self._values[storage]
         is_output = value.last_use == value.last_write and storage not in self._private
-        return storage not in self._temporaries and not is_output and storage.promise(form)
+        is_inner = storage not in self._temporaries and not is_output
+        return is_inner and storage.promise(form, self._host_pass)
 
     def _make_current(self, storage: Storage, form: Form) -> None:
         current = self._values[storage].current

@@ -1,7 +1,7 @@
 """Keeps activations channels last, and in the type that a device prefers, between convolutions.
 
 Every convolution asks for that layout. Pooling, LRN and loops follow if one of their operands has
-it, and any other op gets Caffe's order. Filters and their diffs are converted in copies.
+it, and any other op gets Caffe's order. For cuDNN, filters and their diffs are converted in copies.
 """
 
 from collections.abc import Collection, Hashable, Sequence
@@ -16,7 +16,8 @@ from caffe_facade.ops.array import ChannelsLast, DType
 from caffe_facade.ops.formula import as_tuple, identity, trace_formula
 from caffe_facade.ops.geometry import MAX_ELEMENTS, Convolution, Patches, Pooling
 from caffe_facade.ops.loops import ceil_div
-from caffe_facade.ops.protocol import Access, Array, Stage
+from caffe_facade.ops.protocol import Access, Array, Preferences, Stage
+from caffe_facade.util.turns import Turns
 
 # The roles of each convolution's inputs and of its output.
 _ROLES = {
@@ -26,7 +27,7 @@ _ROLES = {
 }
 _WINDOW_OPS = "max_pool", "max_pool_grad", "average_pool", "average_pool_grad", "lrn", "lrn_grad"
 _LOOK_AHEAD = 16  # Ops.
-_MAX_TAPS = 64  # Of a pooling window. The kernels for this layout unroll it.
+_MAX_TAPS = 64  # Of a pooling window. A GPU's kernels for this layout unroll it.
 _THIN = 4  # An image of so few channels is cut into patches, to give the tensor cores more.
 _PIXEL_BYTES = 16  # They want each pixel's channels to fill a multiple of this.
 
@@ -37,16 +38,29 @@ class Arranged(NamedTuple):
     layouts: dict[Storage, ChannelsLast]  # Of the other storages that the ops find or leave so.
 
 
-def choose_layouts(ops: Sequence[Op], temporaries: Collection[Storage], dtype: DType) -> Arranged:
-    return _LayoutPass(ops, temporaries, dtype).run()
+def choose_layouts(
+    ops: Sequence[Op],
+    temporaries: Collection[Storage],
+    preferences: Preferences,
+    host_pass: Turns | None = None,
+) -> Arranged:
+    """`host_pass` is for `Storage.promise`."""
+    return _LayoutPass(ops, temporaries, preferences, host_pass).run()
 
 
 class _LayoutPass:
-    def __init__(self, ops: Sequence[Op], temporaries: Collection[Storage], dtype: DType) -> None:
-        self._ops, self._dtype = ops, dtype
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        temporaries: Collection[Storage],
+        preferences: Preferences,
+        host_pass: Turns | None,
+    ) -> None:
+        dtype = preferences.channels_last or DType.FLOAT32
+        self._ops, self._dtype, self._is_general = ops, dtype, preferences.has_general_kernels
         self._parameters = {array.storage for op in ops for array in _parameters_of(op)}
         self._argmaxes = {array.storage for op in ops if (array := _argmax_of(op))}
-        self._copies = Copies(ops, temporaries, self._parameters, self._argmaxes)
+        self._copies = Copies(ops, temporaries, self._parameters, self._argmaxes, host_pass)
         self._exact = _holders_of_inputs(ops) if dtype is not DType.FLOAT32 else set()
         self._result: list[Op] = []
         self._written: set[Storage] = set()
@@ -107,7 +121,12 @@ class _LayoutPass:
             return False
         shape, roles = op.arguments[0], _ROLES[op.kind]
         arrays = dict(zip(roles, (*op.arguments[1:3], op.keywords["out"]), strict=True))
-        if len(shape.kernel) != 2 or shape.direct or not all(map(self._is_whole, _images(arrays))):
+        if not all(map(self._is_whole, _images(arrays))):
+            return False
+        if self._is_general:
+            self._add(self._with_images_last(op, arrays))
+            return True
+        if len(shape.kernel) != 2 or shape.direct:
             return False
         cut, patches = _in_patches(shape, self._dtype)
         sizes = dict(zip(_ROLES["convolve"], cut.operand_sizes, strict=True))
@@ -120,6 +139,20 @@ class _LayoutPass:
             arguments[-1] = self._epilogue(op)
         self._add_convolution(replace(op, arguments=tuple(arguments)), *output)
         return True
+
+    def _with_images_last(self, op: Op, arrays: dict[str, Array]) -> Op:
+        """Its parameters stay as they are."""
+        for use in op.uses:
+            if use.array.storage in self._parameters:
+                self._copies.use(use.array, None, use.reads, use.writes)
+        shape: Convolution = op.arguments[0]
+        sizes = dict(zip(_ROLES["convolve"], shape.operand_sizes, strict=True))
+        for role in (role for role in arrays if role != "filters"):
+            layout = ChannelsLast(*sizes[role], self._dtype)
+            arrays[role] = self._whole(arrays[role], layout, writes=role == _ROLES[op.kind][-1])
+        first, second, out = arrays.values()
+        arguments = shape, first, second, *op.arguments[3:]
+        return replace(op, arguments=arguments, keywords={**op.keywords, "out": out})
 
     def _input(self, array: Array, layout: ChannelsLast, patches: Patches | None) -> Array:
         if not patches and array.storage not in self._parameters:
@@ -179,7 +212,8 @@ class _LayoutPass:
         if op.kind not in _WINDOW_OPS or not all(self._is_whole(use.array) for use in op.uses):
             return False
         shape, x = op.arguments[:2]
-        if isinstance(shape, Pooling) and shape.kernel_height * shape.kernel_width > _MAX_TAPS:
+        taps = shape.kernel_height * shape.kernel_width if isinstance(shape, Pooling) else 0
+        if taps > _MAX_TAPS and not self._is_general:
             return False
         planes = shape.planes if isinstance(shape, Pooling) else prod(x.shape[:2])
         near = [*self._layouts_among(op), *self._layouts_ahead(op, index)]

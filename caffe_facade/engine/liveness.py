@@ -53,5 +53,9 @@ class Liveness:
                 return False
         return array.storage not in self._temporaries
 
+    def is_whole(self, array: Array) -> bool:
+        """Whether it has all that the list uses of its storage, as a part of a Concat has not."""
+        return all(array.covers(use.array) for _, use in self._uses[array.storage])
+
     def _position(self, index: int, storage: Storage) -> int:
         return bisect_left(self._uses[storage], index, key=lambda entry: entry[0])

@@ -11,6 +11,7 @@ from caffe_facade.blob.epochs import BINDINGS, READINESS
 from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.fuse import fuse
+from caffe_facade.engine.fuse_convolutions import absorb_maps, join_separable
 from caffe_facade.engine.layouts import choose_layouts
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.memory import place_in_arena, plan_memory
@@ -26,6 +27,7 @@ from caffe_facade.ops.protocol import (
     Preferences,
     Program,
 )
+from caffe_facade.util.turns import Turns
 
 
 class Work(NamedTuple):
@@ -77,18 +79,28 @@ class Plan:
         preferences: Preferences,
         engine: Engine,
         arena_for: Callable[[int], Storage],
+        segments: Turns,
     ) -> None:
-        """`shaped` is what `work.reshape` has just returned. `arena_for` takes a size in floats."""
+        """`shaped` is what `work.reshape` has just returned. `arena_for` takes a size in floats.
+
+        The caller holds `segments` now, and whenever the plan runs.
+        """
         recorder = Recorder()
         bound = set(work.record(recorder) or ())
         ops = recorder.ops
         temporaries = find_temporaries(ops, work.observed(ops)) if work.observed else set()
-        ops = _without_stale_packing(fuse(ops, temporaries, preferences.recomputes))
+        ops = _without_stale_packing(fuse(ops, temporaries))
         self._layouts: dict[Storage, ChannelsLast] = {}
         if preferences.channels_last:
-            ops, copies, self._layouts = choose_layouts(ops, temporaries, preferences.channels_last)
+            on_host = segments if device.is_host else None
+            ops, copies, self._layouts = choose_layouts(ops, temporaries, preferences, on_host)
             temporaries |= copies
-        self._accesses = _accesses_of(ops, temporaries, recorder.tensors)
+        if preferences.has_general_kernels:
+            ops = absorb_maps(ops, temporaries)
+            if not preferences.rounds_factors:  # Rounding is a pass between the two.
+                ops = join_separable(ops, temporaries)
+        in_order = (tensor for tensor in recorder.tensors if tensor.storage not in self._layouts)
+        self._accesses = _accesses_of(ops, temporaries, in_order)
         self.arena: Storage | None = None
         if (memory := plan_memory(ops, temporaries)).offsets:
             self.arena = arena_for(memory.size)
@@ -105,7 +117,9 @@ class Plan:
             if tensor.storage not in temporaries
         }
         self._shapes = {tensor: tensor.shape for tensor in bound | recorder.tensors_outside_layers}
-        self._moves = [storage.moves for storage in self._accesses]
+        # On the host no address changes, and only a layout can come to an end.
+        self._movable = list(self._layouts if device.is_host else self._accesses)
+        self._moves = [storage.moves for storage in self._movable]
         self._bindings: object = None  # The epochs in which it last looked at everything.
         self.note_current()
         self._readiness: object = None
@@ -160,7 +174,7 @@ class Plan:
                 storage.note_change()
 
     def _has_moved(self) -> bool:
-        return not self._device.is_host and self._moves != [s.moves for s in self._accesses]
+        return self._moves != [storage.moves for storage in self._movable]
 
     def _acquire(self, check: Callable[[], None]) -> None:
         """In a steady run only a few storages, such as the inputs, are used between two passes."""

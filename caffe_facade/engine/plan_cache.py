@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 
 from caffe_facade.backends.cuda.driver import OutOfMemory
-from caffe_facade.backends.cuda.options import warn_once
 from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.faults import FaultLog
@@ -16,7 +15,7 @@ from caffe_facade.engine.profile import OpTimer
 from caffe_facade.errors import DeviceError
 from caffe_facade.ops.protocol import Device, Engine, Preferences
 from caffe_facade.runtime import DeviceChoice, Mode
-from caffe_facade.util import trace
+from caffe_facade.util import glog, trace
 from caffe_facade.util.turns import Turns
 
 MAX_SHAPES = 32  # For each piece of work. An image pyramid has about a dozen.
@@ -116,12 +115,14 @@ class PlanCache:
         self, work: Work, shaped: Sequence[Tensor], device: Device, preferences: Preferences
     ) -> Plan:
         """Copies in another layout take memory, which a full GPU may not have."""
-        if not preferences.channels_last:
+        if device.is_host or not preferences.channels_last:
             return self._new_plan(work, shaped, device, preferences)
         with suppress(OutOfMemory):
             return self._new_plan(work, shaped, device, preferences)
         plan = self._new_plan(work, shaped, device, preferences._replace(channels_last=None))
-        warn_once("layout", "The GPU has no room to put the channels last, so a pass is slower.")
+        glog.warn_once(
+            "layout", "The GPU has no room to put the channels last, so a pass is slower."
+        )
         return plan
 
     def _new_plan(
@@ -131,7 +132,8 @@ class PlanCache:
         try:
             arena_for = partial(context.arena, device)
             with trace.span("record and compile", "plan"):
-                return Plan(work, shaped, device, preferences, context.engine(device), arena_for)
+                engine = context.engine(device)
+                return Plan(work, shaped, device, preferences, engine, arena_for, context.segments)
         except (MemoryError, DeviceError):
             context.release(device)  # Its workspaces may have grown for this plan.
             raise

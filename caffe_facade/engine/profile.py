@@ -49,10 +49,13 @@ def layer_names(op: Op) -> str:
 def describe(op: Op) -> str:
     """Its kind, with the formulas that it computes or the epilogue that it has."""
     parts = list(dict.fromkeys(formula_name(stage.formula) for stage in op.stages))
-    if op.kind == "convolve":
-        bias, gain, slope = op.arguments[-1]
+    kind = op.kind.removesuffix("_and_map")
+    if kind == "convolve":
+        bias, gain, slope = op.arguments[3]
         parts = ["gain"] * bool(gain) + ["bias"] * bool(bias) + ["relu"] * (slope is not None)
-    return f"{op.kind} {', '.join(parts)}".rstrip()
+    if kind != op.kind:
+        parts.append(formula_name(op.arguments[4 if kind == "convolve" else 3]))
+    return f"{kind} {', '.join(parts)}".rstrip()
 
 
 def flops_of(op: Op) -> int:
@@ -61,8 +64,8 @@ def flops_of(op: Op) -> int:
     A convolution counts as if it were direct. Ops that only compare, move or pool count nothing.
     """
     if op.kind.startswith("convolve"):
-        shape = op.arguments[0]
-        return int(2 * shape.images * shape.out_channels * prod(shape.out_size) * shape.fan_in)
+        halves = op.arguments[1:] if op.kind == "convolve_separable" else [op.arguments]
+        return sum(2 * prod(shape.operand_sizes[2]) * shape.fan_in for shape, *_ in halves)
     if op.kind == "gemm":
         depth = op.arguments[0].shape[0 if op.keywords.get("transpose_a") else 1]
         return int(2 * op.keywords["out"].size * depth)

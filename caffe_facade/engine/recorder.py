@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from caffe_facade.blob.storage import Storage
@@ -182,4 +182,4 @@ class Recorder:
         self.tensors.add(tensor)
         if not self._layers:
             self.tensors_outside_layers.add(tensor)
-        return replace(array, storage=tensor.storage)
+        return array.moved(tensor.storage, array.offset)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from caffe_facade import rng
 from caffe_facade.blob import Blob
@@ -31,17 +32,16 @@ from caffe_facade.util import trace
 _HUGE_BATCH_VALUES = 2**26
 
 
-@dataclass(frozen=True)
-class Forward:
+class Forward(NamedTuple):
     """Layers `start` to `stop`, which delimit them as a slice does."""
 
     start: int
     stop: int
     for_backward: bool  # Whether their backward pass may follow in a later segment.
+    direction: str = "forward"  # Steps are the keys of plans, so this tells it from a `Backward`.
 
 
-@dataclass(frozen=True)
-class Backward:
+class Backward(NamedTuple):
     start: int
     stop: int
     sets_grads: bool  # Whether layers overwrite their parameters' diffs, where nothing shares them.
@@ -92,7 +92,7 @@ class Executor:
         """The one loop. `steps` is read lazily, so it sees what earlier host steps have done."""
         segment: list[DeviceStep] = []
         for step in steps:
-            if isinstance(step, Forward | Backward | Work):
+            if isinstance(step, DeviceStep):
                 segment.append(step)
                 continue
             if segment:
@@ -109,7 +109,7 @@ class Executor:
         add_to_loss: bool = False,
         for_backward: bool = True,
     ) -> None:
-        if start == 0 and stop in (None, len(self.graph.nodes)):
+        if self._must_find_room and start == 0 and stop in (None, len(self.graph.nodes)):
             self.require_room(Forward(0, len(self.graph.nodes), self._keeps(for_backward)))
         self.run(self.forward_steps(start, stop, add_to_loss, for_backward))
 
@@ -117,7 +117,7 @@ class Executor:
         """A huge batch takes minutes to read. So first see, once, that the passes over it fit."""
         if self._must_find_room and not (self.logs_debug_info and self.reuse):
             with located(self.graph.source):
-                self.plans.prepare(self.device, self._work_for(passes))
+                self.plans.prepare(self.device, self._work_for(passes, _passes_in(passes)))
             self._must_find_room = False
 
     def _keeps(self, for_backward: bool) -> bool:
@@ -226,21 +226,21 @@ class Executor:
     def device(self) -> Device:
         return self.context.choice.device
 
-    def _work_for(self, steps: Sequence[DeviceStep]) -> Work:
-        forward, backward = passes = _passes_in(steps)
+    def _work_for(self, steps: Sequence[DeviceStep], passes: _Passes) -> Work:
+        forward, backward = passes
         key = tuple([step.key if isinstance(step, Work) else step for step in steps])
-        work = Work(key, partial(self._record, steps, passes), partial(self._shape_tops, passes))
+        record, reshape = partial(self._record, steps, passes), partial(self._shape_tops, passes)
         # These are the layers for which no later segment will do anything.
         finished = backward or (forward if forward and not forward.for_backward else None)
         if self.reuse and finished and not self.logs_debug_info:  # That reads every blob.
             pending = range(forward.start, finished.start) if forward else range(0)
             observed = partial(self.reuse.observed, range(finished.start, finished.stop), pending)
-            return work._replace(key=(key, "reusing"), observed=observed)
-        return work
+            return Work((key, "reusing"), record, reshape, observed)
+        return Work(key, record, reshape)
 
     def _run_segment(self, steps: Sequence[DeviceStep]) -> None:
-        graph, device, work = self.graph, self.device, self._work_for(steps)
-        forward, backward = _passes_in(steps)
+        forward, backward = passes = _passes_in(steps)
+        graph, device, work = self.graph, self.device, self._work_for(steps, passes)
         if backward and not forward:
             self._require_same_input_shapes()
         if forward and work.observed:
@@ -317,6 +317,8 @@ class Executor:
     ) -> list[tuple[int, int]]:
         """A piece starts at each layer with work for the host, or at every one that is watched."""
         cuts = range(start, stop) if self._watches(callbacks) else on_host
+        if not cuts:
+            return [(start, stop)] if start < stop else []
         inner = [index for index in cuts if start < index < stop]
         return list(pairwise([start, *inner, stop])) if start < stop else []
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple, Protocol
@@ -46,7 +47,7 @@ class Versioned(Protocol):
 class Array:
     """A view of some elements. `map` and `reduce` take any view; other ops need a contiguous one.
 
-    On a GPU, convolutions, pooling and LRN also take a `ChannelsLast.array`.
+    Convolutions, pooling and LRN also take a `ChannelsLast.array`.
 
     A view keeps the access of its whole, so views of an overwritten array must together cover it.
     """
@@ -72,6 +73,8 @@ class Array:
 
     @property
     def is_contiguous(self) -> bool:
+        if self.steps is None:
+            return True
         axes = zip(self.shape, self.strides, _c_strides(self.shape), strict=True)
         return not self.size or all(size == 1 or step == dense for size, step, dense in axes)
 
@@ -96,8 +99,11 @@ class Array:
         return range(self.offset + low, self.offset + high + 1)
 
     def covers(self, other: Array) -> bool:
-        """Whether it is contiguous, and has every element of another array."""
-        if self.storage is not other.storage or not self.is_contiguous:
+        """Whether it has no gaps, and has every element of another array."""
+        if self.storage is not other.storage:
+            return False
+        is_whole = self.layout is Layout.CHANNELS_LAST and len(self.extent) == self.size
+        if not (self.is_contiguous or is_whole):
             return False
         ours, theirs = self.extent, other.extent
         return ours.start <= theirs.start and theirs.stop <= ours.stop
@@ -110,6 +116,8 @@ class Array:
         """The same elements in the same order under another shape, if strides can express that."""
         if prod(shape) != self.size:
             return None
+        if not self.size:
+            return replace(self, shape=shape, steps=None)
         old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]
         strides: list[int] = []
         left, step = 1, 0  # An evenly spaced stretch of the old axes, which the new ones use up.
@@ -129,7 +137,13 @@ class Array:
 
     def strided(self, shape: Shape, strides: Shape, offset: int = 0) -> Array:
         """Any view at all, such as overlapping windows. Nothing checks that it stays in bounds."""
-        return replace(self, shape=shape, steps=strides, offset=self.offset + offset)
+        view = shape, self.access, self.offset + offset, strides
+        return Array(self.storage, *view, self.lasting, self.dtype, self.layout)
+
+    def moved(self, storage: Any, offset: int) -> Array:
+        """The same view of other memory. This and `strided` are too frequent for `replace`."""
+        view = self.shape, self.access, offset, self.steps
+        return Array(storage, *view, self.lasting, self.dtype, self.layout)
 
     def transpose(self, *axes: int) -> Array:
         return self.strided(
@@ -201,5 +215,6 @@ def unpacked(words: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
     return (words.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
+@functools.lru_cache(maxsize=4096)
 def _c_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -61,6 +61,11 @@ class Convolution:
         return self.group_inputs * prod(self.kernel)
 
     @property
+    def is_depthwise(self) -> bool:
+        """Whether it is over two axes, and has one filter for each of several channels."""
+        return len(self.kernel) == 2 and self.in_channels == self.out_channels == self.groups > 1
+
+    @property
     def operand_sizes(self) -> tuple[tuple[int, int, int], ...]:
         """Of x, the weights and y, each with its spatial axes as one."""
         return (

@@ -282,9 +282,11 @@ class DeviceMemory(Protocol):
 class Preferences(NamedTuple):
     """What a device wants of the passes over a list of ops."""
 
-    # With no cache to keep a few channels in, it is cheaper to compute a map again than to load it.
-    recomputes: bool = False
-    channels_last: DType | None = None  # The type of the activations, if they are to lie so.
+    channels_last: DType | None  # The type of the activations, if they are to lie so.
+    # The CPU's kernels take any convolution or pooling, pack the filters themselves, and go on to
+    # compute any map. cuDNN and the GPU's kernels need the passes to work within their limits.
+    has_general_kernels: bool = False
+    rounds_factors: bool = False  # Of products, to bf16, while the activations stay float32.
 
 
 class Device(Protocol):

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import threading
+from collections.abc import Hashable
 from datetime import datetime
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +15,7 @@ from typing import TextIO
 _SEVERITIES = "IWE"
 settings: dict[str, str] = {}  # From flags and `init_log`. They override the GLOG_ variables.
 is_follower = False  # Another rank writes the log, so this one adds only warnings and errors.
+_warned_of: set[Hashable] = set()
 
 
 def init_log(level: int | None = None, to_stderr: bool | None = None) -> None:
@@ -31,6 +33,12 @@ def info(message: str) -> None:
 
 def warning(message: str) -> None:
     _write(1, message)
+
+
+def warn_once(topic: Hashable, message: str) -> None:
+    if topic not in _warned_of:
+        _warned_of.add(topic)
+        warning(message)
 
 
 def error(message: str) -> None:

@@ -33,7 +33,7 @@ class Turns:
 
     @property
     def __exit__(self) -> Callable[..., None]:
-        return cast(Callable[..., None], self._lock.__exit__)
+        return cast("Callable[..., None]", self._lock.__exit__)
 
     def _wait(self) -> None:
         try:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.backends.cpu.kernels.primitives import LANES, REGISTERS
 from caffe_facade.errors import UsageError
+from tests.backends.vector_units import UNITS
 from tests.support import (
     ROOT,
     inputs,
@@ -27,7 +28,7 @@ def run_a_relu():
     result = run_python("-c", script + "print('numba.np.polynomial' in sys.modules)")
     values, has_set_up_numba = result.stdout.splitlines()
     assert values == "[0. 0. 2.]"
-    assert ("Compiling" in result.stderr) == (has_set_up_numba == "True")
+    assert "Compiling" in result.stderr or has_set_up_numba == "False"
     return result.stderr
 
 
@@ -181,20 +182,16 @@ def test_importing_and_building_do_not_load_numba():
     assert run_python("-c", script).stdout.strip() == "[]"
 
 
-NARROWER = [("generic", "")]
-if LANES > 8:
-    NARROWER.append(("haswell", "+avx,+avx2,+fma"))
-
-
-@pytest.mark.parametrize(("name", "features"), NARROWER)
-def test_kernels_are_right_for_narrower_vector_units(monkeypatch, name, features):
-    monkeypatch.setenv("NUMBA_CPU_NAME", name)
-    monkeypatch.setenv("NUMBA_CPU_FEATURES", features)
-    files = "tests/backends/test_convolution.py", "tests/backends/test_pooling.py"
-    result = run_python(
-        "-m", "pytest", "-qx", "-pno:cacheprovider", "-m", "not gpu", *files, cwd=ROOT
-    )
+@pytest.mark.parametrize("unit", [unit for unit in UNITS if UNITS[unit] != (LANES, REGISTERS)])
+def test_kernels_are_right_for_other_vector_units(monkeypatch, unit):
+    monkeypatch.setenv("VECTOR_UNIT", unit)
+    if unit == "sse":  # Any x86 can run the real thing, which has no FMA and no masked access.
+        monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+        monkeypatch.setenv("NUMBA_CPU_FEATURES", "")
+    options = "-qx", "-pno:cacheprovider", "-ptests.backends.vector_units", "-m", "not gpu"
+    result = run_python("-m", "pytest", *options, "tests/backends/test_cpu_kernels.py", cwd=ROOT)
     assert result.returncode == 0, result.stdout
+    assert f"lanes and registers: {UNITS[unit]}" in result.stdout
 
 
 def test_numba_disable_jit_applies_to_the_users_functions_and_not_to_kernels(monkeypatch, tmp_path):

@@ -35,6 +35,7 @@ def test_winograd(seed, methods, monkeypatch):
     monkeypatch.setattr(winograd, "_MIN_GAIN", 0)  # Also where it does not pay.
     if seed % 2:  # Small shapes are then cut up as large ones are.
         monkeypatch.setattr(winograd, "_CHUNK_FLOATS", 2**14)
+        monkeypatch.setattr(winograd, "_GRAD_FLOATS", 2**14)
         monkeypatch.setattr(winograd, "_MAX_PACKED_FLOATS", 0)
     kernel = np.array([(3, 3), (3, 3), (5, 5), (3, 5), (1, 3), (5, 1)][seed // 2 % 6])
     pad, groups = random.integers(0, kernel), int(random.choice([1, 1, 2]))
@@ -63,7 +64,7 @@ def test_pointwise(seed, methods):
     channels, outputs = (int(random.choice([2, 7, 24, 65, 300, 420])) for _ in range(2))
     shape = int(random.integers(1, 6)), channels, *size.tolist()
     check(random, shape, outputs, [1] * rank, stride.tolist(), [0] * rank, [1] * rank)
-    assert methods == {"Pointwise"}
+    assert methods == {"Direct"}
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -84,7 +85,7 @@ def test_depthwise(seed, methods):
 KINDS = {
     "Direct": (3, 2, 1),
     "Winograd": (3, 1, 2),
-    "Pointwise": (1, 1, 1),
+    "Direct 1x1": (1, 1, 1),
     "Depthwise": (3, 1, 128),
 }
 
@@ -117,10 +118,10 @@ def test_each_method_finishes_a_chain(random, methods, method):
     y = net.forward(x=random.standard_normal(net.blobs["x"].shape))["y"]
     scaled = (expected_output(net, method) - 2) / 3 * net.params["scale"][0].data[:, None, None]
     assert_close(y, np.where(scaled > 0, scaled, scaled / 4))
-    assert methods == {method}
+    assert methods == {method.split()[0]}
 
 
-@pytest.mark.parametrize("method", ["Direct", "Winograd"])
+@pytest.mark.parametrize("method", KINDS)
 def test_kept_weights_follow_every_kind_of_change(random, method):
     definition = write(convolution(method) + layer("Reduction", "y", "loss", "loss_weight: 1"))
     options = f'net: "{definition}" base_lr: 0.1 lr_policy: "fixed"'
@@ -168,7 +169,7 @@ def test_layers_that_group_shared_weights_differently_keep_their_own(
         for name, groups in sides.items():
             y, window = outputs[f"from_{name}"], ([stride] * 2, [0, 0], [1, 1], groups)
             assert_close(y, reference.convolution(images[name], weights, y, *window)[0])
-    assert methods == {method}
+    assert methods == {method.split()[0]}
 
 
 @pytest.mark.parametrize("method", KINDS)
@@ -190,5 +191,5 @@ def test_a_kernel_stays_within_its_workspaces_and_reads_nothing_stale(
     groups = 9 if method == "Depthwise" else 1
     for shape in (1, 9, 1, 700), (1, 9, 700, 1), (30, 9, 5, 7):
         check(random, shape, 9, [taps] * 2, [stride] * 2, [taps // 2] * 2, [1, 1], groups)
-    assert methods == {method}
+    assert methods == {method.split()[0]}
     assert fences and not np.any(fences)

@@ -4,17 +4,11 @@ import warnings
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade.backends.cuda import options
 
 
 @pytest.fixture
 def gpu_mode(clean_slate):
     caffe.set_mode_gpu()
-
-
-@pytest.fixture
-def no_warnings_yet(monkeypatch):
-    monkeypatch.setattr(options, "_warned_of", set())
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.cudnn]
 
 
 @pytest.fixture(autouse=True)
-def channels_last(monkeypatch, no_warnings_yet):
+def channels_last(monkeypatch):
     """In float32 too, where results can be compared closely."""
     monkeypatch.setenv("CAFFE_FACADE_CHANNELS_LAST", "1")
 

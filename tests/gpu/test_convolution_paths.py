@@ -15,7 +15,7 @@ from tests.backends.test_general_ops import run, tensor
 from tests.gpu.support import cost_of, warnings_in
 from tests.support import assert_close, inputs, layer, make_net
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode", "no_warnings_yet")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode")]
 SWITCH = "CAFFE_FACADE_CUDNN"
 PLAIN = Convolution(3, 4, 6, 1, (12, 11), (3, 2), (1, 1), (1, 0), (1, 1))
 POINTWISE = replace(PLAIN, kernel=(1, 1), pad=(0, 0))

@@ -20,7 +20,7 @@ from tests.support import assert_close, inputs, layer, make_net
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.cudnn,
-    pytest.mark.usefixtures("gpu_mode", "no_warnings_yet"),
+    pytest.mark.usefixtures("gpu_mode"),
 ]
 MIB = 2**20
 LIMIT = "CAFFE_FACADE_CUDNN_WORKSPACE"

@@ -16,7 +16,7 @@ from tests.gpu.support import cost_of, scale, warnings_in
 from tests.gpusim import counters
 from tests.support import assert_close, inputs, layer, lenet_solver, make_net, weights_of
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode", "no_warnings_yet")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode")]
 SWITCH = "CAFFE_FACADE_CUDA_GRAPHS"
 DENSE = "inner_product_param { num_output: 64 bias_term: false weight_filler { type: 'xavier' } }"
 

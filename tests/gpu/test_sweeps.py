@@ -19,7 +19,7 @@ from tests.gpu.support import cost_of, warnings_in
 from tests.gpusim.locations import find_toolkit
 from tests.support import assert_close, inputs, layer, make_net
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode", "no_warnings_yet")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu_mode")]
 
 
 def batch_norm_of(x):

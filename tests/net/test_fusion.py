@@ -142,8 +142,8 @@ def test_folded_layers_see_an_edit_to_any_parameter(device, random):
 
 
 def kinds_of_ops(net):
-    """Of a forward pass."""
-    return [op.kind for op in ops_of(net.forward)]
+    """Of a forward pass, without the conversions of its input and its output."""
+    return [op.kind for op in ops_of(net.forward) if op.kind != "convert"]
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "ConvolutionDepthwise"])
@@ -162,14 +162,16 @@ def test_layers_with_tops_of_their_own_are_fused_once_those_need_not_be_readable
     net, twin = make_net(text, caffe.TEST).reuse_memory(), make_net(text, caffe.TEST)
     net.params["to_a"][0].data[...] = random.standard_normal((5, 3, 3, 3))
     twin.share_with(net)
-    assert (kinds_of_ops(net), kinds_of_ops(twin)) == (["map", "convolve"], ["convolve", "map"])
+    assert kinds_of_ops(net) == ["map", "convolve"]
+    assert kinds_of_ops(twin) == (["convolve_and_map"] if device == "cpu" else ["convolve", "map"])
     x = random.standard_normal((2, 3, 5, 5))
     assert_close(net.forward(x=x)["y"], twin.forward(x=x)["y"])
 
 
 def test_a_batch_norm_chain_writes_its_blob_and_one_copy_once_each():
     net = make_net("force_backward: true " + inputs(x=(3, 2, 7, 7)) + CHAINS["batch"])
-    written = [use.array for op in ops_of(net.forward) for use in op.uses if use.writes]
+    ops = [op for op in ops_of(net.forward) if op.kind != "convert"]
+    written = [use.array for op in ops for use in op.uses if use.writes]
     assert [len(array.extent) for array in written].count(net.blobs["y"].count) == 2
 
 

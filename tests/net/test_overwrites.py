@@ -154,13 +154,13 @@ def test_an_activation_in_place_may_turn_negative_values_positive(device, kind, 
 @pytest.mark.parametrize(
     ("types", "expected"),
     [
-        (["ReLU", "Dropout"], ["convolve", "uniform", "map"]),
-        (["Bias", "Sigmoid"], ["map", "convolve", "map"]),
+        (["ReLU", "Dropout"], ["uniform", "convolve_and_map"]),
+        (["Bias", "Sigmoid"], ["map", "convolve_and_map"]),
     ],
 )
 def test_nothing_is_copied_where_no_gradient_is_spoiled(types, expected):
     layers = chain(("Convolution", "x", "a"), *((kind, "a", "a") for kind in types))
     net = make_net(f"force_backward: true {inputs(x=SHAPE)}{layers}")
-    ops = ops_of(net.forward)
+    ops = [op for op in ops_of(net.forward) if op.kind != "convert"]
     assert kinds(ops) == expected
-    assert len(ops[-1].stage.outputs) == 1
+    assert len(ops[-1].keywords["out"]) == 1

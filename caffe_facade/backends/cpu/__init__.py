@@ -4,15 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import ClassVar
 
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.protocol import DeviceMemory, Engine, Preferences
 from caffe_facade.util.fork_safety import undisturbed
+
+_PREFERENCES = [Preferences(DType.FLOAT32, True, bf16) for bf16 in (False, True)]
 
 
 class CpuDevice:
     is_host: ClassVar[bool] = True
+    wants_bf16 = False
 
     def preferences(self) -> Preferences:
-        return Preferences()
+        return _PREFERENCES[self.wants_bf16]
 
     def allocate(self, count: int) -> DeviceMemory:
         raise TypeError("the CPU has no memory apart from the host's")

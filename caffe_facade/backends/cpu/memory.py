@@ -70,3 +70,8 @@ def aligned_zeros(count: int) -> HostArray:
 def whole_lines(count: int) -> int:
     """Round a number of floats up to whole cache lines."""
     return count + -count % LINE_FLOATS
+
+
+def odd_lines(count: int) -> int:
+    """A step by which many arrays can follow one another without competing for cache sets."""
+    return (whole_lines(count) // LINE_FLOATS | 1) * LINE_FLOATS

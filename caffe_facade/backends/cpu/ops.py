@@ -1,20 +1,25 @@
 """The ops protocol on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple
+from math import prod
+from typing import Any
 
-from caffe_facade.backends.cpu import loops, pooling
-from caffe_facade.backends.cpu.convolutions import choose_method
+from caffe_facade.backends.cpu import CPU, loops
+from caffe_facade.backends.cpu.convolutions import Method, choose_method
+from caffe_facade.backends.cpu.convolutions.output import Output
+from caffe_facade.backends.cpu.convolutions.separable import launch_separable
 from caffe_facade.backends.cpu.fork_ops import ForkOps
-from caffe_facade.backends.cpu.gemm import launch_gemm
-from caffe_facade.backends.cpu.kernels import classification, indexing, random
-from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
-from caffe_facade.backends.cpu.kernels.epilogue import EpilogueWords
-from caffe_facade.backends.cpu.kernels.pooling import max_pool_grad, sample_pool
-from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Weights, Workspace
-from caffe_facade.ops.formula import Formula, product
-from caffe_facade.ops.geometry import Convolution, Lrn, Pooling
-from caffe_facade.ops.loops import ceil_div, even_share
+from caffe_facade.backends.cpu.gemm import launch_gemm, launch_transpose
+from caffe_facade.backends.cpu.kernels import classification, indexing, random, resampling
+from caffe_facade.backends.cpu.kernels.primitives import HAS_BF16_DOT
+from caffe_facade.backends.cpu.pooling import Pool, launch_lrn
+from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Workspace
+from caffe_facade.ops.array import Access, ChannelsLast, DType, Layout
+from caffe_facade.ops.formula import Formula, identity, product
+from caffe_facade.ops.geometry import Convolution, Lrn, Pooling, Shape
+from caffe_facade.ops.loops import ceil_div
 from caffe_facade.ops.protocol import (
     Array,
     Epilogue,
@@ -26,10 +31,10 @@ from caffe_facade.ops.protocol import (
     Row,
     Stage,
 )
+from caffe_facade.util import glog
 
 _SCATTERED_ELEMENTS = 16384
 _EXPONENTIALS = 2048
-_LRN_VECTORS = 64  # Of one channel at a time, so that a window of channels stays in the L1 cache.
 _MAX_ROW_OWNERS = 32  # Each of them reads all the indices.
 
 
@@ -39,19 +44,22 @@ class CpuEngine:
         self._packed = PackedWeights()
 
     def record(self, resolve: Resolver) -> Ops:
-        return CpuOps(resolve, ProgramBuilder(self._shared, self._per_thread, self._packed))
+        if CPU.wants_bf16 and not HAS_BF16_DOT:
+            glog.warn_once("cpu bf16", "This CPU has no AVX512-BF16, so it computes in float32.")
+        program = ProgramBuilder(self._shared, self._per_thread, self._packed)
+        return CpuOps(resolve, program, CPU.wants_bf16 and HAS_BF16_DOT)
 
 
 class CpuOps(ForkOps):
-    def __init__(self, resolve: Resolver, program: ProgramBuilder) -> None:
-        self._resolve, self._program = resolve, program
+    def __init__(self, resolve: Resolver, program: ProgramBuilder, is_bf16: bool) -> None:
+        self._resolve, self._program, self._is_bf16 = resolve, program, is_bf16
 
     def map(self, formula: Formula, *inputs: Operand, out: Array | Sequence[Array]) -> None:
-        loops.launch(self._program, loops.call_of(self._resolve, Stage.of(formula, inputs, out)))
+        loops.launch(self._program, Stage.of(formula, inputs, out).viewed(self._placed))
 
     def map_each(self, formula: Formula, rows: Sequence[Row]) -> None:
-        each = [loops.call_of(self._resolve, Stage(formula, *row)) for row in rows]
-        loops.launch_side_by_side(self._program, each)
+        stages = [Stage(formula, *row).viewed(self._placed) for row in rows]
+        loops.launch_side_by_side(self._program, stages)
 
     def reduce(
         self,
@@ -61,10 +69,15 @@ class CpuOps(ForkOps):
         accumulate: bool = False,
     ) -> None:
         stage = Stage.of(formula, inputs, out, sums=True, accumulate=accumulate)
-        loops.launch(self._program, loops.call_of(self._resolve, stage))
+        loops.launch(self._program, stage.viewed(self._placed))
 
     def by_channel(self, stages: Sequence[Stage]) -> None:
-        loops.launch_by_channel(self._program, self._resolve, stages)
+        loops.launch_by_channel(self._program, [stage.viewed(self._placed) for stage in stages])
+
+    def convert(self, copies: Sequence[Stage]) -> None:
+        for copy in copies:
+            source, target = copy.arrays
+            self._reorder(source.shape, self._resolve(source), self._resolve(target), target.layout)
 
     def gemm(
         self,
@@ -82,81 +95,143 @@ class CpuOps(ForkOps):
             row, sums = a.reshape(1, a.size), out.reshape(out.size, 1)
             self.reduce(product, b, row, out=sums, accumulate=accumulate)
             return
-        addresses = self._resolve(a), self._resolve(b), self._resolve(out)
-        sizes = out.shape[0], out.shape[1], a.shape[0 if transpose_a else 1]
-        launch_gemm(self._program, addresses, (transpose_a, transpose_b), sizes, accumulate, direct)
+        a, b = (
+            x.transpose(1, 0) if flag else x for x, flag in [(a, transpose_a), (b, transpose_b)]
+        )
+        a, b, out = map(self._placed, (a, b, out))
+        is_bf16 = self._is_bf16 and not direct
+        launch_gemm(self._program, a, b, out, accumulate, direct=direct, is_bf16=is_bf16)
 
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array
     ) -> None:
-        given = Weights(self._resolve(weights), weights.lasting)
-        epilogue_words = self._epilogue_words(epilogue, shape.out_channels)
-        choose_method(self._program, shape).forward(
-            self._resolve(x), given, epilogue_words, self._resolve(out)
-        )
+        if not shape.images:
+            return
+        x_sizes, _, y_sizes = shape.operand_sizes
+        with self._channels_last([(x, x_sizes)], [(out, y_sizes)]) as (source, target):
+            y = ChannelsLast(*y_sizes, DType.FLOAT32).array(target, Access.WRITE)
+            output = Output.of(self._placed_epilogue(epilogue), Stage(identity, [], [y]))
+            self._method(shape).forward(source, self._placed(weights), output)
 
-    def _epilogue_words(self, epilogue: Epilogue, channels: int) -> EpilogueWords:
-        gains, biases = (
-            self._resolve(array) if array else self._program.constant(neutral, channels)
-            for array, neutral in [(epilogue.gain, 1.0), (epilogue.bias, 0.0)]
-        )
-        return (
-            epilogue != Epilogue(),
-            gains,
-            biases,
-            1.0 if epilogue.slope is None else float(epilogue.slope),
-        )
+    def convolve_and_map(
+        self,
+        shape: Convolution,
+        x: Array,
+        weights: Array,
+        epilogue: Epilogue,
+        formula: Formula,
+        *inputs: Operand,
+        out: Sequence[Array],
+    ) -> None:
+        """`engine.fuse_convolutions.absorb_maps` makes this op, and says what it does."""
+        rest = Stage(formula, inputs, out).viewed(self._placed)
+        output = Output.of(self._placed_epilogue(epilogue), rest)
+        self._method(shape).forward(self._resolve(x), self._placed(weights), output)
+
+    def convolve_separable(
+        self, x: Array, depthwise: Sequence[Any], pointwise: Sequence[Any], *, out: Sequence[Array]
+    ) -> None:
+        """`engine.fuse_convolutions.join_separable` makes this op, and says what it does."""
+        shape: Convolution = depthwise[0]
+        between = ChannelsLast(*shape.operand_sizes[2], DType.FLOAT32).array(0, Access.WRITE)
+        parts = []
+        for half, outputs in (depthwise, [between]), (pointwise, list(map(self._placed, out))):
+            shape, weights, epilogue, formula, *inputs = half
+            rest = Stage(formula, inputs, []).viewed(self._placed)._replace(outputs=outputs)
+            parts.append(
+                (shape, self._placed(weights), Output.of(self._placed_epilogue(epilogue), rest))
+            )
+        launch_separable(self._program, self._resolve(x), *zip(*parts, strict=True))
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array
     ) -> None:
-        choose_method(self._program, shape).input_grad(*self._addresses(dy, weights, out))
+        if not shape.images:
+            return
+        x_sizes, _, y_sizes = shape.operand_sizes
+        with self._channels_last([(dy, y_sizes)], [(out, x_sizes)]) as (grads, dx):
+            output = Output.plain(dx, shape.in_channels)
+            self._method(shape).input_grad(grads, self._resolve(weights), output)
+
+    def convolve_input_grad_and_map(
+        self,
+        shape: Convolution,
+        dy: Array,
+        weights: Array,
+        formula: Formula,
+        *inputs: Operand,
+        out: Sequence[Array],
+    ) -> None:
+        output = Output.of(Epilogue(), Stage(formula, inputs, out).viewed(self._placed))
+        self._method(shape).input_grad(self._resolve(dy), self._resolve(weights), output)
 
     def convolve_weight_grad(
         self, shape: Convolution, x: Array, dy: Array, *, out: Array, accumulate: bool
     ) -> None:
-        resolve = self._resolve
-        choose_method(self._program, shape).weight_grad(
-            resolve(x), resolve(dy), resolve(out), accumulate
-        )
+        x_sizes, _, y_sizes = shape.operand_sizes
+        if shape.images:
+            with self._channels_last([(x, x_sizes), (dy, y_sizes)], []) as (source, grads):
+                self._method(shape).weight_grad(source, grads, self._resolve(out), accumulate)
+        elif not accumulate:
+            loops.launch_clear(self._program, self._placed(out))
+
+    def _method(self, shape: Convolution) -> Method:
+        return choose_method(self._program, shape, self._is_bf16 and not shape.direct)
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
-        address = self._resolve(argmax) if argmax else 0
-        pooling.launch_max(self._program, shape, self._resolve(x), self._resolve(out), address)
+        if shape.planes:
+            with self._pooling(shape, [x], [out, argmax] if argmax else [out]) as (pool, addresses):
+                pool.maxima(*addresses)
 
     def max_pool_grad(self, shape: Pooling, dy: Array, argmax: Array, *, out: Array) -> None:
-        arrays = self._addresses(dy, argmax, out)
-        pooling.launch_over_planes(self._program, max_pool_grad.address, shape, *arrays)
+        if shape.planes:
+            with self._pooling(shape, [dy, argmax], [out]) as (pool, addresses):
+                pool.maxima_grad(*addresses)
 
     def average_pool(self, shape: Pooling, x: Array, *, out: Array) -> None:
-        pooling.launch_average(self._program, shape, *self._addresses(x, out))
+        if shape.planes:
+            with self._pooling(shape, [x], [out]) as (pool, (source, y)):
+                pool.averages(source, y, is_backward=False)
 
     def average_pool_grad(self, shape: Pooling, dy: Array, *, out: Array) -> None:
-        pooling.launch_average_grad(self._program, shape, *self._addresses(dy, out))
+        if shape.planes:
+            with self._pooling(shape, [dy], [out]) as (pool, (grads, dx)):
+                pool.averages(grads, dx, is_backward=True)
+
+    @contextmanager
+    def _pooling(
+        self, shape: Pooling, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> Iterator[tuple[Pool, list[int]]]:
+        """In Caffe's order, all planes count as the channels of one image."""
+        first = inputs[0]
+        planes = first.shape[:2] if first.layout is Layout.CHANNELS_LAST else (1, shape.planes)
+        sized = (
+            [(a, (*planes, a.size // shape.planes)) for a in some] for some in (inputs, outputs)
+        )
+        with self._channels_last(*sized) as addresses:
+            yield Pool(self._program, shape, planes[1]), addresses
 
     def sample_pool(
         self, shape: Pooling, x: Array, chances: Array, *, out: Array, argmax: Array
     ) -> None:
-        arrays = self._addresses(x, chances, out, argmax)
-        pooling.launch_over_planes(self._program, sample_pool.address, shape, *arrays)
+        share = ceil_div(_SCATTERED_ELEMENTS, shape.height * shape.width)
+        self._program.launch(
+            resampling.sample_pool.address,
+            ceil_div(shape.planes, share),
+            (self._addresses(x, chances, out, argmax), self._program.table(astuple(shape)), share),
+        )
 
     def lrn(self, lrn: Lrn, x: Array, *, out: Array) -> None:
-        self._lrn(lrn_kernels.forward.address, lrn, x, out)
+        self._lrn(lrn, [x], out)
 
     def lrn_grad(self, lrn: Lrn, x: Array, y: Array, dy: Array, *, out: Array) -> None:
-        self._lrn(lrn_kernels.backward.address, lrn, x, y, dy, out)
+        self._lrn(lrn, [x, y, dy], out)
 
-    def _lrn(self, kernel: int, lrn: Lrn, x: Array, *others: Array) -> None:
-        images, channels, pixels = x.shape
-        if x.size:
-            vectors = ceil_div(pixels, LANES)
-            stretch = LANES * even_share(vectors, _LRN_VECTORS)
-            self._program.launch(
-                kernel,
-                images * ceil_div(pixels, stretch),
-                *(*lrn, *self._addresses(x, *others), channels, pixels, stretch),
-                scratch=(2 * min(lrn.radius, channels) + 3) * stretch,
-            )
+    def _lrn(self, lrn: Lrn, inputs: Sequence[Array], out: Array) -> None:
+        images, channels, pixels = sizes = out.shape
+        if out.size:
+            with self._channels_last([(x, sizes) for x in inputs], [(out, sizes)]) as addresses:
+                launch_lrn(self._program, lrn, images * pixels, channels, *addresses)
 
     def softmax(self, x: Array, *, out: Array) -> None:
         outer, classes, inner = x.shape
@@ -227,3 +302,37 @@ class CpuOps(ForkOps):
 
     def _addresses(self, *arrays: Array) -> list[int]:
         return [self._resolve(array) for array in arrays]
+
+    def _placed(self, array: Array) -> Array:
+        """As `program.array_at` would give it."""
+        return array.moved(self._resolve(array), 0)
+
+    def _placed_epilogue(self, epilogue: Epilogue) -> Epilogue:
+        bias, gain, slope = epilogue
+        return Epilogue(bias and self._placed(bias), gain and self._placed(gain), slope)
+
+    @contextmanager
+    def _channels_last(
+        self, inputs: Sequence[tuple[Array, Shape]], outputs: Sequence[tuple[Array, Shape]]
+    ) -> Iterator[list[int]]:
+        """The addresses of arrays of those (images, channels, pixels), or else of copies.
+
+        The layout pass seldom leaves these ops an array in Caffe's order.
+        """
+        operands = [*inputs, *outputs]
+        counts = [
+            prod(sizes) * (a.layout is Layout.CAFFE and 1 not in sizes[1:]) for a, sizes in operands
+        ]
+        with self._program.workspace(*counts) as copies:
+            given = self._addresses(*(array for array, _ in operands))
+            copied = [n for n, count in enumerate(counts) if count]
+            for n in (n for n in copied if n < len(inputs)):
+                self._reorder(operands[n][1], given[n], copies[n], Layout.CHANNELS_LAST)
+            yield [copies[n] if n in copied else address for n, address in enumerate(given)]
+            for n in (n for n in copied if n >= len(inputs)):
+                self._reorder(operands[n][1], copies[n], given[n], Layout.CAFFE)
+
+    def _reorder(self, sizes: Shape, source: int, out: int, layout: Layout) -> None:
+        images, channels, pixels = sizes
+        matrix = (pixels, channels) if layout is Layout.CAFFE else (channels, pixels)
+        launch_transpose(self._program, source, (images, *matrix), out)

@@ -1,74 +1,60 @@
-"""Cuts a pooling into the tasks of its kernels."""
+"""Describes the windows of a channels-last pooling to its kernels, and cuts LRN into tasks."""
 
 from dataclasses import astuple
 
 import numpy as np
 
-from caffe_facade.backends.cpu.kernels import max_pooling, pooling
+from caffe_facade.backends.cpu.kernels import lrn as lrn_kernels
+from caffe_facade.backends.cpu.kernels import windows as kernels
 from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.backends.cpu.memory import whole_lines
 from caffe_facade.backends.cpu.program import ProgramBuilder
-from caffe_facade.ops.geometry import Pooling
+from caffe_facade.backends.cpu.windows import Sliding, Walk, span_of
+from caffe_facade.ops.geometry import Lrn, Pooling
 from caffe_facade.ops.loops import ceil_div
 
-_POOLED_PIXELS = 1024  # Of LANES planes at a time.
-_BAND_FLOATS = 4096  # Of one plane, to stay in the L1 cache.
-_TASK_PIXELS = 16384
-_MAX_TAPS = 64  # Larger windows lie mostly in the border, or have few outputs.
+_LRN_FLOATS = 2048  # Of a task, so that its copies stay in the L1 cache.
 
 
-def launch_max(program: ProgramBuilder, shape: Pooling, x: int, y: int, argmax: int) -> None:
-    """An `argmax` of 0 stands for none."""
-    taps = shape.kernel_height * shape.kernel_width
-    if shape.stride_width > 2 or 2 * shape.out_width < LANES or taps > _MAX_TAPS:
-        _launch_in_lanes(program, shape, x, y, argmax, argmax != 0, True)
-        return
-    pitch = LANES * ceil_div(
-        shape.out_width + (shape.kernel_width - 1) // shape.stride_width, LANES
-    )
-    line = pitch * shape.stride_width
-    band = min(shape.out_height, ceil_div(_BAND_FLOATS, line * shape.stride_height))
-    bands = ceil_div(shape.out_height, band)
-    share = ceil_div(_TASK_PIXELS, shape.height * shape.width) if bands == 1 else 1
-    sizes = astuple(shape)
-    layout = max_pooling.Layout._make((*sizes[:6], taps, *sizes[7:], pitch, band, share))
-    rows, columns = np.indices((shape.kernel_height, shape.kernel_width))
-    steps, halves = np.divmod(columns, shape.stride_width)
-    offsets, pixels = rows * line + halves * pitch + steps, rows * shape.width + columns
+class Pool:
+    def __init__(self, program: ProgramBuilder, shape: Pooling, channels: int) -> None:
+        self._program, self._span = program, span_of(channels)
+        self._sizes, sizes = (shape.planes // channels, channels), astuple(shape)
+        self._axes = Sliding(*sizes[1::2]), Sliding(*sizes[2::2])
+
+    def maxima(self, x: int, y: int, argmax: int = 0) -> None:
+        kernel = kernels.max_pool.address(span=self._span, keeps_argmax=argmax != 0)
+        self._launch(kernel, False, x, y, argmax)
+
+    def maxima_grad(self, dy: int, argmax: int, dx: int) -> None:
+        self._launch(kernels.max_pool_grad.address(span=self._span), True, dy, argmax, dx)
+
+    def averages(self, source: int, out: int, is_backward: bool) -> None:
+        lengths = (
+            np.minimum(
+                axis.kernel, axis.size + 2 * axis.pad - np.arange(axis.out_size) * axis.stride
+            )
+            for axis in self._axes
+        )
+        kernel = kernels.average_pool.address(span=self._span, is_backward=is_backward)
+        self._launch(kernel, is_backward, source, out, self._program.table(np.outer(*lengths)))
+
+    def _launch(self, kernel: int, is_backward: bool, *arguments: int) -> None:
+        """A tap's tags add up to its place in the source."""
+        rows, columns = axes = [axis.taps(is_backward) for axis in self._axes]
+        tags = rows.sources.times(columns.source_size), columns.sources
+        walk = Walk(*self._sizes, axes, tags)
+        self._program.launch(kernel, walk.tasks, walk.fields(self._program), arguments)
+
+
+def launch_lrn(program: ProgramBuilder, lrn: Lrn, pixels: int, channels: int, *arrays: int) -> None:
+    """`arrays` are x and y, and for the gradient also dy and dx."""
+    kernel = lrn_kernels.backward if arrays[2:] else lrn_kernels.forward
+    radius, share = min(lrn.radius, channels), ceil_div(_LRN_FLOATS, channels)
+    pitch = LANES * (ceil_div(channels, LANES) + ceil_div(radius, LANES))
     program.launch(
-        max_pooling.max_pool.address,
-        ceil_div(shape.planes, share) * bands,
-        *(*layout, x, y, argmax, argmax != 0, program.table(offsets), program.table(pixels)),
-        scratch=((band - 1) * shape.stride_height + shape.kernel_height) * line + LANES,
+        kernel.address(is_usual=lrn.beta == 0.75),
+        ceil_div(pixels, share),
+        (radius, *map(float, lrn[1:]), pixels, channels, share, pitch, arrays),
+        scratch=whole_lines((3 * share + 4) * pitch),
     )
-
-
-def launch_average(program: ProgramBuilder, shape: Pooling, x: int, y: int) -> None:
-    _launch_in_lanes(program, shape, x, y, 0, False, False)
-
-
-def _launch_in_lanes(program: ProgramBuilder, shape: Pooling, *arguments: int) -> None:
-    band = min(shape.out_height, ceil_div(_POOLED_PIXELS, shape.width * shape.stride_height))
-    rows = min(shape.height, (band - 1) * shape.stride_height + shape.kernel_height)
-    program.launch(
-        pooling.pool.address,
-        ceil_div(shape.planes, LANES) * ceil_div(shape.out_height, band),
-        *(*arguments, program.table(astuple(shape)), band),
-        scratch=(rows * shape.width + 2 * band * shape.out_width) * LANES,
-    )
-
-
-def launch_average_grad(program: ProgramBuilder, shape: Pooling, dy: int, dx: int) -> None:
-    band = min(shape.height, ceil_div(_POOLED_PIXELS, shape.width))
-    out_rows = min(shape.out_height, ceil_div(band + shape.kernel_height, shape.stride_height))
-    program.launch(
-        pooling.average_pool_grad.address,
-        ceil_div(shape.planes, LANES) * ceil_div(shape.height, band),
-        *(dy, dx, program.table(astuple(shape)), band),
-        scratch=(band * shape.width + out_rows * shape.out_width) * LANES,
-    )
-
-
-def launch_over_planes(program: ProgramBuilder, kernel: int, shape: Pooling, *arrays: int) -> None:
-    share = ceil_div(_TASK_PIXELS, shape.height * shape.width)
-    tasks = ceil_div(shape.planes, share)
-    program.launch(kernel, tasks, *arrays, program.table(astuple(shape)), share)

@@ -11,7 +11,6 @@ from caffe_facade.backends.cpu.kernels import runner
 from caffe_facade.backends.cpu.threads import MAX_THREADS
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_LeadArguments = ctypes.c_int64 * 3
 
 
 def _give_way_address() -> int:
@@ -27,9 +26,11 @@ class _ThreadPool:
     """Helpers spin for a moment after a job, as waking one costs more than a small layer."""
 
     def __init__(self) -> None:
-        self._give_way = _give_way_address()
         self._lead = _ENTRY(runner.lead.address)
         self._mailboxes = (ctypes.c_int64 * (MAX_THREADS * runner.SPACING))()
+        self._arguments = (ctypes.c_int64 * 2)(
+            ctypes.addressof(self._mailboxes), _give_way_address()
+        )
         # A helper may still be watching its mailbox while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._mailboxes))
         self._alarms: dict[int, queue.SimpleQueue[None]] = {}
@@ -40,8 +41,7 @@ class _ThreadPool:
         for member in range(1, members):
             if self._mailboxes[member * runner.SPACING] == runner.ASLEEP:
                 self._wake(member)
-        arguments = _LeadArguments(job, ctypes.addressof(self._mailboxes), self._give_way)
-        self._lead(0, None, arguments)
+        self._lead(job, None, self._arguments)
 
     def _wake(self, member: int) -> None:
         with self._waking:
@@ -57,10 +57,9 @@ class _ThreadPool:
                 self._alarms[member].put(None)
 
     def _help(self, assist: Any, member: int, alarm: queue.SimpleQueue[None]) -> None:
-        arguments = (ctypes.c_int64 * 2)(ctypes.addressof(self._mailboxes), self._give_way)
         while True:
             alarm.get()
-            assist(member, None, arguments)
+            assist(member, None, self._arguments)
 
 
 _pool: _ThreadPool | None = None

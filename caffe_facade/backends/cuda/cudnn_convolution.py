@@ -11,6 +11,7 @@ from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.passes import EpilogueArguments, Operands, Task
 from caffe_facade.backends.cuda.program import Libraries, ProgramBuilder, Resources
 from caffe_facade.errors import DeviceError
+from caffe_facade.util import glog
 
 _outcomes: dict[tuple[Task, str], str] = {}
 
@@ -37,7 +38,7 @@ def record_with_bias(task: Task, addresses: Operands, bias: int, program: Progra
         choice = _tuned(resources, task) or _chooser(resources).choose(task)
     except DeviceError as error:
         if cudnn_trial.MISMATCH in str(error):
-            options.warn_once("bias", f"cuDNN is dropped for the bias of the {task}. {error}")
+            glog.warn_once("bias", f"cuDNN is dropped for the bias of the {task}. {error}")
         return False
     if isinstance(choice, str):
         return False
@@ -83,7 +84,7 @@ def _choice_or_reason(resources: Resources, task: Task, addresses: Operands) -> 
             or _choose(resources, task)
         )
     except DeviceError as error:
-        options.warn_once(
+        glog.warn_once(
             (task.kind, isinstance(error, OutOfMemory)),
             f"cuDNN is dropped for the {task}. {error} The built-in kernels do that, and the same "
             "for any other shape that fails, with no more warnings.",
@@ -98,7 +99,7 @@ def _why_unusable(libraries: Libraries) -> str:
             libraries.dnn  # noqa: B018 (It is made on first use.)
         except DeviceError as error:
             libraries.why_no_dnn = str(error)
-            options.warn_once(
+            glog.warn_once(
                 options.CUDNN,
                 f"Convolutions use the built-in kernels, and not cuDNN: {error} "
                 f"{options.CUDNN}=0 chooses that, without this warning.",
@@ -134,12 +135,12 @@ def _choose(resources: Resources, task: Task) -> Choice:
     # A layer that meets many sizes of input is mentioned once.
     layer = task.kind, replace(task.shape, images=0, in_size=())
     if choice.why_off_tensor_cores:
-        options.warn_once(
+        glog.warn_once(
             (layer, "tensor cores"),
             f"The {task} misses the tensor cores. {choice.why_off_tensor_cores}",
         )
     if len(choice.calls) > 1:
-        options.warn_once(
+        glog.warn_once(
             (layer, "split"),
             f"cuDNN runs the {task} in {len(choice.calls)} parts, for lack of memory. Its "
             f"workspace may take {limit / 2**20:.0f} MiB: see {options.CUDNN_WORKSPACE}.",

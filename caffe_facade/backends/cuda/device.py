@@ -10,6 +10,7 @@ from caffe_facade.backends.cuda.memory import CudaMemory
 from caffe_facade.backends.cuda.ops import CudaEngine
 from caffe_facade.ops.array import DType
 from caffe_facade.ops.protocol import Preferences
+from caffe_facade.util import glog
 from caffe_facade.util.fork_safety import cached_property
 
 
@@ -96,13 +97,13 @@ def preferences_for(has_tf32: bool, has_cudnn: bool) -> Preferences:
     """cuDNN's engines for the tensor cores want the channels last, and its others do not."""
     precision = cublas.precision()
     if precision == "bf16" and not has_tf32:
-        options.warn_once("bf16", "GPUs before Ampere have no bf16, so this one uses float32.")
+        glog.warn_once("bf16", "GPUs before Ampere have no bf16, so this one uses float32.")
     uses_tensor_cores = precision != "float32" and has_tf32
     is_wanted = options.is_on(options.CHANNELS_LAST, default=uses_tensor_cores)
     if not (is_wanted and has_cudnn and options.is_on(options.CUDNN)):
-        return Preferences(recomputes=True)
+        return Preferences(channels_last=None)
     is_narrow = uses_tensor_cores and precision == "bf16"
-    return Preferences(True, DType.BFLOAT16 if is_narrow else DType.FLOAT32)
+    return Preferences(DType.BFLOAT16 if is_narrow else DType.FLOAT32)
 
 
 _devices: dict[int, CudaDevice] = {}

@@ -1,15 +1,12 @@
-"""The back end's settings in the environment, and its warnings when an acceleration gives way."""
+"""The back end's settings in the environment."""
 
 import os
-from collections.abc import Hashable
 
 from caffe_facade.errors import UsageError
-from caffe_facade.util import glog
 
 GRAPHS, CUDNN = "CAFFE_FACADE_CUDA_GRAPHS", "CAFFE_FACADE_CUDNN"
 CUDNN_WORKSPACE, DEBUG = "CAFFE_FACADE_CUDNN_WORKSPACE", "CAFFE_FACADE_CUDA_DEBUG"
 CHANNELS_LAST, AUTOTUNE = "CAFFE_FACADE_CHANNELS_LAST", "CAFFE_FACADE_AUTOTUNE"
-_warned_of: set[Hashable] = set()
 
 
 def is_on(variable: str, default: bool = True) -> bool:
@@ -30,9 +27,3 @@ def cudnn_workspace_bytes() -> int | None:
     if setting and not setting.isdecimal():
         raise UsageError(f"{CUDNN_WORKSPACE} is {setting!r}, but must be a whole number of MiB.")
     return int(setting) * 2**20 if setting else None
-
-
-def warn_once(topic: Hashable, message: str) -> None:
-    if topic not in _warned_of:
-        _warned_of.add(topic)
-        glog.warning(message)

@@ -20,6 +20,7 @@ from caffe_facade.backends.cuda.streams import Graph, Step
 from caffe_facade.errors import DeviceError
 from caffe_facade.ops.loops import ceil_div
 from caffe_facade.ops.protocol import FLOAT_BYTES, Program
+from caffe_facade.util import glog
 
 BLOCK_THREADS = 256
 WARP_THREADS = 32
@@ -220,7 +221,7 @@ class _Recording:
                     self._may_capture = False
                     self._graph = Graph(self._context, self._steps)
         except DeviceError as error:
-            options.warn_once(
+            glog.warn_once(
                 options.GRAPHS,
                 f"A pass could not become a CUDA graph, so its kernels are launched one by one: "
                 f"{error}\n{options.GRAPHS}=0 chooses that, without this warning.",

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from caffe_facade.backends.cuda import options
 from caffe_facade.backends.cuda.driver import OutOfMemory
 from caffe_facade.backends.cuda.memory import CudaMemory, sparing_workspaces
 from caffe_facade.backends.cuda.program import ProgramBuilder, Resources
@@ -12,6 +11,7 @@ from caffe_facade.errors import DeviceError
 from caffe_facade.ops.array import DType, packed, unpacked
 from caffe_facade.ops.loops import ceil_div
 from caffe_facade.ops.protocol import FLOAT_BYTES, Array, HostArray, Resolver
+from caffe_facade.util import glog
 
 ELEMENTS = 2**18  # Enough for a trial to use many blocks, each of which loops.
 _TOLERANCES = {DType.FLOAT32: 1e-3, DType.BFLOAT16: 2e-2}  # Shares of the largest result.
@@ -56,9 +56,7 @@ def agree(
             fault = str(error)
         _verdicts[known] = not fault
         if fault:
-            options.warn_once(
-                what, f"The fast kernel for {what} is dropped for plain ones: {fault}"
-            )
+            glog.warn_once(what, f"The fast kernel for {what} is dropped for plain ones: {fault}")
     return _verdicts[known]
 
 

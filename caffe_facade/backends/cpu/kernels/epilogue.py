@@ -1,58 +1,90 @@
-"""What a convolution does to its outputs while they are still in the cache."""
+"""What a kernel does with each vector of sums while that is still in a register."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from caffe_facade.backends.cpu.kernels.primitives import (
-    LANES,
-    Floats,
-    fma,
-    load,
-    load_first,
-    splat,
-    store,
-    subroutine,
-    where_greater,
-)
-from caffe_facade.backends.cpu.kernels.vectors import store_first
+from caffe_facade.backends.cpu.kernels.emitter import Count, Int, Pointer, Real, Table, table_of
+from caffe_facade.backends.cpu.kernels.functions import Expression
+from caffe_facade.ops.formula import identity, total
+from caffe_facade.ops.protocol import FLOAT_BYTES
+
+# What an operand has a value for. The sums are a matrix, with a row for each pixel.
+NUMBER, ALL, COLUMN, ELEMENT = range(4)
+_WORDS = 2  # For each operand and then each output: its address or bits, and its step a row.
 
 
-class KernelEpilogue(NamedTuple):
-    """y = relu(y * gains + biases). A slope of 1 stands for no ReLU."""
+class Finish(NamedTuple):
+    """Stores expression(sums * gain + bias, *others). Its operands are those of these three."""
 
-    is_needed: int
-    gains: Floats
-    biases: Floats
-    slope: float
+    expression: Expression
+    others: tuple[int, ...] = ()
+    has_gain: bool = False
+    has_bias: bool = False
 
+    @property
+    def kinds(self) -> tuple[int, ...]:
+        return (COLUMN,) * (self.has_gain + self.has_bias) + self.others
 
-EpilogueWords = tuple[bool, int, int, float]  # Its fields, as a launch is given them.
-NO_EPILOGUE: EpilogueWords = (False, 0, 0, 1.0)
-
-
-@subroutine
-def _finished(y: Any, gain: Any, bias: Any, slope: float) -> Any:
-    y, zero = fma(y, gain, bias), splat(0.0)
-    return where_greater(y, zero, y, fma(y, splat(slope), zero))  # Adding 0 turns -0 into 0.
-
-
-@subroutine
-def apply_to_lanes(
-    f: KernelEpilogue, first: int, channels: int, y: Floats, pixels: int, step: int
-) -> None:
-    """For pixels that lie `step` apart, with the channels from `first` on in their lanes."""
-    for lane in range(0, channels if f.is_needed else 0, LANES):
-        gain = load_first(f.gains, first + lane, channels - lane)
-        bias = load_first(f.biases, first + lane, channels - lane)
-        for i in range(lane, pixels * step, step):
-            store(y, i, _finished(load(y, i), gain, bias, f.slope))
+    def origin(self, words: Table) -> "Place":
+        count = len(self.kinds) + len(self.expression.results)
+        starts, steps = ([words[_WORDS * n + word] for n in range(count)] for word in range(_WORDS))
+        return Place(self, starts, steps)
 
 
-@subroutine
-def apply_to_run(f: KernelEpilogue, channel: int, y: Floats, pixels: int) -> None:
-    """For pixels of one channel that follow one another."""
-    gain, bias, whole = splat(f.gains[channel]), splat(f.biases[channel]), pixels // LANES * LANES
-    for i in range(0, whole, LANES):
-        store(y, i, _finished(load(y, i), gain, bias, f.slope))
-    if whole < pixels:
-        rest = _finished(load_first(y, whole, pixels - whole), gain, bias, f.slope)
-        store_first(y, whole, rest, pixels - whole)
+class Place(NamedTuple):
+    """Where a `Finish` has each of its arrays for one row and column."""
+
+    finish: Finish
+    words: list[Int]  # Addresses, or a number's bits.
+    steps: list[Int]
+
+    def moved(self, rows: Int | int, columns: Int | int) -> "Place":
+        words = []
+        for kind, word, step in zip(self._kinds, self.words, self.steps, strict=True):
+            floats = {COLUMN: columns, ELEMENT: step * rows + columns}.get(kind, 0)
+            words.append(word + floats * FLOAT_BYTES)
+        return self._replace(words=words)
+
+    def storer(self, count: Count) -> Callable[[Int | int, Real], None]:
+        """It finishes sums for so many rows further down. What all rows share is loaded once."""
+        finish, inputs = self.finish, len(self.finish.kinds)
+        kinds = list(enumerate(finish.kinds))
+        shared = {n: self.operand(n, count) for n, kind in kinds if kind != ELEMENT}
+
+        def store(rows: Int | int, sums: Real) -> None:
+            here = self.moved(rows, 0)
+            operands = [shared[n] if n in shared else here.operand(n, count) for n, _ in kinds]
+            if finish.has_gain:
+                gain = operands.pop(0)
+                sums = sums.fma(gain, operands.pop(0)) if finish.has_bias else sums * gain
+            elif finish.has_bias:
+                sums += operands.pop(0)
+            results = finish.expression.evaluate([sums, *operands])
+            for address, result in zip(here.words[inputs:], results, strict=True):
+                Pointer.at(address).store(result, count)
+
+        return store
+
+    def prefetch(self) -> None:
+        for kind, word in zip(self._kinds, self.words, strict=True):
+            if kind == ELEMENT:
+                Pointer.at(word).prefetch(cache=2)
+
+    def operand(self, number: int, count: Count) -> Real:
+        kind, word = self.finish.kinds[number], self.words[number]
+        if kind == NUMBER:
+            return word.bits()
+        return Pointer.at(word)[0].in_every_lane() if kind == ALL else Pointer.at(word).load(count)
+
+    @property
+    def _kinds(self) -> tuple[int, ...]:
+        return self.finish.kinds + (ELEMENT,) * len(self.finish.expression.results)
+
+
+STORE = Finish(Expression.of(identity, 1))
+ADD = Finish(Expression.of(total, 2), (ELEMENT,))
+
+
+def matrix_words(start: Pointer, row_step: Int | int) -> Table:
+    """They serve both `STORE` and `ADD`."""
+    return table_of(start, row_step, start, row_step)

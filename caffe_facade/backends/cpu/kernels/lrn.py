@@ -1,128 +1,103 @@
-"""Normalisation across channels. A task walks a *stretch* of one image's pixels through them all.
+"""Normalisation across the channels of a channels-last image. A task takes a `share` of pixels.
 
 Each window is summed afresh, because a running sum would lose small terms after large ones.
 """
 
-from numba import float32
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.primitives import (
-    LANES,
-    Floats,
-    add,
-    at,
-    clear,
-    divide,
-    load,
-    prefetch,
-    splat,
-    store,
-    subroutine,
+from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.emitter import (
+    Int,
+    Pointer,
+    Real,
+    Variable,
+    least,
+    loop,
+    vectors_of,
 )
-from caffe_facade.backends.cpu.kernels.vectors import (
-    load_some,
-    multiply,
-    power,
-    sqrt,
-    store_some,
-    subtract,
-)
-from caffe_facade.ops.geometry import Lrn
 
 
-@subroutine
-def _share(task: int, channels: int, pixels: int, stretch: int) -> tuple[int, int]:
-    """Where a task's stretch starts in the first channel, and its length."""
-    image, number = divmod(task, (pixels + stretch - 1) // stretch)
-    return image * channels * pixels + number * stretch, min(stretch, pixels - number * stretch)
+class Settings(NamedTuple):
+    """The fields of `geometry.Lrn`, and then the sizes."""
+
+    radius: Int
+    k: Real
+    weight: Real
+    beta: Real
+    pixels: Int
+    channels: Int
+    share: Int
+    pitch: Int  # Of the pixels in scratch, where zeros fill the gaps between them.
+
+    def rows(self, scratch: Pointer, count: int) -> list[Pointer]:
+        """Room for so many copies of a task's pixels."""
+        size = (self.share + 1) * self.pitch
+        scratch.clear(count * size + self.pitch)
+        return [scratch + self.pitch + number * size for number in range(count)]
+
+    def vectors(self, task: Int) -> Iterator[tuple[Int, Int, Int | None]]:
+        """Each one's place in the image and in scratch, and its count of lanes."""
+        first = task * self.share
+        for pixel in loop(0, least(self.pixels - first, self.share)):
+            for c, count in vectors_of(self.channels):
+                yield (first + pixel) * self.channels + c, pixel * self.pitch + c, count
+
+    def window_sum(self, middle: Pointer) -> Real:
+        total = Variable(Real.of(0))
+        for offset in loop(0 - self.radius, self.radius + 1):
+            total.value += (middle + offset).load()
+        return total.value
+
+    def dampings(self, squares: Pointer, is_usual: bool) -> tuple[Real, Real]:
+        """scale ** -beta, and 1 / scale. For the usual beta, roots are far quicker than `pow`."""
+        scale = self.k + self.weight * self.window_sum(squares)
+        if not is_usual:
+            return scale.apply("pow", -self.beta), Real.of(1) / scale
+        quarter = Real.of(1) / scale.apply("sqrt").apply("sqrt")
+        half = quarter * quarter
+        return half * quarter, half * half
 
 
-@subroutine
-def _dampings(
-    lrn: Lrn, x: Floats, channel: int, channels: int, pixels: int, length: int, out: Floats
-) -> None:
-    """For each vector of one channel's pixels, scale ** -beta and then 1 / scale."""
-    before = min(lrn.radius, channel)
-    window, rows = at(x, -before * pixels), before + min(lrn.radius + 1, channels - channel)
-    k, weight, one = splat(lrn.k), splat(lrn.weight), splat(1.0)
-    for i in range(0, length, LANES):
-        prefetch(window, rows * pixels + i)
-        squares = splat(0.0)
-        for row in range(rows):
-            value = load_some(window, row * pixels + i, length - i)
-            squares = add(squares, multiply(value, value))
-        store(out, 2 * i, add(k, multiply(weight, squares)))
-    if lrn.beta == 0.75:  # Square roots are far quicker than `pow`.
-        for i in range(0, 2 * length, 2 * LANES):
-            quarter = divide(one, sqrt(sqrt(load(out, i))))
-            half = multiply(quarter, quarter)
-            store(out, i, multiply(half, quarter))
-            store(out, i + LANES, multiply(half, half))
-    else:
-        for i in range(0, 2 * length, 2 * LANES):
-            store(out, i + LANES, divide(one, load(out, i)))
-            store(out, i, power(load(out, i), splat(-lrn.beta)))
+def _square(task: Int, s: Settings, x: Pointer, squares: Pointer) -> None:
+    for place, slot, count in s.vectors(task):
+        value = (x + place).load(count)
+        (squares + slot).store(value * value)
 
 
-@Kernel
+@Generated
 def forward(
-    task: int,
-    scratch: Floats,
-    lrn: Lrn,
-    x: Floats,
-    y: Floats,
-    channels: int,
-    pixels: int,
-    stretch: int,
+    task: Int, scratch: Pointer, s: Settings, x: Pointer, y: Pointer, *, is_usual: bool
 ) -> None:
-    start, length = _share(task, channels, pixels, stretch)
-    for channel in range(channels):
-        here = start + channel * pixels
-        _dampings(lrn, at(x, here), channel, channels, pixels, length, scratch)
-        for i in range(0, length, LANES):
-            prefetch(y, here + pixels + i)
-            damped = multiply(load_some(x, here + i, length - i), load(scratch, 2 * i))
-            store_some(y, here + i, damped, length - i)
+    (squares,) = s.rows(scratch, 1)
+    _square(task, s, x, squares)
+    for place, slot, count in s.vectors(task):
+        for array in x, y:
+            (array + place + s.share * s.channels).prefetch(cache=2)
+        damping, _ = s.dampings(squares + slot, is_usual)
+        (y + place).store((x + place).load(count) * damping, count)
 
 
-@Kernel
+@Generated
 def backward(
-    task: int,
-    scratch: Floats,
-    lrn: Lrn,
-    x: Floats,
-    y: Floats,
-    dy: Floats,
-    dx: Floats,
-    channels: int,
-    pixels: int,
-    stretch: int,
+    task: Int,
+    scratch: Pointer,
+    s: Settings,
+    x: Pointer,
+    y: Pointer,
+    dy: Pointer,
+    dx: Pointer,
+    *,
+    is_usual: bool,
 ) -> None:
-    """A channel is finished `radius` steps after it is begun, from a ring of dy * y / scale."""
-    start, length = _share(task, channels, pixels, stretch)
-    radius, ring = min(lrn.radius, channels), at(scratch, 2 * stretch)
-    slots, factor = 2 * radius + 1, splat(float32(2) * lrn.weight * lrn.beta)
-    clear(ring, slots * stretch)
-    for channel in range(channels + radius):
-        here, ratios = start + channel * pixels, at(ring, channel % slots * stretch)
-        if channel < channels:
-            _dampings(lrn, at(x, here), channel, channels, pixels, length, scratch)
-            for i in range(0, length, LANES):
-                prefetch(y, here + pixels + i)
-                prefetch(dy, here + pixels + i)
-                gradient = load_some(dy, here + i, length - i)
-                product = multiply(gradient, load_some(y, here + i, length - i))
-                store(ratios, i, multiply(product, load(scratch, 2 * i + LANES)))
-                store_some(dx, here + i, multiply(gradient, load(scratch, 2 * i)), length - i)
-        else:
-            clear(ratios, stretch)
-        if channel >= radius:
-            done = here - radius * pixels
-            for i in range(0, length, LANES):
-                prefetch(dx, here + pixels + i)
-                total = splat(0.0)
-                for slot in range(slots):
-                    total = add(total, load(ring, slot * stretch + i))
-                part = multiply(multiply(factor, load_some(x, done + i, length - i)), total)
-                whole = subtract(load_some(dx, done + i, length - i), part)
-                store_some(dx, done + i, whole, length - i)
+    squares, ratios, damped = s.rows(scratch, 3)
+    _square(task, s, x, squares)
+    for place, slot, count in s.vectors(task):
+        for array in x, y, dy, dx:
+            (array + place + s.share * s.channels).prefetch(cache=2)
+        (damping, inverse), grad = s.dampings(squares + slot, is_usual), (dy + place).load(count)
+        (ratios + slot).store((grad * (y + place).load(count) * inverse).first_lanes(count))
+        (damped + slot).store(grad * damping)
+    for place, slot, count in s.vectors(task):
+        part = s.weight * s.beta * 2 * (x + place).load(count) * s.window_sum(ratios + slot)
+        (dx + place).store((damped + slot).load() - part, count)

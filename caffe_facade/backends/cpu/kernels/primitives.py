@@ -25,6 +25,7 @@ def _vector_unit() -> tuple[int, int]:
 
 
 LANES, REGISTERS = _vector_unit()
+HAS_BF16_DOT = LANES == 16 and "+avx512bf16" in target_cpu().features.split(",")
 
 
 class Floats(Protocol):
@@ -43,7 +44,7 @@ class Ints(Protocol):
 
 FLOATS, INTS = types.CPointer(float32), types.CPointer(int64)
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
-LLVM_VECTOR = ir.VectorType(F32, LANES)
+LLVM_VECTOR, LLVM_WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -94,7 +95,7 @@ def emit_load(builder: Any, pointer: Any, offset: Any, count: Any = None) -> Any
     target = builder.bitcast(builder.gep(pointer, [offset]), LLVM_VECTOR.as_pointer())
     if count is None:
         return builder.load(target, align=4)
-    mask, zeros = _emit_mask(builder, count), LLVM_VECTOR(None)
+    mask, zeros = emit_mask(builder, count), LLVM_VECTOR(None)
     name = f"llvm.masked.load.v{LANES}f32.p0"
     return emit_call(builder, name, LLVM_VECTOR, target, I32(4), mask, zeros)
 
@@ -105,10 +106,10 @@ def emit_store(builder: Any, pointer: Any, offset: Any, vector: Any, count: Any 
         builder.store(vector, target, align=4)
     else:
         name = f"llvm.masked.store.v{LANES}f32.p0"
-        emit_call(builder, name, ir.VoidType(), vector, target, I32(4), _emit_mask(builder, count))
+        emit_call(builder, name, ir.VoidType(), vector, target, I32(4), emit_mask(builder, count))
 
 
-def _emit_mask(builder: Any, count: Any) -> Any:
+def emit_mask(builder: Any, count: Any) -> Any:
     lanes = ir.VectorType(I32, LANES)(list(range(LANES)))
     return builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, I32)))
 
@@ -164,32 +165,20 @@ def store(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
     emit_store(builder, pointer, offset, vector)
 
 
+@primitive(types.void(FLOATS, int64, VECTOR, int64))
+def store_first(builder: Any, pointer: Any, offset: Any, vector: Any, count: Any) -> None:
+    emit_store(builder, pointer, offset, vector, count)
+
+
 @primitive(VECTOR(float32))
 def splat(builder: Any, value: Any) -> Any:
     return emit_splat(builder, value)
-
-
-@primitive(VECTOR(VECTOR, VECTOR))
-def add(builder: Any, a: Any, b: Any) -> Any:
-    return builder.fadd(a, b)
 
 
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR))
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the CPU has it."""
     return emit_call(builder, f"llvm.fmuladd.v{LANES}f32", LLVM_VECTOR, a, b, c)
-
-
-@primitive(types.void(FLOATS, int64))
-def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
-    """Start bringing a cache line to the L2 cache. Any address will do."""
-    place = builder.gep(pointer, [offset])
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
-
-
-@primitive(VECTOR(VECTOR, VECTOR))
-def divide(builder: Any, a: Any, b: Any) -> Any:
-    return builder.fdiv(a, b)
 
 
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR, VECTOR))

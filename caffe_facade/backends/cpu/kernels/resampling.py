@@ -1,4 +1,4 @@
-"""Changes the size of images: by a stride, by weighted taps, or by a pooling's mask."""
+"""Changes the size of images: by weighted taps, by a pooling's mask, or by stochastic pooling."""
 
 from numba import float32
 
@@ -14,9 +14,9 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     load_first,
     splat,
     store,
+    store_first,
     subroutine,
 )
-from caffe_facade.backends.cpu.kernels.vectors import store_first
 
 
 @Kernel
@@ -85,24 +85,37 @@ def unpool(
 
 
 @Kernel
-def sample(
+def sample_pool(
     task: int,
     scratch: Floats,
-    whole: Floats,
-    dense: Floats,
-    places: Ints,
-    planes: int,
+    x: Floats,
+    chances: Floats,
+    y: Floats,
+    argmax: Floats,
+    shape: Ints,
     share: int,
-    pixels: int,
-    chosen: int,
-    is_backward: int,
 ) -> None:
-    for plane in range(task * share, min(planes, (task + 1) * share)):
-        image, samples = at(whole, plane * pixels), at(dense, plane * chosen)
-        if is_backward:
-            clear(image, pixels)
-            for i in range(chosen):
-                image[places[i]] = samples[i]
-        else:
-            for i in range(chosen):
-                samples[i] = image[places[i]]
+    """`shape` holds the fields of `geometry.Pooling`, in order."""
+    width, outputs = shape[2], shape[3] * shape[4]
+    for i in range(task * share * outputs, min(shape[0], (task + 1) * share) * outputs):
+        image = at(x, i // outputs * shape[1] * width)
+        top, bottom = _window(shape, 0, i % outputs // shape[4])
+        left, right = _window(shape, 1, i % shape[4])
+        total = running = float32(0)
+        for row in range(top, bottom):
+            for pixel in range(row * width + left, row * width + right):
+                total += image[pixel]
+        place = -1
+        for row in range(top, bottom):
+            for pixel in range(row * width + left, row * width + right):
+                running += image[pixel]
+                if place < 0 and running >= chances[i] * total:
+                    place = pixel
+        y[i], argmax[i] = 0.0 if place < 0 else image[place], float_of_bits(place)
+
+
+@subroutine
+def _window(shape: Ints, axis: int, index: int) -> tuple[int, int]:
+    """Its start and end inside the image."""
+    size, kernel, stride, pad = shape[1 + axis], shape[5 + axis], shape[7 + axis], shape[9 + axis]
+    return max(index * stride - pad, 0), min(index * stride - pad + kernel, size)

@@ -15,6 +15,7 @@ from caffe_facade.backends.cpu.kernels.primitives import (
     INTS,
     Floats,
     Ints,
+    address_of,
     at,
     emit_call,
     emit_call_address,
@@ -59,6 +60,9 @@ _STEP_FIELDS = 3
 SPACING = 16
 # A mailbox holds one of these, or the address of a job: plus one while its helper works on it.
 ASLEEP, WAITING = 0, 2
+# A thread's scratch begins each step with this word. A kernel may note there what the scratch
+# holds, for the thread's next task.
+NO_MEMO = -1
 _SPINS_BEFORE_YIELDING = 2000
 _YIELDS_BEFORE_SLEEPING = 4000  # About a millisecond, which outlasts the Python between passes.
 
@@ -114,7 +118,9 @@ def _work(job: Ints, member: int, give_way: int) -> None:
     while step[2] < job[_TICKETS]:
         first, end = step[2], step[_STEP_FIELDS + 2]
         arguments = entries_from(ints_at(job[_ARGUMENTS]), step[1])
-        for other in range(member, member + members):
+        ints_at(address_of(scratch))[0] = NO_MEMO
+        # A lone task is left to the caller's thread, whose cache has the small arrays.
+        for other in range(member, member + members * (member == 0 or end - first > 1)):
             if _observe(finished) >= end:
                 break
             share, done = other % members, 0
@@ -139,7 +145,7 @@ def _work(job: Ints, member: int, give_way: int) -> None:
 
 
 @Kernel
-def lead(task: int, scratch: Floats, address: int, mailboxes: Ints, give_way: int) -> None:
+def lead(address: int, scratch: Floats, mailboxes: Ints, give_way: int) -> None:
     """Offer a job to the helpers that are free, work on it, and see them all out of it."""
     job = ints_at(address)
     members, counters = job[_MEMBERS], ints_at(job[_COUNTERS])

@@ -1,156 +1,226 @@
 """The register-tiled matrix product behind the convolutions and GEMM.
 
-The left matrix is never built: its element (i, k) is a[rows[i] + columns[k]], so two tables of
-offsets express any stride, dilation and number of axes. The right matrix is a *panel*: a few
-whole vectors wide, with its rows packed one after another.
+The left matrix is read where it lies, through tables of offsets, which can express the windows of
+any convolution. The right one is packed in *panels*: each is a few vectors wide, and has its rows
+one after another. The last panel, the *tail*, may have another width.
+
+In bf16, each word of both matrices holds two neighbours along the depth.
 """
 
-from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
-from numba import int64, types
-from numba.core import cgutils
+from llvmlite import ir
 
+from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.emitter import (
+    Int,
+    Pointer,
+    Real,
+    Table,
+    Variable,
+    builder,
+    least,
+    loop,
+    select,
+    when,
+)
+from caffe_facade.backends.cpu.kernels.epilogue import Finish
 from caffe_facade.backends.cpu.kernels.primitives import (
-    FLOATS,
-    I64,
-    INTS,
     LANES,
     LLVM_VECTOR,
     REGISTERS,
-    Floats,
-    Ints,
-    at,
     emit_call,
-    emit_load,
-    emit_splat,
-    emit_store,
-    entries_from,
-    primitive,
-    subroutine,
 )
 
-# Tile heights for panels of 1, 2, ... vectors. The sums, a panel row and one broadcast value
-# must fit the vector registers, and the row pointers the general ones.
-_HEIGHTS = (8, 8, 8, 6) if REGISTERS == 32 else (8, 6, 4)
-_WIDEST = len(_HEIGHTS)
-PANEL_FLOATS = _WIDEST * LANES
-# So much of a panel stays in the L1 cache while all rows pass over it.
-_RESIDENT_FLOATS = 4096
+# For panels of 1, 2, ... vectors, the height of a tile and that of the ones that finish a matrix.
+# The sums, a panel's row and one broadcast value must fit the vector registers, and the pointers to
+# the rows the general ones.
+_HEIGHTS = ((8, 4), (8, 4), (8, 5), (6, 4)) if REGISTERS == 32 else ((8, 4), (6, 4), (4, 3))
+ROW_STEP = 24  # Whole tiles of any width.
+PANEL = (4 if REGISTERS == 32 else 2) * LANES
+WIDEST = len(_HEIGHTS) * LANES
+_UNROLLED = 2
+LINE = 16  # Floats in a cache line.
 
 
-def _tiles(vectors: int) -> Callable[..., None]:
-    height = _HEIGHTS[vectors - 1]
+class Left(NamedTuple):
+    """Row i holds start[rows[i] + runs[r] + k * step] for each run r, and k up to `length`."""
 
-    @primitive(
-        types.void(FLOATS, INTS, int64, INTS, int64, FLOATS, int64, FLOATS, INTS, int64, int64)
-    )
-    def tiles(
-        builder: Any,
-        a: Any,
-        rows: Any,
-        row_count: Any,
-        columns: Any,
-        depth: Any,
-        panel: Any,
-        width: Any,
-        out: Any,
-        out_rows: Any,
-        out_step: Any,
-        adds: Any,
-    ) -> None:
-        def entry(pointer: Any, index: Any) -> Any:
-            return builder.load(builder.gep(pointer, [index]))
-
-        cells = list(product(range(height), range(vectors)))
-        sums = {cell: cgutils.alloca_once(builder, LLVM_VECTOR) for cell in cells}
-        last = builder.sub(row_count, I64(1))
-        with cgutils.for_range_slice(builder, I64(0), row_count, I64(height)) as (first, _):
-            numbers = [builder.add(first, I64(i)) for i in range(height)]
-            exists = [builder.icmp_signed("<=", number, last) for number in numbers]
-            # A tile that overhangs the matrix repeats the last row, and does not store it.
-            clamped = [builder.select(e, n, last) for e, n in zip(exists, numbers, strict=True)]
-            starts = [builder.gep(a, [entry(rows, number)]) for number in clamped]
-            for total in sums.values():
-                builder.store(LLVM_VECTOR(None), total)
-            with cgutils.for_range(builder, depth) as loop:
-                column = entry(columns, loop.index)
-                panel_row = builder.gep(panel, [builder.mul(loop.index, I64(vectors * LANES))])
-                right = [emit_load(builder, panel_row, I64(v * LANES)) for v in range(vectors)]
-                for i, start in enumerate(starts):
-                    left = emit_splat(builder, entry(start, column))
-                    for v in range(vectors):
-                        terms = left, right[v], builder.load(sums[i, v])
-                        total = emit_call(builder, f"llvm.fmuladd.v{LANES}f32", LLVM_VECTOR, *terms)
-                        builder.store(total, sums[i, v])
-            for i, number in enumerate(numbers):
-                with builder.if_then(exists[i], likely=True):
-                    target = builder.gep(out, [builder.mul(entry(out_rows, number), out_step)])
-                    _emit_row(builder, target, [sums[i, v] for v in range(vectors)], width, adds)
-
-    return tiles
+    start: Pointer
+    rows: Table
+    height: Int
+    runs: Table
+    run_count: Int
+    length: Int
+    step: Int
 
 
-def _emit_row(builder: Any, target: Any, sums: list[Any], width: Any, adds: Any) -> None:
-    def put(vector: int, count: Any = None) -> None:
-        offset = I64(vector * LANES)
-        with builder.if_then(builder.icmp_signed("!=", adds, I64(0))):
-            before = emit_load(builder, target, offset, count)
-            builder.store(builder.fadd(before, builder.load(sums[vector])), sums[vector])
-        emit_store(builder, target, offset, builder.load(sums[vector]), count)
+class Target(NamedTuple):
+    """The `Finish` gets its `words`, and row i of the product as `row` + i.
 
-    last = len(sums) - 1
-    for vector in range(last):
-        put(vector)
-    rest = builder.sub(width, I64(last * LANES))
-    with builder.if_else(builder.icmp_signed("==", rest, I64(LANES)), likely=True) as (whole, part):
-        with whole:
-            put(last)
-        with part:
-            put(last, rest)
-
-
-_one_wide, multiply_two_wide, _three_wide, _widest = map(_tiles, (1, 2, 3, _WIDEST))
-
-
-@subroutine
-def multiply(
-    a: Floats,
-    rows: Ints,
-    row_count: int,
-    columns: Ints,
-    depth: int,
-    panel: Floats,
-    width: int,
-    out: Floats,
-    out_rows: Ints,
-    out_step: int,
-    adds: int,
-) -> None:
-    """out[out_rows[i] * out_step + j] = or += the sum of a[rows[i] + columns[k]] * panel[k, j].
-
-    j runs up to `width`, and the panel's rows are padded to whole vectors.
+    If the rows are scattered, `row` is instead the address of a table of them.
     """
-    vectors = (width + LANES - 1) // LANES
-    passes = max(1, (depth * vectors * LANES + _RESIDENT_FLOATS - 1) // _RESIDENT_FLOATS)
-    for number in range(passes):
-        first = number * depth // passes
-        count = (number + 1) * depth // passes - first
-        left = a, rows, row_count, entries_from(columns, first), count
-        rest = at(panel, first * vectors * LANES), width, out, out_rows, out_step, adds + number
-        if vectors == 1:
-            _one_wide(*left, *rest)
-        elif vectors == 2:
-            multiply_two_wide(*left, *rest)
-        elif vectors == 3:
-            _three_wide(*left, *rest)
-        else:
-            _widest(*left, *rest)
+
+    words: Table
+    row: Int
+    column: Int
 
 
-def panel_starts(columns: int) -> list[int]:
-    """Cut a matrix into panels of nearly equal width. The last entry is its padded width."""
-    vectors = -(-columns // LANES)
-    panels = -(-vectors // _WIDEST)
-    return [number * vectors // panels * LANES for number in range(panels + 1)]
+class Ahead(NamedTuple):
+    """So many floats are to be prefetched, at an even pace, for a later product."""
+
+    start: Pointer
+    floats: Int
+
+
+class Columns(NamedTuple):
+    """How a right matrix is cut into panels, and those into *blocks* that fit the L2 cache."""
+
+    width: Int
+    panels: Int  # Without the tail, which belongs to the last block.
+    blocks: Int
+
+    def block(self, number: Int) -> tuple[Int, Int, Int]:
+        """Its first column, its whole panels, and the columns of its tail."""
+        tail = self.width - self.panels * PANEL
+        first, stop = (
+            n * (self.panels + least(tail, 1)) // self.blocks for n in (number, number + 1)
+        )
+        tail = select(stop > self.panels, tail, Int.of(0))
+        return first * PANEL, least(stop, self.panels) - first, tail
+
+
+class Multiplier(NamedTuple):
+    """The addresses of `multiply` for whole panels and for the tail."""
+
+    whole: Int
+    tail: Int
+
+    def __call__(
+        self, a: Left, packed: Pointer, panels: Int, tail: Int, out: Target, *ahead: Ahead
+    ) -> None:
+        whole, nothing = panels * PANEL, Ahead(packed, Int.of(0))
+        ahead = (*ahead, nothing, nothing)[:2]
+        with when(panels > 0):
+            self.whole.call(0, packed, a, whole, out, ahead)
+        with when(tail > 0):
+            rest = out._replace(column=out.column + whole)
+            ahead = tuple(Ahead(start, select(panels > 0, Int.of(0), n)) for start, n in ahead)
+            self.tail.call(0, packed + whole * a.run_count * a.length, a, tail, rest, ahead)
+
+
+class Tile(NamedTuple):
+    """What the code of a product depends on."""
+
+    width: int  # The columns of a panel.
+    finish: Finish
+    is_bf16: bool = False
+    is_scattered: bool = False
+    is_strided: bool = False  # Whether the left matrix has a `step` other than 1.
+    run_length: int | None = None  # If runs are so short that they should be unrolled.
+
+    @property
+    def vectors(self) -> list[tuple[int, int | None]]:
+        """Each one's first column and, if it is not whole, its count of lanes."""
+        starts = range(0, self.width, LANES)
+        return [(j, self.width - j if j + LANES > self.width else None) for j in starts]
+
+
+@Generated
+def multiply(
+    _: Int,
+    packed: Pointer,
+    a: Left,
+    columns: Int,
+    out: Target,
+    ahead: Ahead,
+    also_ahead: Ahead,
+    *,
+    tile: Tile,
+) -> None:
+    """A tile's rows stay in the L1 cache while all panels pass. Each sum is taken in order."""
+    (tall, low), depth = _HEIGHTS[len(tile.vectors) - 1], a.run_count * a.length
+    # Two low tiles waste fewer rows than a tall one and a nearly empty one.
+    whole, rest = divmod(a.height, tall)
+    takes_two = (rest > 0) & (rest + tall <= 2 * low) & (whole > 0)
+    tall_rows = tall * select(takes_two, whole - 1, whole)
+    rounds = a.height.parts_of(tall) * columns.parts_of(tile.width) * depth // _UNROLLED + 1
+    fetches = [
+        (Variable(x.start), least(x.floats.parts_of(rounds), LINE)) for x in (ahead, also_ahead)
+    ]
+    origin = tile.finish.origin(out.words).moved(0, out.column)
+    for height, start, stop in (tall, 0, tall_rows), (low, tall_rows, a.height):
+        for first in loop(start, stop, height):
+            # A low tile that overhangs the matrix repeats the last row, and does not store it.
+            numbers = [first + i for i in range(height)]
+            numbers = numbers if height == tall else [least(n, stop - 1) for n in numbers]
+            rows = [a.start + a.rows[number] for number in numbers]
+            corner = origin if tile.is_scattered else origin.moved(out.row + first, 0)
+            for column in loop(0, columns, tile.width):
+                for i, line in product(range(height), range(0, tile.width, LINE)):
+                    if not tile.is_scattered:  # For the tile below.
+                        corner.moved(height + i, column + line).prefetch()
+                sums = _sums(tile, a, rows, packed + column * depth, fetches)
+                storers = [corner.moved(0, column + j).storer(count) for j, count in tile.vectors]
+                for i, totals in enumerate(sums):
+                    with nullcontext() if height == tall else when(first + i < stop):
+                        row = Table.at(out.row)[first + i] if tile.is_scattered else i
+                        for store, total in zip(storers, totals, strict=True):
+                            store(row, total.value)
+
+
+def _sums(
+    tile: Tile,
+    a: Left,
+    rows: list[Pointer],
+    panel: Pointer,
+    fetches: list[tuple[Variable[Pointer], Int]],
+) -> list[list[Variable[Real]]]:
+    sums = [[Variable(Real.of(0)) for _ in tile.vectors] for _ in rows]
+    right, multiply_add = Variable(panel), dot_of_pairs if tile.is_bf16 else Real.fma
+
+    def advance(offset: Variable[Int], steps: int) -> None:
+        for _ in range(steps):
+            factors = [(right.value + j).load() for j, _count in tile.vectors]
+            for row, totals in zip(rows, sums, strict=True):
+                left = row[offset.value].in_every_lane()
+                for factor, total in zip(factors, totals, strict=True):
+                    total.value = multiply_add(left, factor, total.value)
+            right.value += len(factors) * LANES
+            offset.value += a.step if tile.is_strided else 1
+
+    for run in loop(0, a.run_count):
+        offset = Variable(a.runs[run])
+        if tile.run_length:
+            advance(offset, tile.run_length)
+            continue
+        for _ in loop(0, a.length // _UNROLLED):
+            advance(offset, _UNROLLED)
+            for wanted, pace in fetches:
+                wanted.value.prefetch(cache=2)
+                wanted.value += pace
+        for _ in loop(0, a.length % _UNROLLED):
+            advance(offset, 1)
+    return sums
+
+
+def dot_of_pairs(a: Real, b: Real, total: Real) -> Real:
+    """AVX512-BF16's one instruction: to each lane of `total`, add the products of both halves."""
+    pairs = (builder().bitcast(x.llvm, ir.VectorType(_BFloat(), 2 * LANES)) for x in (a, b))
+    name = "llvm.x86.avx512bf16.dpbf16ps.512"
+    return Real(emit_call(builder(), name, LLVM_VECTOR, total.llvm, *pairs))
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """LLVM's type for bf16, which llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)

@@ -67,15 +67,21 @@ def object_file(function: Callable[..., None], arguments: tuple[Any, ...], name:
     _call(context, builder, translated, builder.function.args)
     builder.ret_void()
 
-    module, machine = binding.parse_assembly(str(entry)), new_machine()
+    module = binding.parse_assembly(str(entry))
     for text in dict.fromkeys(_texts(translated.library)):
         module.link_in(binding.parse_assembly(text))
     for symbol in [*module.functions, *module.global_variables]:
         if not symbol.is_declaration and symbol.name != name:
             symbol.linkage = "internal"
+    return machine_code(module, transforms_loops=True)
+
+
+def machine_code(module: Any, transforms_loops: bool) -> bytes:
+    """An object file. Generated kernels are vectorized and unrolled as far as they should be."""
     module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization, options.slp_vectorization = True, False
+    machine, options = new_machine(), binding.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.loop_unrolling = transforms_loops
+    options.loop_interleaving, options.slp_vectorization = transforms_loops, False
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))

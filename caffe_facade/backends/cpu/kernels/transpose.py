@@ -19,7 +19,7 @@ from caffe_facade.backends.cpu.kernels.primitives import (
 )
 
 
-def _emit_transposed(builder: Any, rows: list[Any]) -> list[Any]:
+def emit_transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Each round exchanges one bit of the row number with that bit of the lane number."""
     lanes = ir.VectorType(I32, LANES)
     for bit in (1 << shift for shift in range(LANES.bit_length() - 1)):
@@ -35,7 +35,7 @@ def _emit_transposed(builder: Any, rows: list[Any]) -> list[Any]:
 @primitive(types.void(FLOATS, int64, FLOATS, int64))
 def _whole_block(builder: Any, source: Any, source_step: Any, out: Any, out_step: Any) -> None:
     rows = [emit_load(builder, source, builder.mul(source_step, I64(i))) for i in range(LANES)]
-    for i, column in enumerate(_emit_transposed(builder, rows)):
+    for i, column in enumerate(emit_transposed(builder, rows)):
         emit_store(builder, out, builder.mul(out_step, I64(i)), column)
 
 
@@ -56,7 +56,7 @@ def _edge_block(
         # Even a fully masked load is slow if its address is unmapped, so it rereads row 0.
         offset = builder.select(exists, builder.mul(source_step, i), I64(0))
         loaded.append(emit_load(builder, source, offset, builder.select(exists, columns, I64(0))))
-    for number, column in enumerate(_emit_transposed(builder, loaded)):
+    for number, column in enumerate(emit_transposed(builder, loaded)):
         with builder.if_then(builder.icmp_signed("<", I64(number), columns)):
             emit_store(builder, out, builder.mul(out_step, I64(number)), column, out_width)
 

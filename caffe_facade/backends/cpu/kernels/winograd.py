@@ -1,232 +1,385 @@
-"""Winograd convolution, for any size of tile: the transforms are *sweeps* that it calls.
+"""Winograd convolution on channels-last images, generated for the matrices of one size of tile.
 
-A *strip* is one row of tiles of one image. Transformed, a tile has some *points*, each of which
-is a plain matrix product over channels. Channels lie in the lanes, a BLOCK at a time.
+Transformed, a tile has some *points*, each of which is a plain matrix product over channels. Each
+transform goes down a tile's columns into scratch, and then across its rows.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
 
-from numba import float32, types
+import numpy as np
+from numpy.typing import NDArray
 
-from caffe_facade.backends.cpu.compiler import Kernel
-from caffe_facade.backends.cpu.kernels.epilogue import KernelEpilogue, apply_to_lanes
-from caffe_facade.backends.cpu.kernels.primitives import (
-    FLOATS,
-    I64,
-    INTS,
-    LANES,
-    Floats,
-    Ints,
-    at,
-    clear,
-    emit_call_address,
-    entries_from,
-    primitive,
-    subroutine,
+from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.emitter import (
+    Int,
+    Pointer,
+    Real,
+    Table,
+    least,
+    loop,
+    select,
+    when,
 )
-from caffe_facade.backends.cpu.kernels.tiles import multiply_two_wide
-from caffe_facade.backends.cpu.kernels.transpose import transpose
+from caffe_facade.backends.cpu.kernels.epilogue import Finish, matrix_words
+from caffe_facade.backends.cpu.kernels.packing import Rows, each_panel
+from caffe_facade.backends.cpu.kernels.primitives import LANES
+from caffe_facade.backends.cpu.kernels.tiles import (
+    LINE,
+    PANEL,
+    Ahead,
+    Columns,
+    Left,
+    Multiplier,
+    Target,
+)
 
-BLOCK = 2 * LANES
-GRAD_ROWS = 3 * BLOCK  # Input channels at a time in a weight gradient. Tile heights divide it.
-DEPTH = 4096 // BLOCK  # So much of a panel stays in the L1 cache.
-
-
-class Side(NamedTuple):
-    """One group's channels of x or y, and how their strips are transformed."""
-
-    start: Floats
-    image_step: int
-    channels: int
-    height: int
-    width: int
-    strips: int  # Of one image.
-    tiles: int  # Of one strip.
-    row_step: int
-    row_count: int
-    row_pad: int
-    column_pad: int
-    padded_width: int
-    point_rows: int
-    down: Ints  # The two sweeps.
-    across: Ints
+Matrix = tuple[tuple[float, ...], ...]
+Matrices = tuple[Matrix, Matrix]  # For going down, and across.
+SPREAD_CHANNELS = 80  # At a time: the L1 cache holds a tile of them, in an odd number of lines.
+FILTER_INPUTS = 16  # Those whose filters are transposed at a time.
+GRAD_ROWS = 3 * LANES  # Input channels at a time in a weight gradient.
 
 
-class Filters(NamedTuple):
-    """One group's weights. Their transform is a panel of (point, input, lane) for each BLOCK."""
+class Grid(NamedTuple):
+    """An image's size, and its tiles along each axis."""
 
-    start: Floats
-    inputs: int
-    outputs: int
-    taps: int
-    is_transposed: int  # The inputs are the weights' first axis, as for the gradient of x.
-    points: int
-    point_step: int
-    down: Ints
-    across: Ints
+    height: Int
+    width: Int
+    rows: Int
+    columns: Int
+
+    def corner(self, tile: Int, steps: Sequence[int]) -> tuple[Int, Int, Int]:
+        """The image, row and column at which a tile begins."""
+        rest, column = divmod(tile, self.columns)
+        image, row = divmod(rest, self.rows)
+        return image, row * steps[0], column * steps[1]
+
+
+class Source(NamedTuple):
+    """Some channels of a batch, with a row for each pixel."""
+
+    pixels: Rows
+    channels: Int
+    grid: Grid
+    top_pad: Int
+    left_pad: Int
+    zeros: Pointer  # They stand for any pixel of the padding.
 
 
 class Tiles(NamedTuple):
-    """The transformed strips `first` to `last`. A task takes a `share` of them."""
+    """Tiles `first` to `stop`, transformed. A task takes a `share` of them."""
 
-    start: Floats
-    first: int
-    last: int
-    share: int
-    point_step: int
-    tiles: Ints  # Offsets of each tile, and of each channel.
-    channels: Ints
+    start: Pointer
+    first: Int
+    stop: Int
+    share: Int
+    point_step: Int
+    tile_step: Int
+    places: Table  # Of each vector of channels.
 
-
-@primitive(types.void(INTS, FLOATS, FLOATS))
-def sweep(builder: Any, table: Any, source: Any, target: Any) -> None:
-    """`table` holds a kernel's address, and then the grid that it is to go over."""
-    emit_call_address(builder, builder.load(table), builder.ptrtoint(target, I64), source, table)
+    def of(self, number: Int) -> tuple[Int, Int]:
+        first = self.first + number * self.share
+        return first, least(self.stop, first + self.share)
 
 
-@subroutine
-def _strips_of(t: Tiles, share: int, number: int) -> tuple[int, int]:
-    first = t.first + number * share
-    return first, min(t.last, first + share)
+class Input(NamedTuple):
+    """Either an earlier launch has transformed the tiles, or each thread does those it needs."""
+
+    tiles: Tiles
+    source: Source
+    spreader: Int
+    own_floats: Int  # Of a thread's copy. It is 0 if there is none.
+
+    def transformed(self, number: Int, scratch: Pointer) -> tuple[Pointer, Pointer]:
+        """Where that share's first tile is, and the rest of the scratch."""
+        (first, _), memo, own = self.tiles.of(number), scratch.as_table(), scratch + LINE
+        is_own, rest = self.own_floats > 0, own + self.own_floats
+        with when(is_own & ~memo[0].equals(number)):
+            self.spreader.call(0, rest, self.source, self.tiles._replace(start=own, first=first))
+            memo[0] = number
+        shared = self.tiles.start + (first - self.tiles.first) * self.tiles.tile_step
+        return select(is_own, own, shared), rest
 
 
-@subroutine
-def _spread(
-    s: Side, channel: int, first: int, last: int, scratch: Floats, out: Floats, tile_step: int
+@Generated
+def spread(
+    task: Int,
+    scratch: Pointer,
+    x: Source,
+    out: Tiles,
+    *,
+    matrices: Matrices,
+    steps: tuple[int, int],
+    is_ragged: bool,
 ) -> None:
-    """Transform some strips of a block of channels. Lanes without a channel hold zeros."""
-    lanes, plane, line = min(BLOCK, s.channels - channel), s.height * s.width, s.width * BLOCK
-    staged, halfway = scratch, at(scratch, s.row_count * line)
-    clear(scratch, s.row_count * line + s.point_rows * s.padded_width * BLOCK)
-    for strip in range(first, last):
-        image, number = divmod(strip, s.strips)
-        top = number * s.row_step - s.row_pad
-        start = min(max(0, -top), s.row_count)
-        end = max(start, min(s.row_count, s.height - top))
-        clear(staged, start * line)
-        clear(at(staged, end * line), (s.row_count - end) * line)
-        source = at(s.start, image * s.image_step + channel * plane + (top + start) * s.width)
-        transpose(
-            source, plane, lanes, (end - start) * s.width, at(staged, start * line), BLOCK, BLOCK
-        )
-        sweep(s.down, staged, at(halfway, s.column_pad * BLOCK))
-        sweep(s.across, halfway, at(out, (strip - first) * s.tiles * tile_step))
+    """Tiles lie `steps` apart in the image. Lanes without a channel get zeros."""
+    (down, across), (height, width) = matrices, (len(matrix[0]) for matrix in matrices)
+    halfway = Rows(scratch, Int.of(width * SPREAD_CHANNELS))
+    for tile in loop(*out.of(task)):
+        image, top, left = x.grid.corner(tile, steps)
+        top, left = top - x.top_pad, left - x.left_pad
+        result = out.start + (tile - out.first) * out.tile_step
+        for first in loop(0, x.channels, SPREAD_CHANNELS):
+            count = least(x.channels - first, SPREAD_CHANNELS)
+            for j in loop(0, width):
+                column = [_pixel(x, image, top + i, left + j) + first for i in range(height)]
+                for c in loop(0, count, LANES):
+                    for pixel in column:  # For the next tile.
+                        (pixel + c + x.pixels.step * steps[1]).prefetch(cache=2)
+                    values = [
+                        (pixel + c).load(count - c if is_ragged else None) for pixel in column
+                    ]
+                    for i, value in enumerate(_times(down, values)):
+                        halfway.at(i, j * SPREAD_CHANNELS + c).store(value)
+            for row in loop(0, len(down)):
+                for c in loop(0, count, LANES):
+                    values = [halfway.at(row, c + j * SPREAD_CHANNELS).load() for j in range(width)]
+                    points = Rows(result + out.places[(first + c) // LANES], out.point_step)
+                    for k, value in enumerate(_times(across, values)):
+                        points.at(row * len(across) + k, 0).store(value)
 
 
-@Kernel
-def spread(task: int, scratch: Floats, x: Side, t: Tiles, share: int) -> None:
-    number, block = divmod(task, (x.channels + BLOCK - 1) // BLOCK)
-    first, last = _strips_of(t, share, number)
-    out = at(t.start, t.channels[block * BLOCK] + t.tiles[(first - t.first) * x.tiles])
-    _spread(x, block * BLOCK, first, last, scratch, out, t.tiles[1])
+def _pixel(x: Source, image: Int, row: Int, column: Int) -> Pointer:
+    is_inside = (row >= 0) & (row < x.grid.height) & (column >= 0) & (column < x.grid.width)
+    pixel = x.pixels.at((image * x.grid.height + row) * x.grid.width + column, 0)
+    return select(is_inside, pixel, x.zeros)
 
 
-@subroutine
-def _transform_filters(f: Filters, output: int, scratch: Floats, panel: Floats) -> None:
-    lanes, halfway = min(BLOCK, f.outputs - output), at(scratch, BLOCK * f.taps * BLOCK)
-    clear(scratch, BLOCK * f.taps * BLOCK)
-    for first in range(0, f.inputs, BLOCK):
-        count = min(BLOCK, f.inputs - first)
-        if f.is_transposed:
-            for i in range(count):
-                source = at(f.start, ((first + i) * f.outputs + output) * f.taps)
-                transpose(
-                    source, f.taps, lanes, f.taps, at(scratch, i * f.taps * BLOCK), BLOCK, BLOCK
-                )
-        else:
-            source = at(f.start, (output * f.inputs + first) * f.taps)
-            transpose(source, f.inputs * f.taps, lanes, count * f.taps, scratch, BLOCK, BLOCK)
-        sweep(f.down, scratch, halfway)
-        sweep(f.across, halfway, at(panel, first * BLOCK))
+@Generated
+def gather(
+    _: Int,
+    scratch: Pointer,
+    sums: Rows,
+    first: Int,
+    stop: Int,
+    channel: Int,
+    channels: Int,
+    grid: Grid,
+    words: Table,
+    *,
+    matrices: Matrices,
+    finish: Finish,
+    is_ragged: bool,
+) -> None:
+    """From sums to outputs. A tile's row of `sums` is (points, channels padded to vectors)."""
+    (down, across), padded = matrices, channels.parts_of(LANES) * LANES
+    halfway = Rows(scratch, padded * len(across[0]))
+    origin = finish.origin(words).moved(0, channel)
+    for tile in loop(first, stop):
+        image, top, left = grid.corner(tile, (len(down), len(across)))
+        points = Rows(sums.at(tile - first, 0), halfway.step)
+        for j in loop(0, halfway.step, LANES):
+            for i, value in enumerate(_times(down, _column(points, j, len(down[0])))):
+                halfway.at(i, j).store(value)
+        for row in loop(0, least(grid.height - top, len(down))):
+            pixel = (image * grid.height + top + row) * grid.width + left
+            for c in loop(0, channels, LANES):
+                values = _column(Rows(halfway.at(row, 0), padded), c, len(across[0]))
+                corner = origin.moved(pixel, c)
+                store = corner.storer(channels - c if is_ragged else None)
+                for k, value in enumerate(_times(across, values)):
+                    corner.moved(k + 2 * len(across), 0).prefetch()
+                    with when(left + k < grid.width):
+                        store(k, value)
 
 
-@Kernel
-def pack_filters(task: int, scratch: Floats, f: Filters, packed: Floats, is_stale: Ints) -> None:
-    if is_stale[0]:
-        _transform_filters(f, task * BLOCK, scratch, at(packed, task * f.points * f.point_step))
+def _column(matrix: Rows, column: Int, rows: int) -> list[Real]:
+    return [matrix.at(row, column).load() for row in range(rows)]
 
 
-@Kernel
+class Filters(NamedTuple):
+    """One group's weights, and the kernels that transform and transpose them."""
+
+    start: Pointer
+    inputs: Int
+    outputs: Columns
+    points: Int
+    transformer: Int
+    transposer: Int
+
+    def point_step(self, panels: Int, tail: Int) -> Int:
+        """In a block: an odd number of lines, so that points do not compete for cache sets."""
+        floats = (panels * PANEL + tail.parts_of(LANES) * LANES) * self.inputs
+        return (floats.parts_of(2 * LINE) * 2 + 1) * LINE
+
+
+@Generated
+def transform_filters(
+    block: Int,
+    scratch: Pointer,
+    f: Filters,
+    out: Pointer,
+    block_step: Int,
+    *,
+    matrices: Matrices,
+    is_transposed: bool,
+) -> None:
+    """A block becomes (points, panels). If transposed, the weights' first axis is the inputs."""
+    (down, across), (height, width) = matrices, (len(matrix[0]) for matrix in matrices)
+    taps, (first, panels, tail) = height * width, f.outputs.block(block)
+    weights = Rows(f.start, (f.outputs.width if is_transposed else f.inputs) * taps)
+    for column, count, padded in each_panel(panels, tail):
+        points = Rows(out + block * block_step + column * f.inputs, f.point_step(panels, tail))
+        staged = Rows(scratch, padded)
+        for start in loop(0, f.inputs, FILTER_INPUTS):
+            inputs = least(f.inputs - start, FILTER_INPUTS)
+            if is_transposed:
+                for i in loop(0, inputs):
+                    source = Rows(weights.at(start + i, (first + column) * taps), Int.of(taps))
+                    target = staged.corner(i * taps, 0)
+                    f.transposer.call(0, scratch, source, count, taps, target, padded)
+            else:
+                source = weights.corner(first + column, start * taps)
+                f.transposer.call(0, scratch, source, count, inputs * taps, staged, padded)
+            for i in loop(0, inputs):
+                if is_transposed:
+                    following = weights.at(start + FILTER_INPUTS + i, (first + column) * taps)
+                else:
+                    following = weights.at(first + column + i, (start + FILTER_INPUTS) * taps)
+                for line in range(0, max(PANEL, FILTER_INPUTS) * taps, LINE):
+                    (following + line).prefetch(cache=2)
+                for c in loop(0, padded, LANES):
+                    values = _column(staged.corner(i * taps, 0), c, taps)
+                    for point, value in enumerate(_both_ways(down, across, values)):
+                        points.at(point, (start + i) * padded + c).store(value)
+
+
+@Generated
 def forward(
-    task: int,
-    scratch: Floats,
-    t: Tiles,
+    task: Int,
+    scratch: Pointer,
+    x: Input,
+    offsets: Table,
     f: Filters,
-    packed: Floats,
-    is_packed: int,
-    y: Side,
-    sum_step: int,
-    counting: Ints,
-    epilogue_words: KernelEpilogue,
+    packed: Pointer,
+    block_step: Int,
+    multiply: Multiplier,
+    counting: Table,
+    sum_step: Int,
+    gatherer: Int,
+    grid: Grid,
+    channel: Int,
+    words: Table,
+    *,
+    is_packed: bool,
 ) -> None:
-    """A block of outputs for a share of the strips. `sum_step` lies between two points' sums."""
-    number, block = divmod(task, (f.outputs + BLOCK - 1) // BLOCK)
-    first, last = _strips_of(t, t.share, number)
-    sums, spare = scratch, at(scratch, f.points * sum_step)
-    panel = at(packed, block * f.points * f.point_step)
+    """A block of outputs for a share of the tiles, each of which has `sum_step` floats of sums."""
+    number, block = divmod(task, f.outputs.blocks)
+    (first, stop), (column, panels, tail) = x.tiles.of(number), f.outputs.block(block)
+    start, scratch = x.transformed(number, scratch)
+    sums, spare = Rows(scratch, sum_step), scratch + x.tiles.share * sum_step
+    filters = Rows(packed + block * block_step if is_packed else spare, f.point_step(panels, tail))
     if not is_packed:
-        panel, spare = spare, at(spare, f.points * f.point_step)
-        _transform_filters(f, block * BLOCK, spare, panel)
-    tiles, count = entries_from(t.tiles, (first - t.first) * y.tiles), (last - first) * y.tiles
-    for point in range(f.points):
-        left, out = at(t.start, point * t.point_step), at(sums, point * sum_step)
-        for c in range(0, f.inputs, DEPTH):
-            channels, depth = entries_from(t.channels, c), min(DEPTH, f.inputs - c)
-            right = at(panel, point * f.point_step + c * BLOCK)
-            multiply_two_wide(
-                left, tiles, count, channels, depth, right, BLOCK, out, counting, BLOCK, c
-            )
-    lanes, plane = min(BLOCK, y.channels - block * BLOCK), y.height * y.width
-    staged, halfway = spare, at(spare, y.row_count * y.width * BLOCK)
-    for strip in range(first, last):
-        image, row = strip // y.strips, strip % y.strips * y.row_step
-        sweep(y.across, at(sums, (strip - first) * y.tiles * BLOCK), halfway)
-        sweep(y.down, halfway, staged)
-        pixels = min(y.row_count, y.height - row) * y.width
-        apply_to_lanes(epilogue_words, block * BLOCK, lanes, staged, pixels, BLOCK)
-        target = at(y.start, image * y.image_step + block * BLOCK * plane + row * y.width)
-        transpose(staged, BLOCK, pixels, lanes, target, plane, pixels)
+        f.transformer.call(block, spare + block_step, f, spare, 0)
+    count, padded = stop - first, tail.parts_of(LANES) * LANES
+    width, tiles = panels * PANEL + padded, Rows(start, x.tiles.point_step)
+    for point in loop(0, f.points):
+        left = Left(tiles.at(point, 0), offsets, count, counting, Int.of(1), f.inputs, Int.of(1))
+        out = Target(matrix_words(sums.start, sums.step), Int.of(0), point * width)
+        ahead = (
+            Ahead(x.at(point + 1, 0), n * f.inputs) for x, n in [(tiles, count), (filters, width)]
+        )
+        multiply(left, filters.at(point, 0), panels, padded, out, *ahead)
+    channels = channel + column, panels * PANEL + tail
+    gatherer.call(0, spare, sums, first, stop, channels, grid, words)
 
 
-@Kernel
+@Generated
 def weight_grad(
-    task: int,
-    scratch: Floats,
-    t: Tiles,
-    dy: Side,
-    grad_step: int,
+    task: Int,
+    scratch: Pointer,
+    x: Input,
+    dy: Source,
+    spreader: Int,
+    lanes: Table,
     f: Filters,
-    counting: Ints,
-    adds: int,
+    multiply: Multiplier,
+    counting: Table,
+    grad_step: Int,
+    sum_step: Int,
+    *,
+    matrices: Matrices,
 ) -> None:
-    """A block of outputs. Each share of the strips has a whole gradient, from `f.start` on."""
-    number, block = divmod(task, (f.outputs + BLOCK - 1) // BLOCK)
-    first, last = _strips_of(t, t.share, number)
-    grads, sums = scratch, at(scratch, f.points * grad_step)
-    _spread(dy, block * BLOCK, first, last, sums, grads, BLOCK)
-    filters = at(sums, f.points * f.point_step)
-    halfway = at(filters, BLOCK * f.taps * BLOCK)
-    clear(sums, f.points * f.point_step)
-    tiles, count = entries_from(t.tiles, (first - t.first) * dy.tiles), (last - first) * dy.tiles
-    lanes, fan_in = min(BLOCK, f.outputs - block * BLOCK), f.inputs * f.taps
-    result = at(f.start, (number * f.outputs + block * BLOCK) * fan_in)
-    for c in range(0, f.inputs, GRAD_ROWS):
-        channels, rows = entries_from(t.channels, c), min(GRAD_ROWS, f.inputs - c)
-        for point in range(f.points):
-            left, out = at(t.start, point * t.point_step), at(sums, point * f.point_step)
-            right = at(grads, point * grad_step)
-            multiply_two_wide(
-                left, channels, rows, tiles, count, right, BLOCK, out, counting, BLOCK, 0
+    """A panel of outputs. Each share of the tiles has a whole gradient, from `f.start` on.
+
+    x is in blocks of GRAD_ROWS channels, and `lanes` are the places of plain vectors.
+    """
+    (down, across), (number, block) = matrices, divmod(task, f.outputs.blocks)
+    (first, stop), (column, panels, tail) = x.tiles.of(number), f.outputs.block(block)
+    transformed, scratch = x.transformed(number, scratch)
+    taps, outputs, padded = (
+        len(down) * len(across),
+        panels * PANEL + tail,
+        tail.parts_of(LANES) * LANES,
+    )
+    width, count = panels * PANEL + padded, stop - first
+    grads = Rows(scratch, grad_step)
+    sums = Rows(grads.at(f.points, 0), sum_step)
+    staged = Rows(sums.at(GRAD_ROWS, 0), width)
+    some = dy._replace(pixels=dy.pixels.corner(0, column), channels=outputs)
+    spreader.call(0, sums.start, some, Tiles(scratch, first, stop, count, grad_step, width, lanes))
+    result = Rows(f.start, f.inputs * taps).corner(number * f.outputs.width + column, 0)
+    for start in loop(0, f.inputs, GRAD_ROWS):
+        rows = least(f.inputs - start, GRAD_ROWS)
+        tiles = Rows(transformed + x.tiles.places[start // LANES], x.tiles.point_step)
+        for point in loop(0, f.points):
+            left = Left(
+                tiles.at(point, 0), counting, rows, counting, Int.of(1), count, x.tiles.tile_step
             )
-        for row in range(0, rows, BLOCK):
-            sweep(f.across, at(sums, row * BLOCK), halfway)
-            sweep(f.down, halfway, filters)
-            length = min(BLOCK, rows - row) * f.taps
-            transpose(filters, BLOCK, length, lanes, halfway, length, length)
-            for lane in range(lanes):
-                source, target = (
-                    at(halfway, lane * length),
-                    at(result, lane * fan_in + (c + row) * f.taps),
-                )
-                for i in range(length):
-                    target[i] = source[i] + (target[i] if adds else float32(0))
+            out = Target(matrix_words(sums.start, sums.step), Int.of(0), point * width)
+            ahead = Ahead(tiles.at(point + 1, 0), count * GRAD_ROWS)
+            multiply(left, grads.at(point, 0), panels, padded, out, ahead)
+        for i in loop(0, rows):
+            for line in range(0, GRAD_ROWS * taps, LINE):
+                result.at(i, start * taps + line).prefetch()
+            for c in loop(0, width, LANES):
+                values = _column(Rows(sums.at(i, 0), width), c, len(down[0]) * len(across[0]))
+                for tap, value in enumerate(_both_ways(down, across, values)):
+                    staged.at(i * taps + tap, c).store(value)
+        target = result.corner(0, start * taps)
+        f.transposer.call(0, scratch, staged, rows * taps, outputs, target, rows * taps)
+
+
+def _both_ways(down: Matrix, across: Matrix, values: Sequence[Real]) -> list[Real]:
+    """Both the values and the results are a matrix, row by row."""
+    width = len(across[0])
+    columns = [_times(down, values[j::width]) for j in range(width)]
+    return [value for row in zip(*columns, strict=True) for value in _times(across, row)]
+
+
+def _times(rows: Matrix, values: Sequence[Real]) -> list[Real]:
+    """A matrix times a column. The points come in pairs ±p, which share their work."""
+    matrix, x = np.array(rows), list(values)
+    for j, k in _alike_but_for_signs(matrix.T):
+        x[j], x[k] = x[j] + x[k], x[j] - x[k]
+        first, second = matrix[:, j].copy(), matrix[:, k].copy()
+        matrix[:, j], matrix[:, k] = (first + second) / 2, (first - second) / 2
+    y: dict[int, Real] = {}
+    for i, k in _alike_but_for_signs(matrix):
+        even, odd = (_combination((matrix[i] + sign * matrix[k]) / 2, x) for sign in (1, -1))
+        y[i], y[k] = even + odd, even - odd
+    return [y[i] if i in y else _combination(row, x) for i, row in enumerate(matrix)]
+
+
+def _alike_but_for_signs(rows: NDArray[np.float64]) -> list[tuple[int, int]]:
+    pairs: list[tuple[int, int]] = []
+    for i, k in combinations(range(len(rows)), 2):
+        is_free = not any(i in pair or k in pair for pair in pairs)
+        if is_free and np.count_nonzero(rows[i]) > 1 and np.array_equal(abs(rows[i]), abs(rows[k])):
+            pairs.append((i, k))
+    return pairs
+
+
+def _combination(weights: NDArray[np.float64], values: Sequence[Real]) -> Real:
+    terms = [(weight, x) for weight, x in zip(weights.tolist(), values, strict=True) if weight]
+    total = None
+    for weight, x in sorted(terms, key=lambda term: term[0] != 1):
+        if total is None:
+            total = x if weight == 1 else x * weight
+        elif abs(weight) == 1:
+            total = total + x if weight > 0 else total - x
+        else:
+            total = x.fma(weight, total)
+    return Real.of(0) if total is None else total
