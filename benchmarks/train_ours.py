@@ -9,11 +9,11 @@ from recipe import DECAY, MOMENTUM, RATE, fill_weights, random_batch
 import caffe_facade as caffe
 
 
-def trainer(prototxt: str, gpu: bool = False) -> Callable[[int], float]:
+def trainer(prototxt: str, gpu: bool = False, bf16: bool = False) -> Callable[[int], float]:
     caffe.init_log(2)
     if gpu:
         caffe.set_mode_gpu()
-        caffe.set_precision("tf32")
+    caffe.set_precision("bf16" if bf16 else "tf32" if gpu else "float32")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "solver.prototxt")
         path.write_text(

@@ -80,7 +80,9 @@ class Net(nn.Module):
                     bias[...] = 0
 
 
-def trainer(layers: list[Layer], gpu: bool, channels_last: bool) -> Callable[[int], float]:
+def trainer(
+    layers: list[Layer], gpu: bool, channels_last: bool, bf16: bool = False
+) -> Callable[[int], float]:
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     device = "cuda" if gpu else "cpu"
     layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -97,7 +99,8 @@ def trainer(layers: list[Layer], gpu: bool, channels_last: bool) -> Callable[[in
     def step(count: int) -> float:
         for _ in range(count):
             optimizer.zero_grad()
-            loss = net(data=images, label=labels)
+            with torch.autocast(device, torch.bfloat16, enabled=bf16):
+                loss = net(data=images, label=labels)
             loss.backward()
             optimizer.step()
         return loss.item()

@@ -35,9 +35,11 @@ def first_losses(contender: Contender, *arguments: object) -> list[float]:
     return losses
 
 
-def require_agreement(name: str, ours: list[float], theirs: list[float], gpu: bool) -> None:
+def require_agreement(
+    name: str, ours: list[float], theirs: list[float], gpu: bool, bf16: bool = False
+) -> None:
     """The first loss checks the forward pass. Its fall checks the gradients and the update."""
-    start, fall = (5e-3, 0.2) if gpu else (1e-4, 0.02)
+    start, fall = (3e-2, 0.8) if bf16 else (5e-3, 0.2) if gpu else (1e-4, 0.02)
     if not (
         math.isclose(ours[0], theirs[0], rel_tol=start)
         and math.isclose(ours[0] - ours[1], theirs[0] - theirs[1], rel_tol=fall, abs_tol=2e-5)
@@ -45,18 +47,19 @@ def require_agreement(name: str, ours: list[float], theirs: list[float], gpu: bo
         sys.exit(f"{name}: the first losses are {ours} here, but {theirs} in PyTorch.")
 
 
-def compare(name: str, gpu: bool, rounds: int) -> tuple[Result, Result]:
+def compare(name: str, gpu: bool, bf16: bool, rounds: int) -> tuple[Result, Result]:
     net = training_net(name, BATCHES[name][gpu])
     layers = MessageToDict(net, preserving_proto_field_name=True)["layer"]
     with Contender("train_ours") as rehearsal:  # Compiling would count towards the memory.
-        rehearsal.load(str(net), gpu)
+        rehearsal.load(str(net), gpu, bf16)
         rehearsal.step()
     with ExitStack() as stack:
         modules = "train_ours", "train_pytorch", "train_pytorch"
         field = [stack.enter_context(Contender(module)) for module in modules]
-        losses = first_losses(field[0], str(net), gpu)
+        losses = first_losses(field[0], str(net), gpu, bf16)
         for peer, channels_last in zip(field[1:], (False, True), strict=True):
-            require_agreement(name, losses, first_losses(peer, layers, gpu, channels_last), gpu)
+            theirs = first_losses(peer, layers, gpu, channels_last, bf16)
+            require_agreement(name, losses, theirs, gpu, bf16)
         times = seconds_a_step(field, rounds)
     ours, *theirs = (Result(t, c.peak_mib) for t, c in zip(times, field, strict=True))
     return ours, min(theirs)
@@ -87,6 +90,7 @@ def main() -> None:
     parser.add_argument("nets", nargs="*", default=list(BATCHES), help=" ".join(BATCHES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--bf16", action="store_true", help="and PyTorch under autocast")
     parser.add_argument("--chart", metavar="FILE", help="draw the speeds, as in speed.svg")
     options = parser.parse_args()
     if unknown := set(options.nets) - set(BATCHES):
@@ -106,7 +110,7 @@ def main() -> None:
         )
 
     for name in options.nets:
-        rows.append(compare(name, options.gpu, options.rounds))
+        rows.append(compare(name, options.gpu, options.bf16, options.rounds))
         show(name, BATCHES[name][options.gpu], *rows[-1])
     show("Geometric mean", "", *map(mean_of, zip(*rows, strict=True)))
     if options.chart:

@@ -20,6 +20,16 @@ def test_training_agrees_with_pytorch_and_draws_its_chart():
     assert "lenet" in ElementTree.parse("chart.svg").getroot().itertext()
 
 
+@pytest.mark.torch
+def test_training_in_bf16_agrees_with_pytorchs_autocast():
+    assert first_cells("training.py", "lenet", "--bf16")[2:] == ["lenet", "Geometric mean"]
+
+
+def test_inference_agrees_with_a_peer():
+    cells = first_cells("inference.py", "lenet", "--batch=2", "--peers=onnxruntime")
+    assert cells == ["Net", "---", "lenet", "Geometric mean"]
+
+
 def test_input_compares_sources_and_threads():
     cells = first_cells("input.py", "lenet", "--threads", 1, 3)
     assert cells == ["Net", "---", "lenet", "Threads", "---:", "1", "3"]
