@@ -246,20 +246,38 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr* start, size_t* bytes, CUdeviceptr 
   });
 }
 
+static void get_attribute(void* result, CUpointer_attribute attribute, CUdeviceptr address) {
+  const Allocation* found = find_allocation(address);
+  const auto answer = [&](auto value) { std::memcpy(result, &value, sizeof value); };
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT: return answer(found ? found->context->handle : nullptr);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return answer(found ? found->context->device : 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return answer(found ? address : 0);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer(found ? found->address : 0);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return answer(found ? found->bytes : 0);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: return answer(0u);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      return answer(!found ? 0 : found->pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    default: refuse_unmodelled("pointer attribute " + std::to_string(attribute));
+  }
+}
+
 CUresult cuPointerGetAttribute(void* result, CUpointer_attribute attribute, CUdeviceptr address) {
   return driver_call([&] {
-    const Allocation* allocation = find_allocation(address);
-    require(allocation && result);
-    const auto answer = [&](auto value) { std::memcpy(result, &value, sizeof value); };
-    switch (attribute) {
-      case CU_POINTER_ATTRIBUTE_CONTEXT: return answer(allocation->context->handle);
-      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return answer(allocation->context->device);
-      case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return answer(address);
-      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer(allocation->address);
-      case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return answer(allocation->bytes);
-      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return answer(allocation->pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
-      default: refuse_unmodelled("pointer attribute " + std::to_string(attribute));
-    }
+    require(find_allocation(address) && result);
+    get_attribute(result, attribute, address);
   });
+}
+
+// A CUDA-aware MPI asks these two about every buffer. This one answers zeros for other memory.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** results,
+                                CUdeviceptr address) {
+  return driver_call([&] {
+    for (unsigned i = 0; i < count; ++i) get_attribute(results[i], attributes[i], address);
+  });
+}
+
+// Only memory from cuMemMap has a handle, and there is none here.
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle*, void*) {
+  return driver_call([&] { require(false); });
 }
