@@ -16,7 +16,7 @@ SUFFIX := $(filter-out 13,$(CUDA))
 TEST_ENV := .venv/dev-installed $(if $(CI),.venv/torch-installed)
 
 .PHONY: demo test test-env lint test-cpu test-gpusim test-oldest test-newest gpu-env gpu-check \
-  gpu-wheelhouse proto
+  gpu-wheelhouse cuda-aware-mpi proto
 
 demo: .venv/runtime-installed
 	$(BIN)/caffe-facade demo
@@ -61,6 +61,10 @@ gpu-check:
 
 gpu-wheelhouse:
 	$(PYTHON) -m tests.gpu.check.wheelhouse --cuda $(CUDA) $(if $(LARGE_WHEELS),--large) $(TOOLKIT)
+
+# The wheel's Open MPI takes no device memory, but conda-forge's does. One test needs that.
+cuda-aware-mpi:
+	test -d build/$@ || micromamba create --quiet --yes --prefix $(CURDIR)/build/$@ -c conda-forge openmpi=5
 
 proto: .venv/dev-installed
 	$(BIN)/python proto/generate.py

@@ -81,7 +81,11 @@ class Net(nn.Module):
 
 
 def trainer(
-    layers: list[Layer], gpu: bool, channels_last: bool, bf16: bool = False
+    layers: list[Layer],
+    gpu: bool,
+    channels_last: bool,
+    bf16: bool = False,
+    data_parallel: bool = False,
 ) -> Callable[[int], float]:
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     device = "cuda" if gpu else "cpu"
@@ -94,13 +98,14 @@ def trainer(
     net.fill()
     net.to(device, memory_format=layout)
     images, labels = images.to(device, memory_format=layout), labels.to(device)
+    model = nn.parallel.DistributedDataParallel(net) if data_parallel else net
     optimizer = torch.optim.SGD(net.parameters(), RATE, MOMENTUM, weight_decay=DECAY, fused=True)
 
     def step(count: int) -> float:
         for _ in range(count):
             optimizer.zero_grad()
             with torch.autocast(device, torch.bfloat16, enabled=bf16):
-                loss = net(data=images, label=labels)
+                loss = model(data=images, label=labels)
             loss.backward()
             optimizer.step()
         return loss.item()

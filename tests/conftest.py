@@ -12,7 +12,7 @@ from caffe_facade.backends.cuda import cudnn, nccl
 from caffe_facade.layer_types import registry
 from caffe_facade.util import glog
 from tests import gpusim
-from tests.distributed.support import can_make_hosts
+from tests.distributed.support import CUDA_AWARE_MPI, can_make_hosts, can_run_slurm
 from tests.gpu.check.peers import torch_is_for_cuda
 
 
@@ -29,6 +29,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.markexpr and runtime.why_no_gpu():
         missing.add("gpu")
     missing.update(name for name in ("torch", "cupy") if not importlib.util.find_spec(name))
+    if not CUDA_AWARE_MPI.exists():
+        missing.add("cuda_aware_mpi")
     if not shutil.which("dot"):
         missing.add("graphviz")
     for name, library in ("cudnn", cudnn), ("nccl", nccl):
@@ -38,8 +40,9 @@ def pytest_collection_modifyitems(config, items):
         missing.add("hardware")
         if torch_is_for_cuda():
             missing.add("torch")
-    if any(item.get_closest_marker("namespaces") for item in items) and not can_make_hosts():
-        missing.add("namespaces")
+    for name, is_possible in ("namespaces", can_make_hosts), ("slurm", can_run_slurm):
+        if any(item.get_closest_marker(name) for item in items) and not is_possible():
+            missing.add(name)
     left_out = [item for item in items if any(map(item.get_closest_marker, missing))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if not any(map(item.get_closest_marker, missing))]

@@ -2,9 +2,10 @@
 
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, write_lmdb
 
 
 def first_cells(script, *arguments):
@@ -51,5 +52,21 @@ def test_shapes_sets_a_pyramid_against_steady_nets():
     ]
 
 
-def test_scaling_sets_ranks_against_one():
-    assert first_cells("scaling.py", "server") == ["Setting", "---", "`server`"]
+def test_scaling_sets_ranks_together_against_ranks_apart():
+    assert first_cells("scaling.py", "server", "--steps=1") == ["Setting", "---", "`server`"]
+
+
+@pytest.mark.torch
+def test_scaling_sets_allreduce_beside_pytorch():
+    cells = first_cells("scaling.py", "allreduce", "--steps=1")
+    assert cells[2:] == ["`allreduce`", "PyTorch's DDP, NCHW", "PyTorch's DDP, channels last"]
+
+
+@pytest.mark.namespaces
+def test_averaging_counts_the_bytes_that_an_all_reduce_must_send():
+    for name in "train_lmdb", "test_lmdb":
+        write_lmdb(name, np.zeros((10, 1, 28, 28), np.uint8), range(10))
+    result = run_python(ROOT / "benchmarks/averaging.py", ".", "allreduce", "--iterations=20")
+    assert result.returncode == 0, result.stderr
+    least = 20 * 2 * (4 - 1) * 431_080 * 4 / 1e6  # Each step sums LeNet's floats over 4 ranks.
+    assert least < float(result.stdout.split("|")[-2]) < 1.25 * least

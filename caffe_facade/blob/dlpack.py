@@ -1,6 +1,7 @@
 """Memory described to and by other libraries: DLPack, and the CUDA array interface."""
 
 import ctypes
+from contextlib import nullcontext
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLPack's device types.
 _FLOAT32 = 2, 32, 1  # Its code for floats, the bits, the lanes.
 _VERSION = 1, 0  # Later minor versions keep the layout, and so can be read too.
 _VERSIONED_HEADER_BYTES = 32  # The version, owner, deleter and flags that precede the tensor.
-_FLAGS_OFFSET, _IS_COPIED = 24, 2
+_FLAGS_OFFSET, _IS_READ_ONLY, _IS_COPIED = 24, 1, 2
 
 
 class _DLTensor(ctypes.Structure):
@@ -101,7 +102,20 @@ def memory_on_gpu(source: Any) -> Memory | None:
     return None
 
 
-def _from_dlpack(source: Any, gpu: int) -> Memory:
+def writable_memory(source: Any) -> Memory:
+    """The very memory of another library's array, on a GPU or on the host."""
+    memory = memory_on_gpu(source) or _from_dlpack(source, None)
+    if id(memory.owner) == id(source):
+        is_refused = source.__cuda_array_interface__["data"][1]
+    elif is_refused := (name := _capsule_name(memory.owner)) == b"dltensor_versioned":
+        flags = c_uint64.from_address(_capsule_pointer(memory.owner, name) + _FLAGS_OFFSET)
+        is_refused = flags.value & (_IS_READ_ONLY | _IS_COPIED)
+    if is_refused:
+        raise UsageError(f"That {type(source).__name__} cannot be changed in place.")
+    return memory
+
+
+def _from_dlpack(source: Any, gpu: int | None) -> Memory:
     # The capsule stays unconsumed, so that dropping it releases the producer's array.
     capsule = _capsule_of(source, gpu)
     tensor = _tensor_in(capsule)
@@ -115,11 +129,12 @@ def _from_dlpack(source: Any, gpu: int) -> Memory:
     return Memory(Array(address, shape, Access.READ, steps=strides), gpu, capsule)
 
 
-def _capsule_of(source: Any, gpu: int) -> Any:
-    """Ask for a versioned capsule, the only kind that can hold a read-only array. We only read."""
-    context = open_device(gpu).context
-    stream = int(context.stream)
-    with context.entered():  # PyTorch exports only from the GPU that is current.
+def _capsule_of(source: Any, gpu: int | None) -> Any:
+    """Ask for a versioned capsule, the only kind that can hold a read-only array."""
+    context = None if gpu is None else open_device(gpu).context
+    stream = int(context.stream) if context else None
+    # PyTorch exports only from the GPU that is current.
+    with context.entered() if context else nullcontext():
         try:
             return source.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:  # A producer from before DLPack 1.0.
@@ -165,4 +180,4 @@ def _tensor_in(capsule: Any) -> _DLTensor:
 
 
 def _wrong_type(dtype: object) -> UsageError:
-    return UsageError(f"An array on a GPU must be float32, not {dtype}. Convert it there first.")
+    return UsageError(f"The array must be float32, not {dtype}. Convert it first, where it lies.")

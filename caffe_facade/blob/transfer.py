@@ -40,6 +40,12 @@ def copy_into(tensor: Tensor, device: Device, source: Any, exact_axes: int = 0) 
     _gather(memory, gpu, tensor)
 
 
+def host_copy(source: Any) -> HostArray:
+    """Of any library's array, on any device."""
+    memory = memory_on_gpu(source)
+    return np.array(source, np.float32) if memory is None else to_numpy(memory)
+
+
 def to_numpy(memory: Memory) -> HostArray:
     if not memory.array.size:
         return np.zeros(memory.array.shape, np.float32)

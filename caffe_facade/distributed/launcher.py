@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from caffe_facade.distributed.comm.mpi import INSTALL_HINT, LAUNCHER_PIPE
@@ -20,9 +21,10 @@ from caffe_facade.solvers.signals import Effect
 from caffe_facade.util import glog
 
 _IMPATIENCE_SECONDS = 2  # One Ctrl-C can arrive twice, so a second counts only after so long.
+_FINISHED = ".finished"  # Added to the pipe's path, it names a file that says so.
 
 
-def mpiexec(ranks: int) -> list[str]:
+def mpiexec(ranks: int, fault_tolerant: bool = False) -> list[str]:
     """A command that starts ranks here, for any user and any number of cores."""
     # mpi4py prefers the MPI in its own environment, which need not be on PATH.
     program = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
@@ -37,6 +39,12 @@ def mpiexec(ranks: int) -> list[str]:
         )
     elif "HYDRA" in version:
         options = "-hosts localhost -launcher fork"
+    if fault_tolerant:
+        if "Open MPI" not in version:  # Before release 5 it says OpenRTE.
+            raise UsageError(
+                f"-min_workers needs Open MPI 5, which {program} is not. {INSTALL_HINT}"
+            )
+        options += " --with-ft ulfm"
     return [program, *options.split(), "-n", str(ranks)]
 
 
@@ -44,6 +52,7 @@ def launch(
     arguments: Sequence[str],
     ranks: int,
     restarts: int,
+    fault_tolerant: bool,
     snapshots: SnapshotFinder,
     signals: Mapping[str, Effect],
 ) -> int:
@@ -51,7 +60,7 @@ def launch(
     if sys.platform == "win32":
         raise UsageError("On Windows, start the ranks with mpiexec, and leave out -workers.")
     python = [sys.executable] if os.getcwd() in sys.path else [sys.executable, "-P"]
-    command = [*mpiexec(ranks), *python, "-m", "caffe_facade", *arguments]
+    command = [*mpiexec(ranks, fault_tolerant), *python, "-m", "caffe_facade", *arguments]
     resume: list[str] = []
     with _Supervisor(signals) as supervisor:
         while (status := supervisor.run([*command, *resume])) and restarts:
@@ -89,12 +98,20 @@ class _Supervisor(ExitStack):
 
     def run(self, command: Sequence[str]) -> int:
         environment = {**os.environ, LAUNCHER_PIPE: self._path}
-        self._job = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
-        )
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _kept_from_mpiexec())
+        try:
+            self._job = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if self.told_to_stop:
             self._end_job()
-        return self._job.wait()
+        # Under ULFM, mpiexec reports success even if every rank was killed.
+        if not (status := self._job.wait()) and not os.path.exists(self._path + _FINISHED):
+            glog.error("The ranks have all died before they could finish.")
+            return 1
+        return status
 
     def _on_signal(self, number: int, _: object) -> None:
         effect, now = self._effects[number], time.monotonic()
@@ -106,10 +123,24 @@ class _Supervisor(ExitStack):
                 self._end_job()
 
     def _end_job(self) -> None:
-        # Some launchers only pass SIGTERM on, which the ranks would take as one more request.
+        # Some launchers only pass SIGINT on, which the ranks would take as one more request.
         os.write(self._pipe, bytes([signal.SIGKILL]))
         if self._job:
-            self._job.terminate()
+            self._job.send_signal(signal.SIGINT)
+
+
+def _kept_from_mpiexec() -> set[signal.Signals]:
+    """Slurm and systemd send these to every process. mpiexec is started with them blocked."""
+    return {signal.SIGTERM, signal.SIGHUP}
+
+
+def unblock_signals() -> None:
+    """For each rank, which may have inherited mpiexec's mask."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _kept_from_mpiexec())
+
+
+def report_success() -> None:
+    Path(os.environ[LAUNCHER_PIPE] + _FINISHED).touch()
 
 
 def obey_launcher() -> None:

@@ -5,7 +5,7 @@ from caffe_facade.backends.cuda import nccl
 from caffe_facade.backends.cuda.device import CudaDevice
 from caffe_facade.blob.borrowers import publish_host_writes
 from caffe_facade.distributed.comm.transports import Mean, OverNccl
-from caffe_facade.distributed.parameters import describe, plan_buckets
+from caffe_facade.distributed.strategies.parameters import describe, plan_buckets
 from caffe_facade.errors import UsageError
 from caffe_facade.ops.protocol import Access
 from caffe_facade.solvers.solver import Solver, state_of

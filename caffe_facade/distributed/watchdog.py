@@ -1,6 +1,5 @@
 """Ends the whole job when one rank fails or hangs. Left alone, MPI would wait for ever."""
 
-import atexit
 import functools
 import os
 import sys
@@ -15,7 +14,7 @@ from typing import NoReturn
 import numpy as np
 
 from caffe_facade.distributed.comm import mpi
-from caffe_facade.distributed.comm.waiting import Activity, pulse, wait_until
+from caffe_facade.distributed.comm.waiting import Activity, helper_threads, pulse, wait_until
 from caffe_facade.util import glog
 
 # A wait for a rank that has finished is hopeless, so it is not given the whole time-out.
@@ -48,13 +47,13 @@ class Roster:
             record.silent_for += elapsed
             record.still_for += elapsed
         if silent := [rank for rank, r in self._records.items() if r.silent_for > timeout]:
-            return f"{_names(silent)} stalled, with no sign of life for {timeout:g} s."
+            return f"{rank_names(silent)} stalled, with no sign of life for {timeout:g} s."
         if not is_complete:
             return None
         if self._stuck(Activity.WAITING, timeout) and (
             stalled := self._stuck(Activity.WORKING, timeout)
         ):
-            return f"{_names(stalled)} stalled, keeping the others waiting for {timeout:g} s."
+            return f"{rank_names(stalled)} stalled, keeping the others waiting for {timeout:g} s."
         return self._deadlock(timeout)
 
     def _deadlock(self, timeout: float) -> str | None:
@@ -67,15 +66,17 @@ class Roster:
             for r in self._records.values()
         ):
             return None
-        cause = f"{_names(finished)} finished early" if finished else "no rank can go on"
-        return f"{cause}, with {_names(waiting)} left waiting. All ranks must make the same calls."
+        cause = f"{rank_names(finished)} finished early" if finished else "no rank can go on"
+        return (
+            f"{cause}, with {rank_names(waiting)} left waiting. All ranks must make the same calls."
+        )
 
     def _stuck(self, activity: Activity, seconds: float) -> list[int]:
         records = self._records.items()
         return [rank for rank, r in records if r.activity is activity and r.still_for > seconds]
 
 
-def _names(ranks: list[int]) -> str:
+def rank_names(ranks: list[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
 
 
@@ -93,7 +94,8 @@ def abort(message: str, status: int = 1) -> NoReturn:
             stream.flush()
     time.sleep(0.1)  # Some launchers drop the output that they have not passed on yet.
     # Open MPI's mpiexec ends a job on any failure, and says less about that than about an abort.
-    if not (mpi.under_own_launcher() and mpi.api().get_vendor()[0] == "Open MPI"):
+    exit_suffices = mpi.under_own_launcher() and mpi.api().get_vendor()[0] == "Open MPI"
+    if mpi.is_fault_tolerant() or not exit_suffices:
         mpi.api().COMM_WORLD.Abort(status)
     os._exit(status)
 
@@ -107,26 +109,32 @@ def let_rank_0_speak_first() -> None:
 @functools.cache
 def watchdog() -> "Watchdog":
     """All ranks must make the first call."""
-    return Watchdog()
+    return Watchdog(mpi.api().COMM_WORLD.Dup())
 
 
 class Watchdog:
     """A thread on each rank reports to rank 0, which judges. Rank 1 listens to rank 0 in turn."""
 
-    def __init__(self) -> None:
-        self.timeout = DEFAULT_TIMEOUT
-        self._mpi, self._pid = mpi.api().COMM_WORLD.Dup(), os.getpid()
+    def __init__(self, comm: mpi.MpiComm, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.timeout, self._mpi, self._pid = timeout, comm, os.getpid()
+        self._over = threading.Event()
         rank, size = self._mpi.rank, self._mpi.size
         if size == 1:
             return
         self._listener = 0 if rank else 1
         self._speakers = {0: set(range(1, size)), 1: {0}}.get(rank, set())
         self._roster = Roster({rank, *self._speakers})
-        self._over = threading.Event()
         self._thread = threading.Thread(None, self._watch, "caffe_facade-watchdog", daemon=True)
         self._thread.start()
         self._next_hook, sys.excepthook = sys.excepthook, self._on_exception
-        atexit.register(self._leave)
+        mpi.before_finalizing.append(self._leave)
+
+    def dismiss(self) -> None:
+        """Stop watching, without waiting for other ranks, as one may have died."""
+        self._over.set()
+        self._mpi.Revoke()
+        if self._mpi.size > 1:
+            self._thread.join()
 
     def _on_exception(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
@@ -141,12 +149,22 @@ class Watchdog:
             abort(f"Ending the job: rank {self._mpi.rank} failed with {kind.__name__}: {error}")
 
     def _watch(self) -> None:
-        sent = self._send(pulse.activity)
+        try:
+            self._report_and_judge()
+        except mpi.api().Exception:
+            if not mpi.is_fault_tolerant():
+                raise
+            if not self._over.wait(self.timeout):  # The main thread learns of the death too.
+                abort(f"Ending the job: the ranks have not regrouped within {self.timeout:g} s.")
+
+    def _report_and_judge(self) -> None:
+        sent = mpi.api().REQUEST_NULL
         while not self._over.wait(_REPORT_SECONDS):
-            if sent.Test():  # Reports must not pile up for a listener that has stopped.
-                sent = self._send(pulse.activity)
+            with helper_threads.calling_mpi():
+                if sent.Test():  # Reports must not pile up for a listener that has stopped.
+                    sent = self._send(pulse.activity)
+                self._receive()
             self._roster.note(self._mpi.rank, pulse.activity, pulse.progress)
-            self._receive()
             if verdict := self._roster.judge(_REPORT_SECONDS, self.timeout, self._mpi.rank == 0):
                 abort(f"Ending the job: {verdict}")
         sent.Wait()
@@ -168,7 +186,7 @@ class Watchdog:
 
     def _leave(self) -> None:
         """Watch until all ranks have finished, and leave MPI no message to complain about."""
-        if os.getpid() != self._pid:
+        if os.getpid() != self._pid or self._over.is_set():
             return
         wait_until(self._mpi.Ibarrier().Test, Activity.FINISHED)
         self._over.set()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.memory import require_room
@@ -57,17 +58,28 @@ def lower(ops: Sequence[Op], device: Device, engine: Engine) -> Program:
         return int(array.storage.address(device) + array.offset * array.dtype.size)
 
     try:
-        backend = engine.record(resolve)
+        programs, backend = list[Program](), engine.record(resolve)
         for op in ops:
+            if op.kind == "call_host":
+                addresses = [resolve(use.array) for use in op.uses]
+                programs += [backend.finish(), op.arguments[0](device, addresses)]
+                backend = engine.record(resolve)
+                continue
             with located(" + ".join(map(str, op.layers))) if op.layers else nullcontext():
                 op.call(backend)
         if device.is_host:
             require_room(FLOAT_BYTES * sum(storage.count for storage in fresh))
-        return backend.finish()
+        last = backend.finish()
+        return partial(_run_each, [*programs, last]) if programs else last
     except (MemoryError, DeviceError):
         for storage in fresh:  # Leaves room for another try, with a smaller batch.
             storage.discard_unused()
         raise
+
+
+def _run_each(programs: Sequence[Program]) -> None:
+    for program in programs:
+        program()
 
 
 class Plan:

@@ -1,6 +1,6 @@
 """An op as data, and the recorder that collects a pass's ops in a list."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,10 +9,12 @@ from caffe_facade.blob.storage import Storage
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import located
 from caffe_facade.ops.formula import Formula, trace_formula
-from caffe_facade.ops.protocol import Access, Array, Operand, Ops, Stage
+from caffe_facade.ops.protocol import Access, Array, Device, Operand, Ops, Program, Stage
 from caffe_facade.util.fork_safety import cached_property
 
 TABLE_OPS = "map_each", "by_channel", "convert"
+# Given the addresses of an op's arrays, it returns what the host is to do with them in each run.
+HostCall = Callable[[Device, Sequence[int]], Program]
 
 
 class LayerName(NamedTuple):
@@ -164,6 +166,14 @@ class Recorder:
                 yield
         finally:
             self._layers = ()
+
+    def call_host(self, bind: HostCall, arrays: Sequence[Array]) -> None:
+        """Have the host change contiguous arrays in place, between the ops before and after.
+
+        Unlike a host layer it ends no plan, so the values that cross it may still be temporaries.
+        """
+        op = Op("call_host", (bind,), {"out": tuple(arrays)}, self._layers)
+        self.ops.append(op.with_arrays(self._bind))
 
     def __getattr__(self, kind: str) -> Any:
         if not hasattr(Ops, kind):

@@ -1,8 +1,8 @@
 """Solver state files, in binary protobuf form and in HDF5."""
 
 import os
-from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,7 +16,7 @@ from caffe_facade.formats.sniff import Kind
 from caffe_facade.formats.wire import as_field
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import HostArray
-from caffe_facade.proto.caffe_pb2 import SolverState
+from caffe_facade.proto.caffe_pb2 import BlobProto, SolverState
 
 _NOT_A_STATE = "it is not a solver state. A caffemodel is loaded as weights."
 _BAD_EXTRAS = "its record of the data positions and the random streams is damaged."
@@ -29,6 +29,7 @@ class State(NamedTuple):
     model_path: str | None
     history: list[HostArray]
     extras: SolverState.Extras  # Empty in BVLC Caffe's files.
+    outer: list[HostArray]  # The state of model averaging's outer step, if the run takes one.
 
 
 def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> None:
@@ -41,6 +42,8 @@ def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> Non
             history = file.create_group("history")
             for index, values in enumerate(state.history):
                 history[str(index)] = values
+            for index, values in enumerate(state.outer):
+                file[f"outer/{index}"] = values
             file["extras"] = np.frombuffer(state.extras.SerializeToString(), np.uint8)
         return
     head = SolverState(
@@ -50,48 +53,54 @@ def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> Non
         extras=state.extras,
     )
     stream.write(head.SerializeToString())
+    for values in state.outer:
+        stream.writelines(as_field(SolverState.OUTER_FIELD_NUMBER, blob_pieces(values)))
     for values in state.history:  # Last, as their count shows a cut that falls between fields.
         stream.writelines(as_field(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(values)))
 
 
-def read_state(path: AnyPath, shapes: Sequence[Shape] | None) -> State:
+def read_state(
+    path: AnyPath, shapes: Sequence[Shape] | None, outer_shapes: Sequence[Shape] = ()
+) -> State:
     """`shapes` are those that the history must have, or None to leave it out.
 
-    The format is told from the content.
+    The outer step's state is left out unless `outer_shapes` are given. The format is told from the
+    content.
     """
     if hdf5.is_hdf5(path):
         with hdf5.open_hdf5(path, holding=Kind.STATE) as file:
-            return _from_hdf5(file, shapes)
+            return _from_hdf5(file, shapes, outer_shapes)
     saved = read_binary_message(path, SolverState, "a solver state", WeightsError)
     with located(os.fsdecode(path)):
-        return _from_message(saved, shapes)
+        return _from_message(saved, shapes, outer_shapes)
 
 
-def _from_message(saved: SolverState, shapes: Sequence[Shape] | None) -> State:
+def _from_message(
+    saved: SolverState, shapes: Sequence[Shape] | None, outer_shapes: Sequence[Shape]
+) -> State:
     if not saved.HasField("iter") or min(saved.iter, saved.current_step) < 0:
         raise WeightsError(_NOT_A_STATE)
-    _require_count(len(saved.history), shapes)
-    history = []
-    for index, shape in enumerate(shapes or ()):
-        with located(f"history blob {index}"):
-            history.append(read_data_as(saved.history[index], shape))
+    history = _read_blobs("history", saved.history, shapes, _blob_in_message)
+    outer = _read_blobs(
+        "outer", saved.outer, (saved.outer and outer_shapes) or None, _blob_in_message
+    )
     model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
     extras = _parse_extras(saved.extras.SerializeToString())  # A copy lets the history go.
-    return State(saved.iter, saved.current_step, model_path, history, extras)
+    return State(saved.iter, saved.current_step, model_path, history, extras, outer)
 
 
-def _from_hdf5(file: hdf5.Group, shapes: Sequence[Shape] | None) -> State:
+def _from_hdf5(
+    file: hdf5.Group, shapes: Sequence[Shape] | None, outer_shapes: Sequence[Shape]
+) -> State:
     if not hdf5.is_group(file.get("history")):
         raise WeightsError(_NOT_A_STATE)
     iteration, step = _read_count(file, "iter"), _read_count(file, "current_step")
-    _require_count(len(file["history"]), shapes)
-    history = []
-    for index, shape in enumerate(shapes or ()):
-        with located(f"history blob {index}"):
-            history.append(hdf5.read_blob(file["history"], str(index), shape))
+    history, outer = _read_blobs("history", file["history"], shapes, _blob_in_group), []
+    if hdf5.is_group(file.get("outer")):
+        outer = _read_blobs("outer", file["outer"], outer_shapes or None, _blob_in_group)
     model_path = hdf5.read_string(file, "learned_net") if "learned_net" in file else None
     extras = hdf5.read_stored(file, "extras").tobytes() if "extras" in file else b""
-    return State(iteration, step, model_path, history, _parse_extras(extras))
+    return State(iteration, step, model_path, history, _parse_extras(extras), outer)
 
 
 def _parse_extras(content: bytes) -> SolverState.Extras:
@@ -120,6 +129,24 @@ def _read_count(file: hdf5.Group, name: str) -> int:
     return int(values.item())
 
 
-def _require_count(saved: int, shapes: Sequence[Shape] | None) -> None:
-    if shapes is not None and saved != (needed := len(shapes)):
-        raise WeightsError(f"it has {saved} history blobs, but this solver and net need {needed}.")
+def _read_blobs(
+    role: str,
+    saved: Any,
+    shapes: Sequence[Shape] | None,
+    read: Callable[[Any, int, Shape], HostArray],
+) -> list[HostArray]:
+    if shapes is not None and (count := len(saved)) != (needed := len(shapes)):
+        raise WeightsError(f"it has {count} {role} blobs, but this solver and net need {needed}.")
+    blobs = []
+    for index, shape in enumerate(shapes or ()):
+        with located(f"{role} blob {index}"):
+            blobs.append(read(saved, index, shape))
+    return blobs
+
+
+def _blob_in_message(blobs: Sequence[BlobProto], index: int, shape: Shape) -> HostArray:
+    return read_data_as(blobs[index], shape)
+
+
+def _blob_in_group(group: hdf5.Group, index: int, shape: Shape) -> HostArray:
+    return hdf5.read_blob(group, str(index), shape)

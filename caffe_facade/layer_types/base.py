@@ -1,7 +1,7 @@
 """The contract between a net and its layers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from math import prod
 from typing import ClassVar
 
@@ -20,6 +20,7 @@ from caffe_facade.proto.caffe_pb2 import TRAIN, FillerParameter, LayerParameter,
 
 Blobs = Sequence[Blob]
 LayerMark = SolverState.LayerMark  # What a layer carries between passes, in a solver state.
+SumOverRanks = Callable[[Ops, Sequence[Array]], None]  # Records it, in place.
 
 
 class Layer:
@@ -163,6 +164,9 @@ class Layer:
         """Draw other random numbers than the other ranks. Rank 0 draws as a lone process does."""
         for stream in self.streams:
             stream.vary_by_rank(rank)
+
+    def share_batch_statistics(self, sum_over_ranks: SumOverRanks | None) -> None:
+        """Take them over all ranks' batches from now on, or with None over its own again."""
 
     @property
     def has_state(self) -> bool:

@@ -85,6 +85,7 @@ class Executor:
         self._loss_watcher: Callable[[Ops], None] | None = None
         self._lacks_activations = False  # Whether the last forward pass kept none for backward.
         self.is_fresh_copy = False  # Its layers then lack what they keep for a backward pass.
+        self.lone_backward_passes = 0  # Those that are not part of a solver's iteration.
         self._seen_restarts = rng.restarts
         self._note_input_shapes()
 
@@ -131,6 +132,7 @@ class Executor:
             )
         if self.is_fresh_copy:
             raise UsageError(f"{self.graph.source}: a copied net must run forward before backward.")
+        self.lone_backward_passes += 1
         self.run(self.backward_steps(start, stop))
 
     def forward_steps(

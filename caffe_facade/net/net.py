@@ -5,13 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_facade import runtime
 from caffe_facade.blob import Blob
 from caffe_facade.blob.lists import ByName
-from caffe_facade.blob.transfer import copy_into
+from caffe_facade.blob.transfer import copy_into, host_copy
 from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import DefinitionError, ShapeError, UsageError, located
 from caffe_facade.formats.definitions import given_net
@@ -388,7 +387,7 @@ class Net(Movable):
     @in_turn
     def _assign_params(self, side: str, arrays: Iterable[ArrayLike]) -> None:
         # Copied first, as they may be views of these same blobs that fetching would refresh.
-        given = [np.array(array, np.float32) for array in arrays]
+        given = [host_copy(array) for array in arrays]
         views = self._param_views(side)
         if len(given) != len(views):
             raise ShapeError(f"params_{side} takes {len(views)} arrays, not {len(given)}.")

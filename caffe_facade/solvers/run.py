@@ -1,7 +1,8 @@
 """A whole training run, as the `train` command describes it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from caffe_facade import runtime
@@ -36,7 +37,8 @@ def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
     options, source = read_options(solver_file, overrides), os.fsdecode(solver_file)
     _choose_device(options, source, overrides.gpus)
     solver = start(options, source, overrides.snapshot)
-    optimize(solver, overrides)
+    with trace.recording_to(overrides.trace), optimizing(solver, overrides.signals):
+        solver.solve(allow_nan=overrides.allow_nan)
     return solver
 
 
@@ -69,22 +71,20 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
     return solver
 
 
-def optimize(solver: Solver, overrides: Overrides) -> None:
+@contextmanager
+def optimizing(solver: Solver, signals: Mapping[str, Effect]) -> Iterator[None]:
+    """For a block that solves: it obeys the signals, and shows its progress."""
     state = state_of(solver)
     if state.strategy.leads and not solver.param.snapshot_after_train:
         try:
             state.snapshots.check_writable()
         except CaffeError as error:  # Only a signal would ask for one, so the run may go ahead.
             glog.warning(f"A signal will not be able to save this run: {error}")
-    timeline = overrides.trace
-    if timeline and (rank := state.strategy.rank):
-        stem, extension = os.path.splitext(timeline)
-        timeline = f"{stem}.rank{rank}{extension}"
-    with signal_effects(state.strategy.request, overrides.signals), trace.recording_to(timeline):
+    with signal_effects(state.strategy.request, signals):
         glog.info("Starting Optimization")
         with progress_bar("Training", solver.max_iter, solver.iter) as advance:
             state.show_progress = advance
-            solver.solve(allow_nan=overrides.allow_nan)
+            yield
 
 
 def asks_for_gpu(options: SolverParameter) -> bool:

@@ -16,6 +16,7 @@ from caffe_facade.net.saving import (
     write_hdf5_weights,
 )
 from caffe_facade.net.weights import load_weights
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
 from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.positions import RankMark
@@ -47,14 +48,15 @@ class Snapshots:
         if self._needs_hdf5(0):
             require_hdf5_names(self._graph)
 
-    def save(self, iteration: int, positions: Sequence[RankMark]) -> None:
+    def save(self, iteration: int, positions: Sequence[RankMark], outer: list[HostArray]) -> None:
         """Both files are whole before either is named, as they may replace an earlier pair.
 
         The state is named second, so that there is never one without its weights.
         """
         self.check_writable()
         extras, with_diffs = SolverState.Extras(rank=positions), self._options.snapshot_diff
-        stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extras.ByteSize())
+        extra_bytes = extras.ByteSize() + sum(values.nbytes + 2**8 for values in outer)
+        stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extra_bytes)
         kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
         model_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
         glog.info(f"Snapshotting to {kind} file {model_path}")
@@ -65,18 +67,19 @@ class Snapshots:
                 write_caffemodel(self._graph, model_file, with_diffs)
             extras.learned_net_sha256 = digest_of(model_file)
             history = [tensor.peek() for tensor in self._history]
-            state = State(iteration, self._schedule.step, model_path, history, extras)
+            state = State(iteration, self._schedule.step, model_path, history, extras, outer)
             with file_errors("write", state_path):
                 write_state(state_file, state_path, state, as_hdf5)
                 settle(state_file)
         # Tools such as DIGITS look for the files as soon as they see this line.
         glog.info(f"Snapshotting solver state to {kind} file {state_path}")
 
-    def restore(self, name: AnyPath) -> tuple[int, Sequence[RankMark]]:
-        """Returns the iteration and the ranks' positions. Nothing changes unless both files fit."""
+    def restore(self, name: AnyPath) -> State:
+        """Loads the weights, the history and the schedule, if both files fit."""
         if (path := find_state(os.fsdecode(name), self._options, self._source)) is None:
             raise FileError(f"There is no snapshot {self._prefix}_iter_N.solverstate yet.")
-        state = read_state(path, [tensor.shape for tensor in self._history])
+        outer_shapes = [parameter.blob.shape for parameter in self._graph.parameters.learnable] * 2
+        state = read_state(path, [tensor.shape for tensor in self._history], outer_shapes)
         if (weights := find_weights(path, state)) is not None:
             with located(path):
                 if have_changed(weights, state):
@@ -85,7 +88,7 @@ class Snapshots:
         for tensor, values in zip(self._history, state.history, strict=True):
             tensor.host()[...] = values
         self._schedule.step = state.schedule_step
-        return state.iteration, state.extras.rank
+        return state
 
     @property
     def _prefix(self) -> str:

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, ClassVar, NoReturn, Self
 
 from caffe_facade import runtime
+from caffe_facade.blob import Blob
 from caffe_facade.errors import UsageError, located
 from caffe_facade.formats.definitions import given_solver
 from caffe_facade.formats.files import AnyPath
@@ -107,7 +108,8 @@ class Solver(Movable):
             with nullcontext() if allow_nan else state.watch.watching(state.iteration):
                 self._train_to_the_end()
         except BadLossError as fault:
-            error = state.watch.explain(fault, state.iteration)
+            with state.strategy.alone():
+                error = state.watch.explain(fault, state.iteration)
             state.iteration = error.iteration
             state.losses.resume([], [])  # It holds the bad loss, and on a GPU later ones.
             try:
@@ -142,6 +144,7 @@ class Solver(Movable):
     @in_turn
     def apply_update(self) -> None:
         """Update the weights from the present diffs, and count an iteration."""
+        self._state.strategy.before_update_by_hand()
         self._executor.run(self._update(displays=self._is_due(self.param.display)))
 
     @property
@@ -151,7 +154,17 @@ class Solver(Movable):
 
     @iter.setter
     def iter(self, iteration: int) -> None:
-        self._state.iteration = operator.index(iteration)
+        state, iteration = self._state, operator.index(iteration)
+        state.strategy.count_by_hand(state.iteration, iteration)
+        state.iteration = iteration
+
+    @property
+    def history(self) -> list[Blob]:
+        """What a snapshot holds of the update rule, such as momentum, in the blobs' `data`.
+
+        There is a blob for each learnable parameter, and under some rules then a second for each.
+        """
+        return list(self._state.history_blobs)
 
     @property
     def train_loss(self) -> float:
@@ -207,17 +220,21 @@ class Solver(Movable):
     def forward_backward(self) -> None:
         """Clear the parameters' diffs, and sum the gradients of `iter_size` batches into them."""
         self._executor.run(self._state.gradient_steps())
+        self._state.strategy.note_diffs()
 
     @in_turn
     def compute_update_value(self) -> None:
         """Turn the diffs, in place, into the step to subtract: clipping, decay, rate, momentum."""
+        self._state.strategy.before_update_by_hand()
         self._executor.run(self._state.update_steps(and_apply=False))
+        self._state.strategy.note_diffs()
 
     @in_turn
     def update(self) -> None:
         """data -= diff, for every parameter."""
+        self._state.strategy.before_update_by_hand(subtracts_only=True)
         self._state.updater.apply()
-        self._state.strategy.after_update(self._state.iteration + 1)
+        self._state.strategy.after_update_by_hand(self._state.iteration)
 
     def get_learning_rate(self) -> float:
         """The rate of an update at the present `iter`."""
@@ -258,6 +275,7 @@ class Solver(Movable):
         """Forget the momentum."""
         with self._state.strategy.rewriting():
             self._state.updater.clear_history()
+            self._state.outer_state.clear()
 
     @in_turn
     def set_lr_mult(self, layer: str, *multipliers: float) -> None:

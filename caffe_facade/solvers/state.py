@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from caffe_facade import rng
+from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.unsupported_fields import located_in, refuse_solver_fields
 from caffe_facade.net.executor import Backward, Executor, Forward, Step, end_segment
 from caffe_facade.net.net import executor_of
+from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import DivergenceWatch
 from caffe_facade.solvers.losses import LossWindow
@@ -21,6 +23,7 @@ from caffe_facade.solvers.snapshots import Snapshots
 from caffe_facade.solvers.strategy import Strategy
 from caffe_facade.solvers.updater import Updater
 from caffe_facade.util import glog
+from caffe_facade.util.fork_safety import cached_property
 
 
 class TrainingState:
@@ -51,6 +54,9 @@ class TrainingState:
         self.positions = Positions(executor, self.test_executors, self.losses)
         self.watch = DivergenceWatch(options, source, executor, self.schedule)
         self.iteration = 0
+        # That of model averaging's outer step, on its way to or from a snapshot. It is kept under
+        # its iteration, and so lapses when training goes on.
+        self.outer_state: dict[int, list[HostArray]] = {}
         self.train_loss: float | None = 0.0  # None while it has not been fetched.
         self.show_progress: Callable[[], object] = lambda: None  # It must not look at the nets.
         glog.info("Solver scaffolding done.")
@@ -58,6 +64,16 @@ class TrainingState:
     @property
     def test_executors(self) -> list[Executor]:
         return [executor_of(net) for net in self.test_nets]
+
+    @cached_property
+    def history_blobs(self) -> list[Blob]:
+        blobs, context = (
+            [Blob(tensor.shape) for tensor in self.updater.history],
+            self.executor.context,
+        )
+        for blob, tensor in zip(blobs, self.updater.history, strict=True):
+            blob.values, tensor.choice, tensor.segments = tensor, context.choice, context.segments
+        return blobs
 
     def gradient_steps(self, clears: bool = True) -> Iterator[Step]:
         """Sum the gradients of `iter_size` batches in the parameters' diffs, and note the loss."""
@@ -87,6 +103,7 @@ class TrainingState:
 
     def count_update(self) -> None:
         self.iteration += 1
+        self.outer_state.clear()
         self.strategy.after_update(self.iteration)
 
     def save(self) -> None:
@@ -95,12 +112,14 @@ class TrainingState:
             positions = self.positions.gather(self.iteration, self.strategy)
             if self.strategy.leads:
                 with located(self.source):
-                    self.snapshots.save(self.iteration, positions)
+                    outer = self.outer_state.get(self.iteration, [])
+                    self.snapshots.save(self.iteration, positions, outer)
 
     def restore(self, state_file: AnyPath) -> None:
         with self.strategy.rewriting():
-            self.iteration, positions = self.snapshots.restore(state_file)
-        self.positions.resume(self.iteration, positions, self.strategy)
+            saved = self.snapshots.restore(state_file)
+            self.iteration, self.outer_state = saved.iteration, {saved.iteration: saved.outer}
+        self.positions.resume(self.iteration, saved.extras.rank, self.strategy)
 
 
 def _check(options: SolverParameter) -> None:

@@ -41,6 +41,18 @@ class Strategy:
     def update_steps(self, iteration: int, rate: float, and_apply: bool) -> Iterator[Step]:
         yield self._updater.prepare(iteration, rate, and_apply)
 
+    def note_diffs(self) -> None:
+        """The solver has just set the diffs for a script, which may now change them."""
+
+    def before_update_by_hand(self, subtracts_only: bool = False) -> None:
+        """The diffs may come from passes that the script has run itself."""
+
+    def after_update_by_hand(self, iteration: int) -> None:
+        """A script has called `update`, which leaves `iter` to it."""
+
+    def count_by_hand(self, old: int, new: int) -> None:
+        """A script sets `iter`, perhaps after updates by a rule of its own."""
+
     def after_update(self, updates: int) -> None:
         """`updates` counts from the start of training, and includes this one."""
 
@@ -57,6 +69,10 @@ class Strategy:
 
     def keep_alive(self) -> None:
         """Show that a long job is getting on."""
+
+    def alone(self) -> AbstractContextManager[None]:
+        """For passes over the training net that the other ranks do not run."""
+        return nullcontext()
 
     def consensus(self, with_history: bool) -> AbstractContextManager[None]:
         """Hold the weights that all ranks agree on for a while, and then go on with its own."""

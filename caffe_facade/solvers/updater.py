@@ -103,9 +103,13 @@ class Updater:
         l1 = options.regularization_type == "L1"
         step = _Step(self._rule, options.clip_gradients >= 0, l1, and_apply)
         if step.clips and self._over_shards:
-            self._plans.run(device, Work("squares", self._record_squares))
-            self.squares.storage.write(device, self._over_shards(float(self.squares.peek())))
+            self.squares.storage.write(device, self._over_shards(self.measure_squares()))
         return Work(("update", step), partial(self._record_step, step))
+
+    def measure_squares(self) -> float:
+        """The sum of the squares of all diffs."""
+        self._plans.run(self._choice.device, Work("squares", self._record_squares))
+        return float(self.squares.peek())
 
     def apply(self) -> None:
         self._plans.run(self._choice.device, Work("subtract", self._record_subtraction))

@@ -12,6 +12,7 @@ _LOSS = layer("SoftmaxWithLoss", "scores label", "loss")
 _FROZEN = "param { lr_mult: 0 } "
 _PER_STEP = f"inner_product_param {{ num_output: 5 axis: 2 {_FILLER} }}"
 _RNN = f"{_FROZEN * 5} recurrent_param {{ num_output: 4 {_FILLER} }}"
+_AVERAGED = "batch_norm_param { moving_average_fraction: 0.5 }"
 RECORDS = 200
 
 
@@ -52,6 +53,17 @@ NETS = {
         6,
         convolution("data", "conv1", 3, 3) + layer("BatchNorm", "conv1", "conv1", name="norm")
         + tanh("conv1") + dense("conv1", "scores", 10),
+    ),
+    # Caffe's with its Scale, NVCaffe's, SegNet's and PSPNet's.
+    "norms": (
+        6,
+        convolution("data", "a", 8, 3) + layer("BatchNorm", "a", "a", _AVERAGED, "na")
+        + layer("Scale", "a", "a", "scale_param { bias_term: true }") + tanh("a")
+        + convolution("a", "b", 16, 2)
+        + layer("BatchNorm", "b", "nb", "batch_norm_param { scale_bias: true }", "nb") + tanh("nb")
+        + layer("BN", "nb", "nc", "bn_param { scale_filler { value: 1 } }", "nc") + tanh("nc")
+        + layer("BN", "nc", "nd", "bn_param { slope_filler { value: 1 } }", "nd")
+        + dense("nd", "scores", 10),
     ),
     # A batch is one stream, so a test's batches depend on each other. The RNN is frozen.
     "recurrent": (

@@ -3,6 +3,7 @@
 import importlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from caffe_facade.distributed.launcher import mpiexec
 from tests.support import ROOT
 
+CUDA_AWARE_MPI = ROOT / "build/cuda-aware-mpi"  # From `make cuda-aware-mpi`.
 ENVIRONMENT = {
     # On an offline GPU host, some of the dependencies are found only through the inherited path.
     "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
@@ -50,6 +52,11 @@ def can_make_hosts():
     probe = "unshare --map-root-user --net --mount --pid --fork --mount-proc ip link add type veth"
     is_allowed = subprocess.run(probe, shell=True, capture_output=True).returncode == 0
     return is_allowed and "--bind-to" in mpiexec(1)
+
+
+def can_run_slurm():
+    has_programs = all(map(shutil.which, ["slurmctld", "slurmd", "sbatch"]))
+    return has_programs and os.geteuid() == 0 and can_make_hosts()
 
 
 def world_rank():

@@ -3,89 +3,27 @@
 import os
 import re
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.distributed.launcher import mpiexec
-from tests.distributed.nets import make_solver, solver_file, write_data
-from tests.distributed.support import ENVIRONMENT
+from tests.distributed.jobs import (
+    ENDLESS,
+    TRAIN,
+    TROUBLE,
+    Job,
+    numbers,
+    run,
+    saved_weights,
+    troubled,
+)
+from tests.distributed.nets import make_solver, solver_file
 from tests.support import assert_all_close, layer, write
 
-TRAIN = [sys.executable, "-m", "caffe_facade", "train", "-solver"]
-ENDLESS = "max_iter: 100000000 display: 50"
-
-
-@pytest.fixture(autouse=True)
-def data(clean_slate, monkeypatch):
-    write_data("small")
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-
-
-def run(*command, status=0):
-    job = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert job.returncode == status, job.stderr[-4000:]
-    return job.stderr + job.stdout
-
-
-def saved_weights(path):
-    net = caffe.Net(solver_file("small", 1, name="reader").replace(".p", "_net.p"), caffe.TRAIN)
-    net.copy_from(path)
-    return net.params_data
-
-
-def numbers(log):
-    return [float(value) for value in re.findall(r"(?:loss|accuracy|lr) = (\S+)", log)]
-
-
-class Job:
-    """Runs in the background until its log shows that training is under way."""
-
-    def __init__(self, solver, *flags):
-        with open("log", "w") as log:
-            self.process = subprocess.Popen([*TRAIN, solver, *flags], stderr=log, stdout=log)
-        self.seen = set()
-
-    def __enter__(self):
-        self.wait_for("Iteration 50 ")
-        return self
-
-    def __exit__(self, *_):
-        for process in filter(psutil.Process.is_running, self.seen):
-            process.kill()
-        self.process.kill()
-        self.process.wait()
-
-    @property
-    def log(self):
-        return Path("log").read_text()
-
-    def wait_for(self, text, times=1):
-        while self.log.count(text) < times:
-            assert self.process.poll() is None, self.log
-            time.sleep(0.05)
-        self.seen.update(psutil.Process(self.process.pid).children(recursive=True))
-
-    def rank(self, rank):
-        variables = "OMPI_COMM_WORLD_RANK", "PMI_RANK"
-        processes = psutil.Process(self.process.pid).children(recursive=True)
-        return next(p for p in processes if str(rank) in map(p.environ().get, variables))
-
-    def end(self):
-        """The exit status, once no process is left."""
-        status = self.process.wait(120)
-        _, left = psutil.wait_procs(self.seen, 20)
-        assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
-        return status
-
-
+pytestmark = pytest.mark.usefixtures("job_files")
 LOGGED = "max_iter: 12 display: 4 test_interval: 6 test_iter: 7 test_compute_loss: true"
 
 
@@ -224,26 +162,6 @@ def test_a_stopped_rank_is_named(rank):
     assert f"rank {rank} stalled" in job.log
 
 
-TROUBLE = """
-import os, time, caffe_facade as caffe
-
-class Trouble(caffe.Layer):
-    passes = 0
-    def forward(self, bottom, top):
-        self.passes += 1
-        if self.passes == 70 and caffe.solver_rank() == caffe.solver_count() - 1:
-            exec(self.param_str)
-    def backward(self, top, propagate_down, bottom):
-        pass
-"""
-
-
-def troubled(action, options=ENDLESS):
-    write(TROUBLE, "trouble.py")
-    python = f'python_param {{ module: "trouble" layer: "Trouble" param_str: "{action}" }}'
-    return solver_file("small", 8, options, layers=layer("Python", "label", "", python))
-
-
 def test_an_exception_on_one_rank_ends_the_job_with_its_message():
     log = run(*TRAIN, troubled("raise KeyError('lost it')"), "-workers=2", status=1)
     assert re.search(r"On rank 1: Traceback.*KeyError: 'lost it'", log, re.DOTALL)
@@ -273,11 +191,17 @@ def test_restarts_resume_from_this_runs_newest_whole_snapshot():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("-staleness 2", "staleness is for server, not for allreduce"),
+        ("-staleness 2", "staleness is for server or async, not for allreduce"),
         ("-strategy server -fp16", "fp16 is for allreduce, not for server"),
         ("-strategy server -servers 0", "servers is a whole number from 1 up"),
         ("-strategy average -sync_every 4 -sync_hosts_every 6", "must be a multiple"),
         ("-strategy elastic -moving_rate 2", "moving_rate is between 0 and 1"),
+        ("-outer_lr 0.7", "outer_lr is for average, not for allreduce"),
+        ("-strategy average -outer_lr nan", "outer_lr is a positive number"),
+        ("-strategy average -outer_momentum 1", "outer_momentum is from 0 to below 1"),
+        ("-strategy async -sync_batch_norm", "sync_batch_norm is for allreduce or average or"),
+        ("-workers 2 -min_workers 3", "-min_workers is 3, but the job has only 2"),
+        ("-workers 2 -independent", "-independent is one process"),
         ("-gpu 1,1", "names a GPU twice"),
         ("-workers 2 -snapshot a -weights b", "but not both"),
     ],

@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
     @property
     def servers(self):
-        return self.options.get("servers", int(self.strategy in ("server", "elastic")))
+        return self.options.get("servers", int(self.strategy in ("server", "async", "elastic")))
 
 
 def joined(run, gpu=False):
@@ -101,6 +101,7 @@ ADAM = 'type: "Adam" base_lr: 0.002 delta: 0.0001'
                 Run("average", {"servers": 2}, "lenet"),
                 Run("server", {"servers": 2}, solver=f"{ADAM} {CLIPPED}"),
                 Run("server", {"servers": 3}, "shared", "iter_size: 2", steps=4),
+                Run("async", {"servers": 3}, solver=f"{ADAM} {CLIPPED}"),
                 Run("allreduce", kind="hierarchical", hosts="abaa"),
                 Run("average", kind="hierarchical"),
             ],
@@ -166,6 +167,88 @@ def test_local_steps_are_averaged_within_hosts_and_less_often_between_them():
     assert_all_close(workers[1][1], solvers[0].net.params_data)
 
 
+OUTER = {"sync_every": 3, "outer_lr": 0.7, "outer_momentum": 0.9}
+
+
+@pytest.mark.torch
+def test_the_outer_step_is_pytorchs_nesterov_step_on_the_mean_change(device):
+    import torch
+
+    looks = "test_iter: 2 test_interval: 4 snapshot: 5"
+    runs = [Run("average", OUTER, solver=looks, steps=11, batch=12)]
+    runs.append(runs[0]._replace(options=OUTER | {"servers": 1}))
+    results = train(3, runs, device == "gpu")
+    caffe.set_mode_cpu()
+    for workers in results:
+        solvers = lone_ranks(len(workers), "small", 12 // len(workers))
+        shared = [torch.tensor(array) for array in solvers[0].net.params_data]
+        outer = torch.optim.SGD(shared, lr=0.7, momentum=0.9, nesterov=True)
+        for steps in 3, 3, 3, 2:
+            for solver in solvers:
+                solver.net.params_data = [tensor.numpy() for tensor in shared]
+                solver.step(steps)
+            for tensor, *own in zip(shared, *(s.net.params_data for s in solvers), strict=True):
+                tensor.grad = tensor - torch.tensor(np.mean(own, 0))
+            outer.step()
+        for (own, _), solver in zip(workers, solvers, strict=True):
+            assert_all_close(own, solver.net.params_data)
+
+
+def resume_outer_steps(run):
+    """From the middle of a round. A lone worker's mean is its own state, so nothing may change."""
+    results = []
+    for restores in "never", "before joining", "after joining":
+        solver = make_solver(run.net, run.batch, run.solver)
+        if restores == "before joining":
+            solver.restore("latest")
+        distributed.multi_node_solver(solver, distributed.create_communicator(), "average", **OUTER)
+        solver.step(7 * (restores != "before joining") + 2 * (restores == "after joining"))
+        if restores == "never":
+            solver.snapshot()
+        elif restores == "after joining":
+            solver.restore("latest")
+        solver.step(13 - solver.iter)
+        results.append(weights_of(solver.net))
+    return results
+
+
+@pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
+def test_a_snapshot_holds_the_outer_steps_state_and_any_solver_resumes_from_it(kind):
+    write_data("small")
+    run = Run(solver=f"snapshot_format: {kind}", batch=8)
+    ((unbroken, *resumed),) = run_ranks(1, resume_outer_steps, run)
+    for weights in resumed:
+        assert_all_close(weights, unbroken, 1e-6)
+    (alone := make_solver("small", 8)).restore("latest")
+    assert alone.iter == 7
+
+
+def push_in_turn(run):
+    """Worker 1 makes all its steps, and only then worker 0."""
+    solver, comm = joined(run)
+    if solver:
+        while comm.rank == 0 and not Path("done").exists():
+            time.sleep(0.01)
+        solver.step(run.steps)
+        Path("done").touch()
+        distributed.finish(solver)
+    return solver and weights_of(solver.net)
+
+
+def test_asynchronous_servers_apply_each_gradient_as_it_comes():
+    write_data("small")
+    run = Run("async", {"servers": 2}, solver=f'lr_policy: "fixed" {CLIPPED}', steps=3, batch=16)
+    result = run_ranks(4, push_in_turn, run)[0]
+    server = make_solver("small", 8, f"{run.solver} base_lr: 0.01")  # Half the workers' rate.
+    for worker in reversed(lone_ranks(2, "small", 8, run.solver)):
+        for _ in range(3):  # Worker 0's first gradient is from the weights at the start.
+            worker.forward_backward()
+            server.net.params_diff = worker.net.params_diff
+            server.apply_update()
+            worker.net.params_data = server.net.params_data
+    assert_all_close(result, server.net.params_data)
+
+
 def test_an_elastic_worker_and_the_centre_move_towards_each_other(device):
     options = {"sync_every": 3, "servers": 2, "moving_rate": 0.25}
     run = Run("elastic", options, solver="test_iter: 1 test_interval: 4", steps=10, batch=8)
@@ -187,17 +270,17 @@ def test_an_elastic_worker_and_the_centre_move_towards_each_other(device):
 def run_ahead_of_a_held_worker(run, expected):
     """Worker 0 holds its first step back. Returns how many steps worker 1 has begun by then."""
     solver, comm = joined(run)
-    begun = []
+    begun, name = [], f"{run.strategy}{expected}_"
 
     def hold():
         if solver.iter == 0:
-            while not Path(f"{run.strategy}{expected}").exists():
+            while not Path(f"{name}{expected}").exists():
                 time.sleep(0.01)
             time.sleep(0.5)
-            begun.extend(Path().glob(f"{run.strategy}*"))
+            begun.extend(Path().glob(f"{name}*"))
 
     if solver:
-        mark = lambda: Path(f"{run.strategy}{solver.iter + 1}").touch()  # noqa: E731
+        mark = lambda: Path(f"{name}{solver.iter + 1}").touch()  # noqa: E731
         solver.add_callback(mark if comm.rank else hold, lambda: None)
         solver.step(run.steps)
         distributed.finish(solver)
@@ -208,13 +291,15 @@ def run_ahead_in_each(runs):
     return [run_ahead_of_a_held_worker(*run) for run in runs]
 
 
-def test_workers_run_apart_by_the_staleness_or_if_elastic_by_any_distance():
+def test_workers_run_apart_by_the_staleness_or_else_by_any_distance():
     write_data("small")
     runs = [
         (Run("server", {"staleness": 3, "servers": 2}), 4),
         (Run("elastic", {"servers": 2}), 20),
+        (Run("async", {"staleness": 2, "servers": 2}), 3),
+        (Run("async", {"servers": 2}), 20),
     ]
-    assert run_ranks(4, run_ahead_in_each, runs)[0] == [4, 20]
+    assert run_ranks(4, run_ahead_in_each, runs)[0] == [4, 20, 3, 20]
 
 
 EVERY_STRATEGY = [
@@ -224,6 +309,8 @@ EVERY_STRATEGY = [
     Run("server"),
     Run("server", {"staleness": 2}),
     Run("elastic", {"sync_every": 2}),
+    Run("async", {"staleness": 1}),
+    Run("average", {"sync_every": 4, "outer_lr": 0.7, "outer_momentum": 0.5}),
 ]
 
 

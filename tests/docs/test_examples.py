@@ -13,6 +13,7 @@ import caffe_facade as caffe
 from caffe_facade.cli import main
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from tests.distributed.support import run_ranks, try_ranks
+from tests.distributed.test_strategies import average_by_hand
 from tests.docs.pages import blocks
 from tests.support import (
     ROOT,
@@ -225,6 +226,23 @@ def test_ranks_save_the_weights_that_they_share(script):
 
 def run_script(script):
     runpy.run_path(script)
+
+
+@pytest.mark.gpu
+@example("docs/averaging.md#a-parameter-server")
+def test_the_parameter_server_saves_the_mean_of_its_workers(script):
+    solver_file, solvers = lenet_files("random_seed: 1"), []
+    run_ranks(3, run_script, script)
+    caffe.set_solver_count(2)
+    for rank in range(2):
+        caffe.set_solver_rank(rank)
+        solvers.append(caffe.get_solver(solver_file))
+    for _ in range(4):
+        for solver in solvers:
+            solver.step(5)
+        average_by_hand(solvers)
+    saved = caffe.Net("net.prototxt", caffe.TEST, weights="mean.caffemodel").params_data
+    assert_all_close(saved, solvers[0].net.params_data, 1e-4)
 
 
 @example("docs/placements.md#spreading-data-and-blobs-over-ranks")

@@ -3,20 +3,51 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
 
 from caffe_facade.backends.cuda.cublas import PrivateCublas
 from caffe_facade.backends.cuda.device import CudaDevice
 from caffe_facade.backends.cuda.memory import PinnedArray
 from caffe_facade.blob.borrowers import publish_host_writes
+from caffe_facade.blob.dlpack import Memory
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Device, HostArray
+from caffe_facade.distributed.comm import mpi
+from caffe_facade.distributed.comm.waiting import helper_threads
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import FLOAT_BYTES, Access, Array, Device, HostArray
 
 # One call on 100 MB takes about twice as long as calls on pieces of this many floats.
 CHUNK = 2**20
 
 
-def offsets(tensors: Sequence[Tensor]) -> list[int]:
+@dataclass(frozen=True)
+class RawArray:
+    """Contiguous floats that are not a tensor's. Only a buffer on their device can take them."""
+
+    address: int
+    shape: Shape
+    owner: object = None
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+    def host(self) -> HostArray:
+        """If they lie on the host."""
+        return np.asarray(Memory(Array(self.address, self.shape, Access.READ), None, self.owner))
+
+    peek = host
+
+
+Part = Tensor | RawArray
+
+
+def offsets(tensors: Sequence[Part]) -> list[int]:
     """Where each would start if they were laid end to end, and then where the last would end."""
     return list(accumulate((tensor.count for tensor in tensors), initial=0))
 
@@ -38,15 +69,15 @@ class Buffer:
     def host(self) -> HostArray:
         return self.tensor.host()
 
-    def gather(self, tensors: Sequence[Tensor], start: int = 0) -> None:
+    def gather(self, tensors: Sequence[Part], start: int = 0) -> None:
         for tensor, part in self._parts(tensors, start):
             part[...] = tensor.peek()
 
-    def scatter(self, tensors: Sequence[Tensor]) -> None:
+    def scatter(self, tensors: Sequence[Part]) -> None:
         for tensor, part in self._parts(tensors, 0):
             tensor.host()[...] = part
 
-    def add_to(self, tensors: Sequence[Tensor], alpha: float = 1.0) -> None:
+    def add_to(self, tensors: Sequence[Part], alpha: float = 1.0) -> None:
         for tensor, part in self._parts(tensors, 0):
             tensor.host()[...] += part if alpha == 1 else alpha * part
 
@@ -67,13 +98,24 @@ class Buffer:
 
     def store(self) -> None: ...
 
-    def _parts(self, tensors: Sequence[Tensor], start: int) -> Iterator[tuple[Tensor, HostArray]]:
+    @contextmanager
+    def lent(self, reads: bool, writes: bool) -> Iterator[Sequence[Any]]:
+        """Its chunks, for MPI to work on within the block.
+
+        They may be in device memory, which a CUDA-aware MPI takes only in messages and in blocking
+        collectives.
+        """
+        yield chunks(self.fetch() if reads else self.receiving())
+        if writes:
+            self.store()
+
+    def _parts(self, tensors: Sequence[Part], start: int) -> Iterator[tuple[Part, HostArray]]:
         for tensor, offset in zip(tensors, offsets(tensors), strict=False):
             yield tensor, self.host[start + offset :][: tensor.count].reshape(tensor.shape)
 
 
 class GpuBuffer(Buffer):
-    """All arithmetic is cuBLAS's, in place. MPI is not assumed to read device memory."""
+    """All arithmetic is cuBLAS's, in place. `host` is pinned memory."""
 
     def __init__(self, device: CudaDevice, count: int) -> None:
         super().__init__(device, count)
@@ -88,17 +130,17 @@ class GpuBuffer(Buffer):
     def host(self) -> HostArray:
         return self._pinned.array
 
-    def gather(self, tensors: Sequence[Tensor], start: int = 0) -> None:
+    def gather(self, tensors: Sequence[Part], start: int = 0) -> None:
         with self._addresses(tensors, start, Access.READ) as parts:
             for count, theirs, ours in parts:
                 self._blas.copy(count, theirs, ours)
 
-    def scatter(self, tensors: Sequence[Tensor]) -> None:
+    def scatter(self, tensors: Sequence[Part]) -> None:
         with self._addresses(tensors, 0, Access.READ | Access.WRITE) as parts:
             for count, theirs, ours in parts:
                 self._blas.copy(count, ours, theirs)
 
-    def add_to(self, tensors: Sequence[Tensor], alpha: float = 1.0) -> None:
+    def add_to(self, tensors: Sequence[Part], alpha: float = 1.0) -> None:
         with self._addresses(tensors, 0, Access.READ | Access.WRITE) as parts:
             for count, theirs, ours in parts:
                 self._blas.axpy(count, alpha, ours, theirs)
@@ -118,13 +160,30 @@ class GpuBuffer(Buffer):
         self._pinned.upload(self.address, 0, self.count)
 
     @contextmanager
+    def lent(self, reads: bool, writes: bool) -> Iterator[Sequence[Any]]:
+        if not mpi.is_cuda_aware():
+            with super().lent(reads, writes) as pieces:
+                yield pieces
+            return
+        self.device.synchronize()  # MPI knows nothing of our stream.
+        helper_threads.use(self.context)
+        size, step = self.count * FLOAT_BYTES, CHUNK * FLOAT_BYTES
+        memory = mpi.api().buffer.fromaddress(self.address, size)
+        with self.context.entered():
+            yield [(memory[at : at + step], mpi.api().FLOAT) for at in range(0, size, step)]
+
+    @contextmanager
     def _addresses(
-        self, tensors: Sequence[Tensor], start: int, access: Access
+        self, tensors: Sequence[Part], start: int, access: Access
     ) -> Iterator[list[tuple[int, int, int]]]:
         """Each tensor's size and address, and the address of its place here."""
         publish_host_writes()
         places = (self.address + (start + offset) * FLOAT_BYTES for offset in offsets(tensors))
-        parts = [(t.count, t.storage.acquire(self.device, access), next(places)) for t in tensors]
+        addresses = [
+            t.storage.acquire(self.device, access) if isinstance(t, Tensor) else t.address
+            for t in tensors
+        ]
+        parts = list(zip((t.count for t in tensors), addresses, places, strict=False))
         with self.context.entered():
             yield parts
 

@@ -8,9 +8,15 @@ import numpy as np
 
 from caffe_facade.backends.cuda.context import Context
 from caffe_facade.backends.cuda.nccl import Nccl
-from caffe_facade.blob.tensor import Tensor
 from caffe_facade.distributed.comm import mpi
-from caffe_facade.distributed.comm.buffers import Buffer, GpuBuffer, buffer_on, chunks, offsets
+from caffe_facade.distributed.comm.buffers import (
+    Buffer,
+    GpuBuffer,
+    Part,
+    buffer_on,
+    chunks,
+    offsets,
+)
 from caffe_facade.distributed.comm.mpi import MpiComm
 from caffe_facade.distributed.comm.waiting import Task, tasks, wait_until
 from caffe_facade.errors import UsageError
@@ -115,6 +121,15 @@ class OverNccl:
         # Waiting here, and not in some later CUDA call, shows the watchdog who waits for whom.
         wait_until(nccl.is_idle)
 
+    def broadcast(self, buffer: Buffer, root: int) -> None:
+        nccl, address = self._open(buffer)
+        nccl.start_broadcast(address, buffer.count, root)
+        self.finish(buffer)
+
+    def abort(self) -> None:
+        for connection in self._connections.values():
+            connection.abort()
+
     def _open(self, buffer: Buffer) -> tuple[Nccl, int]:
         if not isinstance(buffer, GpuBuffer):
             raise UsageError("NCCL works on GPUs, but this rank is on the CPU.")
@@ -127,7 +142,7 @@ class Mean:
     """Keeps its buffer, for repeated use. All ranks must make the same calls."""
 
     def __init__(
-        self, tensors: Sequence[Tensor], transport: Transport, ranks: int, half: bool = False
+        self, tensors: Sequence[Part], transport: Transport, ranks: int, half: bool = False
     ) -> None:
         self._tensors, self._offsets = tensors, offsets(tensors)
         self._transport, self._ranks, self._half = transport, ranks, half

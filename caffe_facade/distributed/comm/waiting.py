@@ -6,14 +6,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from caffe_facade.backends.cuda.context import Context
 from caffe_facade.distributed.comm.mpi import Request
+from caffe_facade.util import trace
 
 # Starts requests one after another. It is resumed when the one that it yielded is complete.
 Task = Iterator[Request]
 
-_SPIN_SECONDS = 0.002
+# A wait spins for so long before it naps. An exchange takes several rounds, and each would wait for
+# the end of a nap. So a rank with a core of its own outlasts the usual gap between workers' steps.
+_SPIN_SECONDS = {False: 0.002, True: 0.05}
+has_own_core = False
 _NAP_SHARE = 1 / 32  # Of the wait so far, which bounds what napping adds to it.
 _LONGEST_NAP = 0.005
 _BACKGROUND_NAP = 0.0003
@@ -47,26 +52,52 @@ class Pulse:
 
 
 pulse = Pulse()
-listeners: list[Callable[[], None]] = []  # Called during waits, to answer other ranks' questions.
+listeners: list[Callable[[], None]] = []  # Called during waits, for news from other ranks.
+
+
+def listen() -> None:
+    for listener in listeners:
+        listener()
 
 
 def wait_until(is_done: Callable[[], object], activity: Activity = Activity.WAITING) -> None:
-    with pulse.showing(activity):
+    shown = trace.span("wait for other ranks", "ranks") if activity is Activity.WAITING else None
+    with pulse.showing(activity), shown or nullcontext():
         since, progress = time.perf_counter(), pulse.progress
         while not is_done():
-            for listen in listeners:
-                listen()
+            listen()
             if progress != pulse.progress:
                 since, progress = time.perf_counter(), pulse.progress
-            if (waited := time.perf_counter() - since) < _SPIN_SECONDS:
+            if (waited := time.perf_counter() - since) < _SPIN_SECONDS[has_own_core]:
                 _give_way()
             else:
                 time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+        listen()  # A call that a death has cut short may report success. A listener knows better.
 
 
 def wait(requests: Iterable[Request]) -> None:
     for request in list(requests):  # All are started before the first is waited for.
         wait_until(request.Test)
+
+
+class _HelperThreads:
+    """Any thread's call of MPI may move any message, and for device memory needs its context."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._context: Context | None = None
+
+    def use(self, context: Context) -> None:
+        with self._lock:
+            self._context = context
+
+    @contextmanager
+    def calling_mpi(self) -> Iterator[None]:
+        with self._lock, self._context.entered() if self._context else nullcontext():
+            yield
+
+
+helper_threads = _HelperThreads()
 
 
 class _Queue:
@@ -100,10 +131,25 @@ class _Queue:
         if failure:
             raise failure
 
+    def abandon(self) -> None:
+        """Give up the tasks, whose communicators have broken."""
+        with self._lock:
+            self._drop_tasks()
+            self._failure, self._caller_attends = None, True
+
+    def _drop_tasks(self) -> None:
+        if self._tasks:
+            self._dropped = self._request, *self._tasks  # MPI may yet write to their buffers.
+        self._request = None
+        self._tasks.clear()
+
     def _attend(self) -> None:
         while self._alarm.wait():
             self._alarm.clear()
-            while not (self._caller_attends or self._advance()):
+            while not self._caller_attends:
+                with helper_threads.calling_mpi():
+                    if self._advance():
+                        break
                 time.sleep(_BACKGROUND_NAP)
 
     def _advance(self) -> bool:
@@ -116,8 +162,8 @@ class _Queue:
                     if self._request is None:
                         self._tasks.popleft()
             except Exception as failure:
-                self._failure, self._request = failure, None
-                self._tasks.clear()
+                self._failure = failure
+                self._drop_tasks()
             return not self._tasks
 
 

@@ -1,7 +1,7 @@
 """What a worker asks of a server. A request is pickled, and its numbers follow it as they are."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from caffe_facade.distributed.comm.buffers import chunks
 from caffe_facade.distributed.comm.mpi import MpiComm, Request
@@ -53,9 +53,19 @@ class Push:
     rate: float
     staleness: int
 
-    @classmethod
-    def of(cls, options: SolverParameter, iteration: int, rate: float, staleness: int) -> Self:
-        return cls(update_settings(options), iteration, rate, staleness)
+
+@dataclass
+class Apply:
+    """Gradients follow, for an update of their own. Answer with the weights.
+
+    Do so once this worker is at most `staleness` steps ahead of the slowest, or with None at once.
+    """
+
+    settings: dict[str, Any]
+    iteration: int
+    rate: float
+    staleness: int | None
+    squares: float  # Of all shards' gradients, for clipping.
 
 
 @dataclass
@@ -82,4 +92,4 @@ class Close:
     """This worker has finished."""
 
 
-Message = Load | Push | Average | Exchange | Fetch | Close
+Message = Load | Push | Apply | Average | Exchange | Fetch | Close

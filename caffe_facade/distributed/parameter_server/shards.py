@@ -21,9 +21,16 @@ class Shards:
 
     def __init__(self, link: MpiComm, servers: int) -> None:
         self._link, self._servers = link, range(link.size - servers, link.size)
+        self._runs: list[slice] = []  # For each server.
         self._outbox: Buffer | None = None
         self._inbox: Buffer | None = None
         self.squares = 0.0  # Of the gradient in the servers' latest update, if they clip.
+
+    def over(self, link: MpiComm) -> "Shards":
+        """The same servers with the same shards, through another link."""
+        shards = Shards(link, len(self._servers))
+        shards._runs = self._runs
+        return shards
 
     def load(
         self,
@@ -37,12 +44,11 @@ class Shards:
             return
         weights = [parameter.blob.values for parameter in parameters]
         bounds, count = offsets(weights), len(self._servers)
-        self._count = bounds[-1]
-        cuts = [self._count * shard // count for shard in range(count + 1)]
-        self._runs = dict(zip(self._servers, map(slice, cuts, cuts[1:]), strict=True))
+        cuts = [bounds[-1] * shard // count for shard in range(count + 1)]
+        self._runs = list(map(slice, cuts, cuts[1:]))
         if self._link.rank:
             return
-        for server, run in self._runs.items():
+        for server, run in zip(self._servers, self._runs, strict=True):
             sizes = [min(end, run.stop) - max(start, run.start) for start, end in pairwise(bounds)]
             pieces = [
                 Piece(size, parameter.options.lr_mult, parameter.options.decay_mult)
@@ -60,8 +66,8 @@ class Shards:
         requests = [] if tensors is None else self._start_sending(tensors, device)
         requests += [self._start(message, server) for server in self._servers]
         # Ready at once, or two servers could each be answering a worker that sends to the other.
-        self._inbox = inbox = buffer_on(device, self._count, self._inbox)
-        for server, run in self._runs.items():
+        self._inbox = inbox = buffer_on(device, self._runs[-1].stop, self._inbox)
+        for server, run in zip(self._servers, self._runs, strict=True):
             requests += messages.start_receiving(self._link, inbox.receiving()[run], server)
         wait(requests)
         self._await_answers()
@@ -75,10 +81,10 @@ class Shards:
         return self._link.isend(message, server, messages.HEADER)
 
     def _start_sending(self, tensors: Sequence[Tensor], device: Device) -> list[Request]:
-        self._outbox = outbox = buffer_on(device, self._count, self._outbox)
+        self._outbox = outbox = buffer_on(device, self._runs[-1].stop, self._outbox)
         outbox.gather(tensors)
         values, sending = outbox.fetch(), []
-        for server, run in self._runs.items():
+        for server, run in zip(self._servers, self._runs, strict=True):
             sending += messages.start_sending(self._link, values[run], server)
         return sending
 

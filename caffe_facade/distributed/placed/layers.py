@@ -77,7 +77,7 @@ class PlacedLayer:
         for top, shape in zip(self.tops, self._top_shapes(), strict=True):
             top.shape = shape
         if self._copies_rank_0:
-            self._comm.broadcast(self._node.tops)
+            group_of(self._comm).broadcast(top.values for top in self._node.tops)
         self._has_run = True
 
     def backward(self) -> None:
@@ -90,7 +90,7 @@ class PlacedLayer:
         if self._is_sharded:
             self._sum.finish(self._executor.device)
         elif self._copies_rank_0:
-            self._comm.broadcast([*self._node.bottoms, *self.blobs], diff=True)
+            group_of(self._comm).broadcast(b.grads for b in (*self._node.bottoms, *self.blobs))
         for bottom, own, wanted in zip(
             self.bottoms, self._inputs, self._node.propagate_down, strict=True
         ):

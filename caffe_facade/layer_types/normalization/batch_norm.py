@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer, around_axis
+from caffe_facade.layer_types.base import Blobs, Layer, SumOverRanks, around_axis
 from caffe_facade.layer_types.normalization.moments import Moments, inverse_std, standardize
 from caffe_facade.layer_types.registry import register, register_variant
 from caffe_facade.ops.formula import Value, equal, identity, total, where
@@ -57,6 +57,9 @@ class _Normalization(Layer, ABC):
         learns = any(self.needs_param_grad[param] for param in self._affine)
         return self.runs_backward and (learns or not self.use_global_stats)
 
+    def share_batch_statistics(self, sum_over_ranks: SumOverRanks | None) -> None:
+        self.moments.sum_over_ranks = sum_over_ranks
+
     def _around_channels(self, bottoms: Blobs) -> tuple[int, int, int]:
         return around_axis(1, bottoms[0].shape)
 
@@ -73,7 +76,7 @@ class _Normalization(Layer, ABC):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         if self.moments.is_lent:  # The Scale layer that has them must not see this pass.
             self.moments.outdate()
-            self.moments = Moments(bottoms[0].values)
+            self.moments = Moments(bottoms[0].values, self.moments.sum_over_ranks)
             self.moments.reshape(self._sizes)
         self.normalize(ops, bottoms, tops)
 
@@ -82,10 +85,11 @@ class _Normalization(Layer, ABC):
         if self.use_global_stats:
             self._load_statistics(ops)
         else:
-            if x.size:  # An empty batch has no statistics to store.
+            # An empty batch has no statistics to store.
+            if stores := bool(x.size or moments.sum_over_ranks):
                 self._count_batch(ops)
             moments.measure(ops, x)
-            if x.size:
+            if stores:
                 self._store_statistics(ops)
             ops.map(
                 inverse_std, moments.variances.read(), self.eps, out=moments.inv_std.overwrite()
@@ -177,11 +181,10 @@ class BatchNorm(_Normalization):
         self._add_to_sums(ops, 2, 1, 1)
 
     def _store_statistics(self, ops: Ops) -> None:
-        count = self.moments.group_size
         self._add_to_sums(ops, 0, self.moments.means.read(), 1)
-        self._add_to_sums(ops, 1, self.moments.variances.read(), count / max(count - 1, 1))
+        self._add_to_sums(ops, 1, self.moments.variances.read(), self.moments.bessel_correction)
 
-    def _add_to_sums(self, ops: Ops, param: int, term: Operand, factor: float) -> None:
+    def _add_to_sums(self, ops: Ops, param: int, term: Operand, factor: Operand) -> None:
         sums, decay = self._modify(param), self._options.moving_average_fraction
         ops.map(_decay_and_add, sums, decay, term, factor, out=sums)
 

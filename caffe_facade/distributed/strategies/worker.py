@@ -4,72 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-import numpy as np
-
 from caffe_facade.blob.tensor import Tensor
-from caffe_facade.distributed import parameters
-from caffe_facade.distributed.comm import mpi, waiting
+from caffe_facade.distributed.comm import mpi
 from caffe_facade.distributed.comm.buffers import buffer_on, offsets
 from caffe_facade.distributed.comm.group import Group
-from caffe_facade.distributed.comm.waiting import pulse
-from caffe_facade.distributed.options import StrategyOptions
+from caffe_facade.distributed.comm.waiting import listen, pulse
 from caffe_facade.distributed.parameter_server.shards import Shards
+from caffe_facade.distributed.strategies import parameters
+from caffe_facade.distributed.strategies.agreement import Agreement
+from caffe_facade.distributed.strategies.batch_statistics import share_batch_statistics
+from caffe_facade.distributed.strategies.options import StrategyOptions
 from caffe_facade.net.parameters import Parameter, distinct
 from caffe_facade.net.sharding import can_shard, order_keys, shard_sources
 from caffe_facade.ops.protocol import Device
+from caffe_facade.solvers.positions import NetMark, RankMark, net_position
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.state import TrainingState
 from caffe_facade.solvers.strategy import Strategy
-
-_EFFECTS = (Effect.STOP, Effect.SNAPSHOT)
-_NOTHING = np.empty(0, np.uint8)
-
-
-class Agreement:
-    """Has all workers obey a signal to rank 0 after the same iteration, at no cost until one comes.
-
-    Rank 0 calls a vote. Each worker answers, at its next safe point or while it waits for the
-    others, with the number of the first safe point that it has not passed. The highest counts.
-    """
-
-    def __init__(self, comm: mpi.MpiComm) -> None:
-        self._mpi = comm
-        self.wishes: list[Effect] = []
-        self._passed = 0
-        self._calls: list[mpi.Request] = []
-        self._vote: mpi.Request = None
-        self._ballot = np.zeros(1 + len(_EFFECTS), np.int64)
-        waiting.listeners.append(self._listen)
-
-    def at_safe_point(self) -> set[Effect]:
-        """What all workers do here."""
-        if self._mpi.rank == 0 and self.wishes and self._vote is None:
-            wishes, self.wishes = self.wishes, []
-            self._calls = [self._mpi.Isend(_NOTHING, rank) for rank in range(1, self._mpi.size)]
-            self._answer(wishes)
-        self._listen()
-        self._passed += 1
-        if self._vote is None:
-            return set()
-        waiting.wait([*self._calls, self._vote])
-        point, *chosen = self._ballot
-        if self._passed < point:
-            return set()
-        self._vote = None
-        return {effect for effect, wanted in zip(_EFFECTS, chosen, strict=True) if wanted}
-
-    def close(self) -> None:
-        waiting.listeners.remove(self._listen)
-
-    def _listen(self) -> None:
-        if self._vote is None and self._mpi.rank and self._mpi.Iprobe(0):
-            self._mpi.Recv(_NOTHING, 0)
-            self._answer([])
-
-    def _answer(self, wishes: list[Effect]) -> None:
-        self._ballot[...] = [self._passed + 1, *(effect in wishes for effect in _EFFECTS)]
-        self._vote = self._mpi.Iallreduce(mpi.api().IN_PLACE, self._ballot, mpi.api().MAX)
-
 
 Item = TypeVar("Item")
 
@@ -87,34 +38,95 @@ class Worker(Strategy):
         tests = (tester.graph for tester in state.test_executors)
         self._sharded_tests = [graph for graph in tests if can_shard(graph.nodes)]
         self._in_consensus = False
+        self._uncounted = 0  # Calls of `update` that `iter` does not show yet.
+        self._has_left = self._is_saving = self._has_stopped = False
+        self._position: NetMark | None = None  # In the data, after the last whole iteration.
 
     def join(self) -> None:
         parameters.require_same_options(self.gather(parameters.common_options(self._state.options)))
         self._follow_rank_0()
-        train_net = self._state.graph
-        for graph in train_net, *self._sharded_tests:
-            keys, is_test = self._comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
-            shard_sources(graph.nodes, self._comm.rank, self._comm.size, keys, by_batch=is_test)
+        self._share_data()
         # Sharding starts the data again, but rank 0 may just have restored a snapshot.
         self._state.positions.resume_again(self._state.iteration, self)
+
+    def note_position(self) -> None:
+        """From now on keep what `rejoin` needs."""
+        self._position = net_position(self._executor)
+
+    def rejoin(self, comm: Group, link: mpi.MpiComm) -> bool:
+        """Go on among fewer workers, from the last whole iteration of the first of them.
+
+        The old communicators may have broken at any point. Returns whether a snapshot is overdue.
+        """
+        assert self._position is not None
+        self._abandoned = {**vars(self), "_abandoned": None}  # MPI may yet write to its buffers.
+        self._comm, self._shards = comm, self._shards.over(link)
+        self.leads, self.rank, self._has_left = comm.rank == 0, comm.rank, False
+        old, self._agreement = self._agreement, Agreement(comm.duplicate())
+        self._agreement.wishes += old.unfulfilled * self.leads
+        if self._is_saving:
+            self.requests.add(Effect.SNAPSHOT)
+        if self._has_stopped:
+            self.requests.add(Effect.STOP)
+        self.requests = set().union(*self.gather(self.requests))
+        with self.rewriting():
+            self._position = NetMark.FromString(comm.bcast_obj(self._position.SerializeToString()))
+        self._share_data()
+        self.dealt_batches.clear()
+        self._state.positions.resume(self._state.iteration, [RankMark(net=[self._position])], self)
+        return self.take_request(Effect.SNAPSHOT)
 
     def unshard_tests(self) -> None:
         for graph in self._sharded_tests:
             shard_sources(graph.nodes, 0, 1, order_keys(graph.nodes))
 
     def leave(self) -> None:
-        self._agreement.close()
-        self._shards.close()
+        if not self._has_left:
+            self._has_left = True
+            self._share_statistics(None)
+            self._agreement.close()
+            self._shards.close()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        self._share_statistics(None)
+        try:
+            yield
+        finally:
+            self._share_statistics(self._comm)
 
     def request(self, effect: Effect) -> None:
         if self.leads:  # A launcher may signal all ranks, and that must not count several times.
             self._agreement.wishes.append(effect)
 
+    def take_request(self, effect: Effect) -> bool:
+        self._has_stopped |= effect is Effect.STOP and effect in self.requests
+        return super().take_request(effect)
+
     def begin_iteration(self) -> None:
         pulse.beat()
-        if parameters.describe(self._state.graph) != self._described:
-            with self.rewriting():
-                self._updater.clear_history(only_frozen=True)
+        self._follow_changes()
+
+    def before_update_by_hand(self, subtracts_only: bool = False) -> None:
+        self._follow_changes()
+
+    def after_update(self, updates: int) -> None:
+        self._uncounted = 0
+        if self._position is not None:
+            self.note_position()
+        self._exchange_weights(updates)
+
+    def after_update_by_hand(self, iteration: int) -> None:
+        self._uncounted += 1
+        self._exchange_weights(iteration + self._uncounted)
+
+    def count_by_hand(self, old: int, new: int) -> None:
+        own, self._uncounted = range(old + self._uncounted + 1, new + 1), 0
+        if own and not self._in_consensus:
+            pulse.beat()
+            with self._executor.context.calls:
+                self._after_own_rule(own)
+                self._follow_changes()
 
     def end_iteration(self) -> None:
         self.requests |= self._agreement.at_safe_point()
@@ -132,6 +144,7 @@ class Worker(Strategy):
 
     def keep_alive(self) -> None:
         pulse.beat()
+        listen()
 
     @contextmanager
     def consensus(self, with_history: bool) -> Iterator[None]:
@@ -141,10 +154,12 @@ class Worker(Strategy):
         own = self._own_state(with_history)
         kept = buffer_on(self._device, offsets(own)[-1])
         kept.gather(own)
+        self._is_saving = with_history
         with self._agreed(with_history):
             yield
         kept.scatter(own)
         self._comm.barrier()  # So that a snapshot is whole, on every rank's return.
+        self._is_saving = False
 
     @contextmanager
     def rewriting(self) -> Iterator[None]:
@@ -155,8 +170,31 @@ class Worker(Strategy):
             yield
         self._follow_rank_0()
 
+    def _share_data(self) -> None:
+        comm, train_net = self._comm, self._state.graph
+        for graph in train_net, *self._sharded_tests:
+            keys, is_test = comm.bcast_obj(order_keys(graph.nodes)), graph is not train_net
+            shard_sources(graph.nodes, comm.rank, comm.size, keys, by_batch=is_test)
+        self._share_statistics(comm)
+
+    def _share_statistics(self, comm: Group | None) -> None:
+        if self._options.sync_batch_norm:
+            share_batch_statistics(self._executor, comm)
+
     def _combines(self, parameter: Parameter) -> bool:
         return parameters.is_trained(parameter)
+
+    def _exchange_weights(self, updates: int) -> None:
+        """After an update, if that is when ranks combine their work."""
+
+    def _after_own_rule(self, updates: range) -> None:
+        """The script has made the updates with these numbers, without the solver."""
+
+    def _follow_changes(self) -> None:
+        """To the parameters, such as by `set_lr_mult`."""
+        if parameters.describe(self._state.graph) != self._described:
+            with self.rewriting():
+                self._updater.clear_history(only_frozen=True)
 
     def _own_state(self, with_history: bool) -> list[Tensor]:
         """What differs between ranks on purpose, so that a test or snapshot must put it back."""

@@ -1,0 +1,1 @@
+"""A worker's part in each way of combining the ranks' work."""
