@@ -12,10 +12,9 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.backends.cpu import gemm
 from caffe_facade.backends.cpu.convolutions import direct, separable, winograd
-from caffe_facade.backends.cpu.memory import aligned_zeros
-from caffe_facade.backends.cpu.program import Workspace
 from tests import reference
 from tests.backends.bf16 import bf16_products, rounded
+from tests.backends.fences import fenced_workspaces  # noqa: F401
 from tests.backends.test_convolution import check
 from tests.engine.support import kinds, ops_of
 from tests.support import assert_close, inputs, layer, make_net
@@ -24,21 +23,7 @@ seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("KERNEL_SEEDS",
 CHANNELS = 3, 16, 19, 64, 83  # Few, whole vectors of any width, and more with a ragged end.
 
 
-@pytest.fixture(autouse=True)
-def fenced_workspaces(monkeypatch):
-    """A kernel that reads what it has not written gets NaN, and one that overruns is seen."""
-    fences = []
-
-    def reserve(self, count):
-        block = aligned_zeros(count + 4096)
-        block[:count] = np.nan
-        fences.append(block[count:])
-        return block
-
-    monkeypatch.setattr(Workspace, "reserve", reserve)
-    monkeypatch.setenv("CAFFE_FACADE_THREADS", "1")  # The fence then follows every task's scratch.
-    yield
-    assert not np.any(fences)
+pytestmark = pytest.mark.usefixtures("fenced_workspaces")
 
 
 @pytest.fixture

@@ -8,9 +8,8 @@ from caffe_facade.backends.cpu import convolutions
 from caffe_facade.backends.cpu import ops as cpu_ops
 from caffe_facade.backends.cpu.convolutions import winograd
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.memory import aligned_zeros
-from caffe_facade.backends.cpu.program import Workspace
 from tests import reference
+from tests.backends.fences import fenced_workspaces  # noqa: F401
 from tests.backends.test_convolution import check
 from tests.support import assert_close, inputs, layer, make_net, write
 
@@ -174,22 +173,16 @@ def test_layers_that_group_shared_weights_differently_keep_their_own(
 
 @pytest.mark.parametrize("method", KINDS)
 def test_a_kernel_stays_within_its_workspaces_and_reads_nothing_stale(
-    random, methods, monkeypatch, method
+    random,
+    methods,
+    monkeypatch,
+    method,
+    fenced_workspaces,  # noqa: F811
 ):
-    fences = []
-
-    def reserve(self, count):
-        block = aligned_zeros(count + 4096)
-        block[:count] = np.nan
-        fences.append(block[count:])
-        return block
-
-    monkeypatch.setattr(Workspace, "reserve", reserve)
     monkeypatch.setattr(winograd, "_MIN_GAIN", 0)
-    monkeypatch.setenv("CAFFE_FACADE_THREADS", "1")  # The fence then follows every task's scratch.
     taps, stride, _ = KINDS[method]
     groups = 9 if method == "Depthwise" else 1
     for shape in (1, 9, 1, 700), (1, 9, 700, 1), (30, 9, 5, 7):
         check(random, shape, 9, [taps] * 2, [stride] * 2, [taps // 2] * 2, [1, 1], groups)
     assert methods == {method.split()[0]}
-    assert fences and not np.any(fences)
+    assert fenced_workspaces and not np.any(fenced_workspaces)

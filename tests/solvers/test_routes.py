@@ -7,7 +7,7 @@ import caffe_facade as caffe
 from caffe_facade.blob.storage import Storage
 from caffe_facade.engine.plan import Plan
 from caffe_facade.errors import DataError
-from caffe_facade.solvers.run import Overrides, optimize
+from caffe_facade.solvers.run import optimizing
 from tests.support import SMALL_LENET, assert_all_close, inputs, layer, lenet_solver, write
 
 
@@ -49,7 +49,8 @@ def test_a_step_is_one_plan_for_each_batch(device, plans, options):
 
 
 def test_the_progress_bar_does_not_cut_a_step(plans):
-    optimize(lenet_solver("max_iter: 5 snapshot_after_train: false"), Overrides())
+    with optimizing(solver := lenet_solver("max_iter: 5 snapshot_after_train: false"), signals={}):
+        solver.solve()
     assert len(plans) == 5
 
 
