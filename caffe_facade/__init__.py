@@ -9,7 +9,7 @@ from caffe_facade.backends.cuda import skcuda_hook as _skcuda_hook
 from caffe_facade.blob import Blob
 from caffe_facade.errors import CaffeError
 from caffe_facade.layer_types import layer_type_list
-from caffe_facade.layer_types.python import Layer, forbid_python_layers, register_layer
+from caffe_facade.layer_types.python import Layer, register_layer
 from caffe_facade.net import Net
 from caffe_facade.proto.caffe_pb2 import TEST, TRAIN
 from caffe_facade.pycuda_util import cublas_handle, get_blocks, get_cuda_num_threads
@@ -43,6 +43,7 @@ from caffe_facade.solvers import (
     Solver,
     get_solver,
 )
+from caffe_facade.user_code import forbid_python_layers
 from caffe_facade.util.glog import info as log
 from caffe_facade.util.glog import init_log
 

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import sys
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,8 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
 def _bind_caffe_here_and_in_children() -> None:
     """A spawned child unpickles what its parent prepared, and only then imports the script."""
     bind_caffe()
+    if _CheckoutFinder not in sys.meta_path:
+        sys.meta_path.append(_CheckoutFinder)
     prepare = multiprocessing.spawn.get_preparation_data
 
     def prepare_binding(name: str) -> dict[str, Any]:
@@ -80,6 +83,25 @@ def _bind_caffe_here_and_in_children() -> None:
     multiprocessing.spawn.get_preparation_data = prepare_binding
     # By default a fork server imports the script, before any child has been prepared.
     multiprocessing.set_forkserver_preload([])
+
+
+class _CheckoutFinder:
+    """Finds a module that only the user's own Caffe has, such as SSD's `caffe.model_libs`.
+
+    It is asked last, so it never hides one of ours. `caffe.X` is an alias of `caffe_facade.X`.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        package, *inner = name.split(".")
+        if package != "caffe_facade" or not inner:
+            return None
+        # The script may be anywhere inside the checkout, and is often run from its root.
+        around = [Path.cwd(), *Path(sys.argv[0]).absolute().parents]
+        roots = [*map(Path, sys.path), *(folder / "python" for folder in around)]
+        folders = [str(root.joinpath("caffe", *inner[:-1])) for root in roots]
+        spec = PathFinder.find_spec(name, folders)
+        return spec if spec and spec.origin else None  # A bare folder, such as imagenet/, has none.
 
 
 class _BindsWhenUnpickled:

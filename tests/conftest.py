@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import caffe_facade as caffe
-from caffe_facade import runtime
+from caffe_facade import runtime, user_code
 from caffe_facade.backends.cuda import cudnn, nccl
 from caffe_facade.layer_types import registry
 from caffe_facade.util import glog
@@ -61,10 +61,12 @@ def clean_slate(tmp_path, monkeypatch):
     """Each test starts on the CPU, seeded, in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GLOG_minloglevel", raising=False)
+    monkeypatch.delenv("CAFFE_FACADE_FORK", raising=False)
     monkeypatch.setattr(runtime, "_gpu_index", 0)
     monkeypatch.setattr(glog, "settings", {})
     monkeypatch.setattr(glog, "_warned_of", set())
     monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+    monkeypatch.setattr(user_code, "registered_types", set(user_code.registered_types))
     caffe.set_solver_count(1)
     caffe.set_solver_rank(0)
     caffe.set_mode_cpu()

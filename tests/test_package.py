@@ -20,6 +20,7 @@ ORDER = [
     "data engine",
     "blob",
     "formats runtime",
+    "user_code",
     "backends proto ranks rng",
     "ops",
     "util",

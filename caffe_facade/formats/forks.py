@@ -68,7 +68,7 @@ _TUNING = """
     Net.eltwise_mem_sharing Layer.cudnn_math_override Convolution.conv_algos_override
     Convolution.cudnn_convolution_algo_seeker Data.threads Data.parser_threads Data.cache
     ImageData.threads ImageData.cache Transformation.use_gpu_transform
-    Solver.store_blobs_in_old_format"""
+    Solver.store_blobs_in_old_format Solver.richness Net.richness"""
 # Others, by the values that ask for what happens anyway, or for less precision than that.
 _HARMLESS_VALUES = {
     ("DEFAULT", "CAFFE", "CUDNN"): "BatchNorm.engine Dropout.engine Concat.engine Eltwise.engine",

@@ -5,7 +5,9 @@ import re
 
 from google.protobuf import text_format
 
+from caffe_facade import user_code
 from caffe_facade.errors import DefinitionError
+from caffe_facade.formats import own_options
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.messages import Message
 from caffe_facade.formats.names import as_bytes
@@ -47,11 +49,14 @@ def parse_text(text: str, kind: type[Message], name: str) -> Message:
 
     Of several errors, the first in the text is raised.
     """
+    user_code.load_plugins()
+    text, options = own_options.set_aside(text)
     parser, message = Parser(text), kind()
     try:
         parser.read_into(message)
     except MalformedError as error:
         raise _refusal(name, _explained(error.args[0], text, kind)) from None
+    own_options.attach(message, options)
     if parser.legacy_line:
         glog.warning(
             f"{name}:{parser.legacy_line}: this string is not UTF-8, so a script sees other "

@@ -40,6 +40,13 @@ _ESCAPE = re.compile(
 _LETTER_ESCAPES = dict(zip(b"abfnrtv?\\'\"", b"\a\b\f\n\r\t\v?\\'\"", strict=True))
 _SMALL_NUMBER = re.compile(r"(?:0[xX])?0*([0-7])")
 _REMEMBERED_VALUES = 2**14
+# Forks made lists of these fields, which scripts set as single values. So a list goes elsewhere.
+LISTS_OF_FORKS = {
+    ("PoolingParameter", "kernel_size"): "kernel_sizes",
+    ("PoolingParameter", "stride"): "strides",
+    ("PoolingParameter", "pad"): "pads",
+    ("SolverParameter", "device_id"): "device_ids",
+}
 
 
 class Flaw(NamedTuple):
@@ -82,6 +89,9 @@ class Parser:
             if name not in fields:
                 self._ignore(message.DESCRIPTOR.name, found)
                 continue
+            if (name in seen or not token) and self._read_list_of_fork(message, found):
+                seen.add(name)
+                continue
             is_repeated, convert = fields[name]
             if not is_repeated:
                 if name in seen:
@@ -99,6 +109,31 @@ class Parser:
                 self._position = found.start(3)
                 raise self._flaw(str(error)) from None
             self._position = found.end()
+
+    def _read_list_of_fork(self, message: Any, found: re.Match[str]) -> bool:
+        """Returns whether the field is one of those, and has been read."""
+        name, colon, token = found.groups()
+        list_name = LISTS_OF_FORKS.get((message.DESCRIPTOR.name, name))
+        if not (list_name and colon and (token or self._text.startswith("[", found.end()))):
+            return False
+        values = getattr(message, list_name)
+        if message.HasField(name):
+            values.append(getattr(message, name))
+            message.ClearField(name)
+        convert: Any = self._fields_of(message.DESCRIPTOR)[name].convert
+        self._position = found.end()
+        if token:
+            try:
+                values.append(convert(token))
+            except ValueError as error:
+                raise self._flaw(str(error), found.start(3)) from None
+        else:
+            self._skip("[")
+            values.extend(self._read_items(convert))
+            self._skip_separator()
+        if len(values) == 1:
+            setattr(message, name, values.pop())
+        return True
 
     def _read_compound(self, message: Any, field: _Field, found: re.Match[str]) -> None:
         """A block, or a list in brackets."""

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from caffe_facade import user_code
 from caffe_facade.formats.forks import is_harmless, origin
 from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.outline import Entry, outline
-from caffe_facade.formats.syntax import is_repeated
+from caffe_facade.formats.syntax import LISTS_OF_FORKS, is_repeated
 
 OWN_LAYER = (
     "To add a type, write a subclass of caffe.Layer, decorate it with @caffe.register_layer({}), "
-    "and give it its settings in python_param {{ param_str }}."
+    "and load its module with -plugin. Its own blocks reach it as self.options."
 )
 
 
@@ -24,14 +25,14 @@ def without_unknown_fields(text: str, descriptor: Any) -> tuple[str, list[Unknow
     """A malformed text is left as it is, since one missing brace makes all that follows unknown."""
     root = outline(text)
     found = [] if root.flaw else list(unknown_fields(root, descriptor))
-    return _blanked(text, found), found
+    return blanked(text, (unknown.entry.span for unknown in found)), found
 
 
-def _blanked(text: str, fields: Iterable[Unknown]) -> str:
+def blanked(text: str, spans: Iterable[slice]) -> str:
     """Everything else keeps its line and column."""
     pieces: list[str] = []
     done = 0
-    for span in (unknown.entry.span for unknown in fields):
+    for span in spans:
         if span.start >= done:
             gap = "\n".join(" " * len(line) for line in text[span].split("\n"))
             pieces += text[done : span.start], gap
@@ -44,13 +45,16 @@ def unknown_fields(
 ) -> Iterator[Unknown]:
     """In the order of the text. `outer` are the descriptors of the messages around `parent`."""
     seen = set()
+    own = {id(block) for block in own_blocks(parent)} if parent is layer else set()
     for entry in parent.children:
+        if id(entry) in own:
+            continue
         field, complaint = descriptor.fields_by_name.get(entry.name), ""
         if field is None and is_harmless(descriptor.name, entry.name, entry.value):
             yield Unknown(entry, layer, "")
         elif field is None:
             complaint = _no_field(parent, entry, descriptor, outer)
-        elif entry.name in seen and not is_repeated(field):
+        elif entry.name in seen and not _may_repeat(descriptor, field):
             complaint = f"{entry.name} may be given only once."
         elif field.message_type:
             inner = layer or (entry if entry.name in ("layer", "layers") else None)
@@ -61,6 +65,18 @@ def unknown_fields(
             place = f"layer {layer.layer_name!r}: " if layer else ""
             yield Unknown(entry, layer, place + complaint)
         seen.add(entry.name)
+
+
+def own_blocks(layer: Entry) -> list[Entry]:
+    """The blocks of a layer from `register_layer`, which need not fit the schema."""
+    if layer.name != "layer" or user_code.registered_types.isdisjoint(layer.values("type")):
+        return []
+    blocks = (entry for entry in layer.children if not (entry.value or entry.is_quoted))
+    return [b for b in blocks if b.name.endswith("_param") and b.name != "python_param"]
+
+
+def _may_repeat(descriptor: Any, field: Any) -> bool:
+    return is_repeated(field) or (descriptor.name, field.name) in LISTS_OF_FORKS
 
 
 def _is_unknown_name(entry: Entry, enum: Any) -> bool:

@@ -1,7 +1,10 @@
-"""Fields of forks that the schema parses, and that would change results if they were ignored."""
+"""Fields of forks that would change results if they were ignored.
+
+They are in messages that several layer types share, and are refused in those that do not obey them.
+"""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 
 from google.protobuf.message import Message
@@ -22,14 +25,38 @@ SOURCE_FIELDS = {
         "expand_param": "placing images on a larger canvas",
         "crop_h": "a crop that is not square",
         "crop_w": "a crop that is not square",
+        "crop_height": "a crop that is not square",
+        "crop_width": "a crop that is not square",
+        "scale_factors": "rescaling images at random",
+        "multi_scale": "crops of random sizes",
+        "fix_crop": "crops at fixed places",
+        "is_flow": "mirroring optical flow",
+        "flow": "mirroring optical flow",
     },
     "data_param": {"shuffle": "shuffling a database"},
+    "image_data_param": {
+        "label_type": "labels of another kind",
+        "new_dim": "resizing the shorter side",
+        "bicubic": "bicubic resizing",
+        "min_height": "enlarging small images",
+        "min_width": "enlarging small images",
+    },
 }
 LOSS_FIELDS = {
     "loss_param": {
         "weight_by_label_freqs": "weighing the classes",
         "class_weighting": "weighing the classes",
-    }
+        "normalization": "dividing by a PRE_FIXED number",
+    },
+    "softmax_param": {"normalize_type": "a norm in place of the softmax"},
+}
+_SHAPES = dict.fromkeys(["kernel_shape", "stride_shape", "pad_shape"], "video-caffe's windows")
+WINDOW_FIELDS = {
+    "convolution_param": _SHAPES,
+    "pooling_param": {
+        **_SHAPES,
+        **dict.fromkeys(["kernel_sizes", "strides", "pads"], "a window over three axes"),
+    },
 }
 
 
@@ -64,21 +91,17 @@ def located_in(source: str) -> Iterator[None]:
 
 
 def refused_fields(
-    layer: LayerParameter, fields: Mapping[str, Mapping[str, str]]
+    layer: LayerParameter, fields: Mapping[str, Mapping[str, str]], obeyed: Container[str]
 ) -> Iterator[FieldError]:
     """A field that is set to its default asks for nothing."""
     for group, effects in fields.items():
         options = getattr(layer, group)
         for field, value in options.ListFields():
-            if field.name in effects and value != field.default_value:
+            # The other values of a loss's normalization are BVLC Caffe's.
+            is_stock = field.name == "normalization" and value != LossParameter.PRE_FIXED
+            asks = field.name in effects and value != field.default_value and not is_stock
+            if asks and f"{group}.{field.name}" not in obeyed:
                 yield _refusal(layer, (group, field.name), options, effects[field.name])
-
-
-def refused_loss_fields(layer: LayerParameter) -> Iterator[FieldError]:
-    yield from refused_fields(layer, LOSS_FIELDS)
-    if layer.loss_param.normalization == LossParameter.PRE_FIXED:
-        path = "loss_param", "normalization"
-        yield _refusal(layer, path, layer.loss_param, "dividing by a PRE_FIXED number")
 
 
 def refuse_solver_fields(solver: SolverParameter) -> None:
@@ -94,8 +117,9 @@ def _refusal(
     remedy = (
         ", or write a layer that does it and add it with @caffe.register_layer" if layer else ""
     )
+    where = " in this type" if layer else ""
     return FieldError(
-        f"{'.'.join(path)} asks for {effect}, which is not implemented. "
+        f"{'.'.join(path)} asks for {effect}, which is not implemented{where}. "
         f"{origin(path[-1], options.DESCRIPTOR.name)}Remove it to do without{remedy}.",
         layer,
         path,

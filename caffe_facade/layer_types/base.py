@@ -13,6 +13,7 @@ from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, ShapeError, WeightsError, located
 from caffe_facade.formats.blobs import read_data_as
 from caffe_facade.layer_types.device_rng import DeviceRng
+from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.fillers import draw_values
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Device, Ops
@@ -54,6 +55,15 @@ class Layer:
     keeps_saved_shapes: ClassVar[bool] = False  # Whether they must be saved in the shapes loaded.
     # The numbers of blobs saved and needed that betray another fork's layer, and what to say then.
     fork_hints: ClassVar[tuple[tuple[int, int, str], ...]] = ()
+    # The forks in which its type's name means another layer. `spec.fork` says which was chosen.
+    forks: ClassVar[tuple[str, ...]] = ()
+    # The fields of `formats.unsupported_fields` that it obeys, as in "transform_param.crop_h".
+    obeys: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        """Which of `forks` the layer comes from, if the user has not said and the files tell."""
+        return None
 
     @classmethod
     def independent_axes(cls, spec: LayerParameter, axes: range) -> Container[int]:

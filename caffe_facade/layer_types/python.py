@@ -1,24 +1,28 @@
 """Layers that users write in Python, on NumPy arrays."""
 
 import importlib
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from typing import Any, Self, TypeVar
 
-from caffe_facade.backends.cuda.options import is_on
+from caffe_facade import user_code
 from caffe_facade.blob.lists import BlobVec
 from caffe_facade.errors import DefinitionError, UsageError, located
 from caffe_facade.formats.blobs import read_data
+from caffe_facade.formats.own_options import options_of
 from caffe_facade.layer_types import registry
 from caffe_facade.layer_types.base import Blobs, HostLayer
 from caffe_facade.ops.protocol import Device
 from caffe_facade.proto.caffe_pb2 import LayerParameter, Phase
+from caffe_facade.util.fork_safety import cached_property
 
-_VARIABLE = "CAFFE_FACADE_PYTHON_LAYERS"
-_OUTER_SWITCHES = f"{_VARIABLE}=0 or -forbid_python_layers"
-_is_forbidden = False
+_BVLC_TYPES = """
+    AbsVal Accuracy ArgMax BNLL BatchNorm BatchReindex Bias Clip Concat ContrastiveLoss Convolution
+    Crop Data Deconvolution Dropout DummyData ELU Eltwise Embed EuclideanLoss Exp Filter Flatten
+    HDF5Data HDF5Output HingeLoss Im2col ImageData InfogainLoss InnerProduct Input LRN LSTM LSTMUnit
+    Log MVN MemoryData MultinomialLogisticLoss PReLU Parameter Pooling Power Python RNN ReLU
+    Reduction Reshape SPP Scale Sigmoid SigmoidCrossEntropyLoss Silence Slice Softmax
+    SoftmaxWithLoss Split Swish TanH Threshold Tile Triu WindowData""".split()  # noqa: SIM905
 
 
 class _Phase(int):
@@ -38,7 +42,7 @@ class Layer:
     layer_param: LayerParameter
     param_str: str
     phase: int
-    _caffe_type = "Python"  # Apart from layer_param, a name that layers reuse.
+    _caffe_spec = LayerParameter(type="Python")  # Apart from layer_param, a name that layers reuse.
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         # Not in __init__, which subclasses override without calling it.
@@ -52,10 +56,18 @@ class Layer:
     @property
     def type(self) -> str:
         """The type that the definition gives."""
-        return self._caffe_type
+        return self._caffe_spec.type
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """Its `*_param` blocks that BVLC Caffe does not have, by name, as nested dictionaries.
+
+        Values are numbers, booleans and strings. A field that is given more than once is a list.
+        """
+        return options_of(self._caffe_spec)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        """Called once: read `param_str`, and create parameters with `blobs.add_blob`."""
+        """Called once: read `options` or `param_str`, and make parameters with `blobs.add_blob`."""
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         """Called after `setup`, and before every `forward`: shape the tops."""
@@ -87,8 +99,7 @@ class Python(HostLayer):
         options = self.spec.python_param
         if not (options.module and options.layer) or options.module.startswith("."):
             raise DefinitionError("python_param needs a `module` to import, and a `layer` in it.")
-        if _is_forbidden or not is_on(_VARIABLE):
-            switch = "forbid_python_layers()" if _is_forbidden else _OUTER_SWITCHES
+        if switch := user_code.ban():
             raise DefinitionError(
                 f"it would import {options.module!r} and run its code, but Python layers are "
                 f"forbidden by {switch}."
@@ -113,7 +124,7 @@ class Python(HostLayer):
         self.user = user = user_class(spec)  # Caffe passes this argument.
         user.layer_param, user.phase = spec, _Phase(spec.phase)
         user.param_str = spec.python_param.param_str
-        user._caffe_type = spec.type  # noqa: SLF001 (Any public name could be the user's.)
+        user._caffe_spec = spec  # noqa: SLF001 (Any public name could be the user's.)
         vars(user)["param_str_"] = user.param_str  # Its name in py-faster-rcnn's fork.
         self.blobs = user.blobs
         for index, saved in enumerate(spec.blobs):
@@ -165,6 +176,21 @@ class Python(HostLayer):
             )
 
 
+class _Registered(Python):
+    """A type from `register_layer`."""
+
+    registered: type[Layer]
+    plugin: str  # The one that registered it, unless the program itself did.
+
+    def user_class(self) -> type[Layer]:
+        if self.plugin and (switch := user_code.ban()):
+            raise DefinitionError(
+                f"it would run the code of the plug-in {self.plugin}, but Python layers are "
+                f"forbidden by {switch}."
+            )
+        return self.registered
+
+
 class _MissingModuleError(DefinitionError, ImportError):
     """Scripts written for pycaffe catch an ImportError here."""
 
@@ -172,41 +198,23 @@ class _MissingModuleError(DefinitionError, ImportError):
         return str(self.args[0])  # ImportError's own would miss the place that is added later.
 
 
-def forbid_python_layers(forbidden: bool = True) -> None:
-    """Refuse, from now on, any net with a `Python` layer, before its module is imported.
-
-    False lifts that, unless CAFFE_FACADE_PYTHON_LAYERS is 0. Types from `register_layer` are
-    the program's own choice, and stay allowed.
-    """
-    global _is_forbidden
-    _is_forbidden = bool(forbidden)
-
-
-@contextmanager
-def python_layers_forbidden() -> Iterator[None]:
-    """Through the variable, so that the processes which the block starts obey too."""
-    earlier, os.environ[_VARIABLE] = os.environ.get(_VARIABLE), "0"
-    try:
-        yield
-    finally:
-        if earlier is None:
-            os.environ.pop(_VARIABLE, None)
-        else:
-            os.environ[_VARIABLE] = earlier
-
-
 def register_layer(type_name: str) -> Callable[[LayerClass], LayerClass]:
-    """A class decorator that makes a subclass of `Layer` a type that definitions can name."""
+    """A class decorator that makes a subclass of `Layer` a type that definitions can name.
+
+    It may replace a fork's type that is built in, but none of BVLC Caffe's.
+    """
     if not isinstance(type_name, str) or not type_name:
         raise UsageError('register_layer takes the name of the type: @register_layer("MyType").')
-    existing = registry.layer_class(type_name)
-    if existing and (existing is Python or not issubclass(existing, Python)):
+    # Users' own versions of forks' layers must keep working when those come to be built in.
+    if type_name in _BVLC_TYPES:
         raise UsageError(f"{type_name!r} is a built-in layer type. Choose another name.")
 
     def decorate(user_class: LayerClass) -> LayerClass:
         if not (isinstance(user_class, type) and issubclass(user_class, Layer)):
             raise UsageError(f"register_layer takes a subclass of Layer, not {user_class!r}.")
-        registry.register(type(type_name, (Python,), {"user_class": lambda _: user_class}))
+        traits = {"registered": user_class, "plugin": user_code.plugin_being_imported.get()}
+        registry.register(type(type_name, (_Registered,), traits))
+        user_code.registered_types.add(type_name)
         return user_class
 
     return decorate

@@ -1,6 +1,6 @@
 """Builds a net's layers and blobs from its definition."""
 
-from caffe_facade import ranks
+from caffe_facade import ranks, user_code
 from caffe_facade.blob.blob import Blob, name_blob
 from caffe_facade.engine.faults import FaultLog
 from caffe_facade.errors import DefinitionError, WeightsError
@@ -34,6 +34,7 @@ class Graph:
         self.parameters = ParameterTable()
         self.faults = FaultLog(source)
         self._unconsumed: set[str] = set()
+        user_code.load_plugins()  # The definition may have come as a message, or in a pickle.
         with located_in(source):
             for spec in with_splits(active_layers(definition)):
                 with in_layer(spec):

@@ -19,6 +19,7 @@ from caffe_facade.formats.names import suggestion
 from caffe_facade.net.batching import Batches, Results
 from caffe_facade.net.calls import Callers, in_turn
 from caffe_facade.net.executor import Executor
+from caffe_facade.net.fork_choice import choose_forks, fork_stated
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import in_layer
 from caffe_facade.net.pickling import NetContents
@@ -75,6 +76,7 @@ class Net(Movable):
 
     `blobs` maps names to blobs, and `params` the names of layers to their parameter blobs.
     `inputs` and `outputs` list blob names. `strict` is `copy_from`'s, for `weights`.
+    `fork` names the fork of Caffe that the file is for, where its types' names do not tell.
     A `NetParameter` can stand for the file. Calls from several threads are served in turn.
     """
 
@@ -87,6 +89,7 @@ class Net(Movable):
         weights: AnyPath | None = None,
         *,
         strict: bool = False,
+        fork: str | None = None,
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike) and not _is_phase_name(phase):
             if weights is not None:
@@ -104,6 +107,8 @@ class Net(Movable):
         definition, source = given_net(network_file)
         definition.state.phase, definition.state.level = phase, level or 0
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+        with fork_stated(fork):
+            choose_forks(definition, [] if weights is None else [weights])
         self._build(definition, source, DeviceContext())
         if weights is not None:
             load_weights(self._graph, weights, strict)

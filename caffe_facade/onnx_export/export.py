@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from caffe_facade.errors import ExportError, FileError, UsageError
 from caffe_facade.formats.definitions import UNKNOWN_SHAPE, input_layer
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.net.fork_choice import choose_forks
 from caffe_facade.net.net import Net, executor_of
 from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import Value
@@ -63,7 +64,7 @@ def export_onnx(
     if not isinstance(input_shape, Mapping):
         input_shape = {} if input_shape is None else {"": input_shape}
     stages = [stages] if isinstance(stages, str) else stages
-    net = build_net(model, NetState(phase=TEST, level=level, stage=stages), input_shape)
+    net = build_net(model, NetState(phase=TEST, level=level, stage=stages), input_shape, weights)
     _load(net, weights)
     axes = Axes(executor_of(net).graph)
     translation = Translation(executor_of(net).graph, axes)
@@ -136,10 +137,13 @@ def _dimensions(values: Mapping[str, Value], axes: Axes) -> dict[str, Dimensions
     }
 
 
-def build_net(model: AnyPath, state: NetState, shapes: Shapes) -> Net:
+def build_net(
+    model: AnyPath, state: NetState, shapes: Shapes, weights: AnyPath | None = None
+) -> Net:
     """In `shapes`, "" names the first input."""
     source, definition = os.fsdecode(model), read_net(model)
     definition.state.MergeFrom(state)
+    choose_forks(definition, [] if weights is None else [weights])
     with located(source):
         layers = active_layers(definition)
         used = {bottom for layer in layers for bottom in layer.bottom}

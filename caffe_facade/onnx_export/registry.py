@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from caffe_facade.layer_types import layer_type_list
+from caffe_facade.layer_types.registry import layer_class
 from caffe_facade.net.node import Node
 from caffe_facade.onnx_export.builder import Builder, Value
 from caffe_facade.ops.geometry import Shape
@@ -77,10 +77,15 @@ def converts(*types: str, unless: Objection | None = None) -> Callable[[Converte
     return register
 
 
+def refuses(types: str, reason: str) -> None:
+    """`types` are names between spaces."""
+    REFUSED.update(dict.fromkeys(types.split(), reason))
+
+
 def objection_to(spec: LayerParameter) -> str | None:
     """Why a layer cannot be exported. It need not be built, so that all can be asked at once."""
+    if (kind := layer_class(spec.type)) and kind.runs_user_code:
+        return REFUSED["Python"]
     if spec.type in CONVERTERS:
         return _objections[spec.type](spec) if spec.type in _objections else None
-    if spec.type in layer_type_list():
-        return REFUSED.get(spec.type, REFUSED["Python"])  # Else it is from `register_layer`.
-    return "its type is unknown."
+    return REFUSED.get(spec.type, "its type is unknown.")

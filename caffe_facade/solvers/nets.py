@@ -1,37 +1,66 @@
 """Builds the train and test nets that a solver definition names, with their starting weights."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from caffe_facade.engine.plan_cache import DeviceContext
 from caffe_facade.errors import CaffeError, DefinitionError, located
 from caffe_facade.formats.definitions import read_net, upgrade_net
+from caffe_facade.net.fork_choice import choose_forks
 from caffe_facade.net.net import Net, executor_of, net_from
 from caffe_facade.net.weights import load_weight_files
-from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+from caffe_facade.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, Phase, SolverParameter
 from caffe_facade.solvers import paths
 from caffe_facade.util import glog
 
-_TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _Origin = tuple[str, str | NetParameter]  # A field's name, and the path or definition in it.
 
 
-def build_nets(options: SolverParameter, solver_file: str) -> tuple[Net, list[Net]]:
-    given = [name for name in _TRAIN_FIELDS if options.HasField(name)]
+class NetSource(NamedTuple):
+    """One of a solver's nets, as the solver names it."""
+
+    field: str
+    content: str | NetParameter  # A path, or the definition itself.
+    phase: int
+    overrides: NetState
+
+    def __str__(self) -> str:
+        return f"{self.field} file: {self.content}" if isinstance(self.content, str) else self.field
+
+    def prepare(self, definition: NetParameter, solver_file: str) -> None:
+        """Give the net's definition its state, and the paths at which its data is."""
+        paths.find_inputs(definition, solver_file)
+        state = NetState(phase=Phase.Name(self.phase))
+        state.MergeFrom(definition.state)
+        state.MergeFrom(self.overrides)
+        definition.state.CopyFrom(state)
+
+
+def net_sources(options: SolverParameter) -> list[NetSource]:
+    """The training net, and then the test nets."""
+    given = [name for name in TRAIN_FIELDS if options.HasField(name)]
     if len(given) != 1:
         raise DefinitionError(
-            f"it needs exactly one of {', '.join(_TRAIN_FIELDS)}, "
+            f"it needs exactly one of {', '.join(TRAIN_FIELDS)}, "
             f"but has {' and '.join(given) or 'none'}."
         )
     train = given[0], getattr(options, given[0])
-    tests = _test_origins(options, train)
-    context = DeviceContext()
-    glog.info(f"Creating training net from {_describe(train)}")
-    net = _build(train, NetState(phase=TRAIN), options.train_state, context, solver_file)
-    test_nets = []
-    for index, origin in enumerate(tests):
-        glog.info(f"Creating test net (#{index}) specified by {_describe(origin)}")
+    sources = [NetSource(*train, TRAIN, options.train_state)]
+    for index, origin in enumerate(_test_origins(options, train)):
         state = options.test_state[index] if options.test_state else NetState()
-        test_nets.append(_build(origin, NetState(phase=TEST), state, context, solver_file))
+        sources.append(NetSource(*origin, TEST, state))
+    return sources
+
+
+def build_nets(options: SolverParameter, solver_file: str) -> tuple[Net, list[Net]]:
+    train, *tests = net_sources(options)
+    context, weights = DeviceContext(), paths.weight_files(options, solver_file)
+    glog.info(f"Creating training net from {train}")
+    net, test_nets = _build(train, weights, context, solver_file), []
+    for index, test in enumerate(tests):
+        glog.info(f"Creating test net (#{index}) specified by {test}")
+        test_nets.append(_build(test, weights, context, solver_file))
     return net, test_nets
 
 
@@ -53,27 +82,17 @@ def _test_origins(options: SolverParameter, train: _Origin) -> list[_Origin]:
     return origins
 
 
-def _describe(origin: _Origin) -> str:
-    field, content = origin
-    return f"{field} file: {content}" if isinstance(content, str) else field
-
-
-def _build(
-    origin: _Origin, state: NetState, overrides: NetState, context: DeviceContext, solver_file: str
-) -> Net:
-    source, content = origin
-    if isinstance(content, str):
-        source = paths.find(content, solver_file)
+def _build(net: NetSource, weights: Sequence[str], context: DeviceContext, solver_file: str) -> Net:
+    if isinstance(net.content, str):
+        source = paths.find(net.content, solver_file)
         definition = read_net(source)
     else:
-        definition = NetParameter()
-        definition.CopyFrom(content)
+        source, definition = net.field, NetParameter()
+        definition.CopyFrom(net.content)
         with located(source):
             upgrade_net(definition)
-    paths.find_inputs(definition, solver_file)
-    state.MergeFrom(definition.state)
-    state.MergeFrom(overrides)
-    definition.state.CopyFrom(state)
+    net.prepare(definition, solver_file)
+    choose_forks(definition, weights)
     return net_from(definition, source, context)
 
 

@@ -16,10 +16,13 @@ from caffe_facade.proto.caffe_pb2 import (
 # The options of layers, and their fields that name something to read.
 _INPUTS = {
     "data_param": ("source",),
+    "dense_image_data_param": ("source", "root_folder"),
+    "detection_evaluate_param": ("name_size_file",),
     "hdf5_data_param": ("source",),
     "image_data_param": ("source", "root_folder"),
     "infogain_loss_param": ("source",),
     "transform_param": ("mean_file",),
+    "video_data_param": ("source",),
     "window_data_param": ("source", "root_folder"),
 }
 

@@ -15,6 +15,7 @@ from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
 from caffe_facade.net.calls import in_turn
 from caffe_facade.net.executor import Step
+from caffe_facade.net.fork_choice import fork_stated
 from caffe_facade.net.gradients import set_lr_mults
 from caffe_facade.net.net import Movable, Net, executor_of
 from caffe_facade.net.scores import Scores
@@ -34,8 +35,9 @@ class Solver(Movable):
 
     _fixed_type: ClassVar[str | None] = None
 
-    def __init__(self, solver_file: AnyPath | SolverParameter) -> None:
-        self._build(*given_solver(solver_file))
+    def __init__(self, solver_file: AnyPath | SolverParameter, *, fork: str | None = None) -> None:
+        with fork_stated(fork):
+            self._build(*given_solver(solver_file))
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("A solver cannot be pickled or copied. Use its snapshot and restore.")
@@ -459,9 +461,10 @@ _CLASSES = {kind.__name__.removesuffix("Solver"): kind for kind in SGDSolver.__s
 _CLASSES["SGD"] = SGDSolver
 
 
-def get_solver(solver_file: AnyPath | SolverParameter) -> Solver:
-    """The solver of the `type` that the file, or the message, gives."""
-    return solver_from(*given_solver(solver_file))
+def get_solver(solver_file: AnyPath | SolverParameter, *, fork: str | None = None) -> Solver:
+    """The solver of the `type` that the file, or the message, gives. `fork` is as for `Net`."""
+    with fork_stated(fork):
+        return solver_from(*given_solver(solver_file))
 
 
 def solver_from(options: SolverParameter, source: str) -> Solver:

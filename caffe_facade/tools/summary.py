@@ -10,6 +10,7 @@ from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, FileError, UsageError, located
 from caffe_facade.formats.definitions import input_layer, read_net
 from caffe_facade.formats.names import printable
+from caffe_facade.net.fork_choice import choose_forks
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.net.rewrite import active_layers
@@ -45,6 +46,7 @@ def summarize(model: str, state: NetState, shapes: Mapping[str, Shape]) -> str:
     """`shapes` are those of input blobs, whose layers then open no files. "" names the first."""
     definition = read_net(model)
     definition.state.MergeFrom(state)
+    choose_forks(definition)
     with located(model):
         # An HDF5Output layer would replace its file.
         layers = [layer for layer in active_layers(definition) if layer.type != "HDF5Output"]

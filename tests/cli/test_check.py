@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -146,3 +147,91 @@ def test_unreadable_files_are_reported_together(check):
     status, lines = check("layer { name: }", "-weights", "absent")
     assert status == 1
     assert_lines(lines, "error: Cannot read absent", "error: m:1:", "m cannot run: 2 errors.")
+
+
+@pytest.mark.parametrize(
+    ("faulty", "cause"),
+    [
+        (layer("Convolution", "data", "y", "convolution_param { kernel_size: 3 }"), "num_output"),
+        (layer("Convolution", "data", "y", "convolution_param { num_output: 3 }"), "kernel_size"),
+        (layer("Pooling", "data"), "kernel_size"),
+        (layer("ReLU", "data label"), "2 bottom blobs"),
+        (layer("LRN", "data", "y", "lrn_param { local_size: 4 }"), "local_size"),
+        (layer("ReLU", "data", "label"), "already made"),
+        (layer("Pooling", "data", "data", "pooling_param { kernel_size: 2 }"), "in place"),
+        (
+            layer("PReLU", "data", "y", 'prelu_param { filler { type: "xaver" } }'),
+            "xaver",
+        ),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_errors_that_need_no_shape_are_found_after_an_unknown_one(check, faulty, cause):
+    status, lines = check(data_layer("absent") + faulty)
+    assert status == 1 and re.match(f"error: m:2: .*{cause}", lines[1]), lines
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        layer("Convolution", "data", "y", "convolution_param {num_output: 2 kernel_size: [1,3,3]}"),
+        layer("Convolution", "data", "y", "convolution_param {num_output:7 kernel_size:9 group:7}"),
+        layer("Permute", "data", "y", "permute_param { order: [5, 4, 3, 2, 1, 0] }"),
+        layer("Slice", "data", "a b", "slice_param { slice_point: 100 }"),
+        layer("Reshape", "data", "y", "reshape_param { shape { dim: [13, -1] } }"),
+        layer("Crop", "data label", "y", "crop_param { axis: 1 offset: [1, 1, 1, 1, 1] }"),
+    ],
+    ids=range(6),
+)
+def test_what_some_shape_would_suit_is_no_error(check, sound):
+    assert check(data_layer("absent") + sound)[0] == 0
+
+
+def test_a_file_for_training_alone_is_not_checked_in_the_other_phase(check):
+    source = data_layer(options="include { phase: TRAIN }")
+    constant = layer("DummyData", "", "one", "dummy_data_param { shape { dim: 1 } }")
+    assert check(source + constant + SMALL_LENET)[0] == 0
+    unlabelled = layer("DummyData", "", "data", "include { phase: TEST }")
+    lines = check(source + unlabelled + SMALL_LENET)[1]
+    assert any("no earlier layer makes its bottom 'label'" in line for line in lines)
+
+
+def check_solver(capsys, *flags):
+    capsys.readouterr()
+    status = main(["check", "-solver", "solver.prototxt", *flags])
+    return status, capsys.readouterr().out.splitlines()
+
+
+def test_a_solver_is_checked_with_its_nets_and_weights(check, capsys):
+    lenet_files('test_iter: 1 test_interval: 1 weights: "w"')
+    assert check_solver(capsys) == (0, ["solver.prototxt can run."])
+    lenet_files('test_iter: 1 test_interval: 1 weights: "w" lr_policy: "stpe"\nlarc: true')
+    net = Path("net.prototxt").read_text().replace("output: 3", "output: 5 bias_term: false")
+    write(net + layer("Odd", "data", options="include { phase: TEST }"), "net.prototxt")
+    status, lines = check_solver(capsys)
+    assert status == 1
+    assert_lines(
+        lines,
+        "error: solver.prototxt:2: .*'larc'",
+        "error: solver.prototxt: lr_policy is 'stpe'",
+        "error: net.prototxt:13: w: layer 'ip2' has 2 blobs",
+        "error: net.prototxt:17: .*'Odd'",
+        "solver.prototxt cannot run: 4 errors.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "finding"),
+    [
+        ('net: "absent"', 1, "error: solver.prototxt: Cannot read absent"),
+        ('net: "m" test_net: "m"', 1, "error: .* 0 test_iter values for 1 test nets"),
+        ('net: "m" type: "AdaGrad" momentum: 0.9', 1, "error: .*momentum"),
+        ('net: "m" snapshot_prefix: "absent/a"', 0, "note: .*absent"),
+        (f"net_param {{\n{layer('Odd', '')} }}", 1, "error: solver.prototxt:2: .*'Odd'"),
+    ],
+)
+def test_a_solvers_own_faults_are_found(capsys, text, status, finding):
+    write(DEPLOY, "m")
+    write(f'lr_policy: "fixed" {text}', "solver.prototxt")
+    found, lines = check_solver(capsys)
+    assert found == status and re.match(finding, lines[0]), lines

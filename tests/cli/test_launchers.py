@@ -40,6 +40,24 @@ def test_run_binds_caffe_before_an_old_checkout_can(old_checkout):
     assert result.returncode == 3
 
 
+def test_run_takes_from_the_checkout_only_the_modules_that_we_lack(old_checkout):
+    write("from caffe import layers\nfrom .proto import caffe_pb2\nwho = 1", "old/caffe/libs.py")
+    write("raise ImportError('not this one')", "old/caffe/io.py")
+    Path("python/caffe").mkdir(parents=True)
+    write("who = 2", "python/caffe/beside.py")
+    script = """
+import sys; sys.path.insert(0, 'old')
+from caffe import beside, libs
+import caffe.io, caffe.libs
+from caffe.libs import *
+print(who, beside.who, caffe.libs is libs is sys.modules['caffe.libs'], caffe.io.__name__)
+import caffe.absent
+"""
+    result = run_python("-m", "caffe_facade", "run", write(script, "script.py"))
+    assert result.stdout == "1 2 True caffe_facade.io\n"
+    assert "No module named 'caffe.absent'" in result.stderr
+
+
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_run_binds_caffe_in_children_and_in_theirs(old_checkout, method):
     script = f"""

@@ -20,6 +20,7 @@ _MODULES = {
     for _, name, _ in pkgutil.iter_modules(cli.__path__)
 }
 COMMANDS = {name: module for name, module in _MODULES.items() if hasattr(module, "add_flags")}
+COMMON_FLAGS = "fork", "plugin", "forbid_python_layers"
 MANUAL = "\n".join(map(text_of, PAGES))
 
 
@@ -85,7 +86,7 @@ def test_a_commands_flags_are_in_its_row_or_on_a_page_that_the_row_leads_to(comm
     ]
     pages = [text_of(Path("docs", name)) for name in re.findall(r"\((\S+\.md)", purpose + listed)]
     assert flags_in(listed) <= flags | {f"no{flag}" for flag in flags}
-    named = flags_in(" ".join([listed, *pages])) | {"h", "version", "forbid_python_layers"}
+    named = flags_in(" ".join([listed, *pages])) | {"h", "version", *COMMON_FLAGS}
     assert [flag for flag in flags if not {flag, f"no{flag}"} & named] == []
 
 
@@ -101,8 +102,9 @@ def test_the_command_lines_page_has_every_variable_and_no_page_has_another():
     assert variables(text_of("docs/cli.md")) == read == variables(MANUAL)
 
 
-def test_the_layers_page_has_one_row_for_each_registered_type():
+def test_the_pages_have_one_row_for_each_registered_type():
     page = re.sub(r"## Limits and bad indices.*?\n## ", "", text_of("docs/layers.md"), flags=re.S)
+    page += "".join(re.findall(r"^## Layers\n(.*?)(?=^#|\Z)", MANUAL, flags=re.S | re.M))
     rows = re.findall(r"^\| `([A-Z]\w+)` \|", page, re.MULTILINE)
     assert sorted(rows) == caffe.layer_type_list()
 

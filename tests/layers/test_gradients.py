@@ -16,8 +16,14 @@ MODULES = [
     for module in pkgutil.iter_modules(layers.__path__)
     if module.name != __name__.rpartition(".")[2]
 ]
-CASES = [case for module in MODULES for case in getattr(module, "CASES", [])]
-WITHOUT_GRADIENT = {kind for module in MODULES for kind in getattr(module, "WITHOUT_GRADIENT", [])}
+
+
+def listed(name):
+    return [entry for module in MODULES for entry in getattr(module, name, [])]
+
+
+CASES = listed("CASES")
+WITHOUT_GRADIENT = set(listed("WITHOUT_GRADIENT"))
 FORWARD_CASES = [
     Case("Accuracy", [(4, 3), labels((4,), 3)], tops=2),
     Case("ArgMax", [(2, 5)], "argmax_param { top_k: 2 out_max_val: true }"),
@@ -25,10 +31,12 @@ FORWARD_CASES = [
     Case("DummyData", [], 'dummy_data_param { shape { dim: 4 } data_filler { type: "gaussian" } }'),
     Case("Input", [], "input_param { shape { dim: 4 } }"),
     Case("Threshold", [(2, 3)]),
-    *(case for module in MODULES for case in getattr(module, "FORWARD_CASES", [])),
+    *listed("FORWARD_CASES"),
 ]
-ON_THE_HOST = {"Python", "Filter", "DetectionOutput"}  # The last two shape their tops by data.
+# Filter and DetectionOutput shape their tops by data.
+ON_THE_HOST = {"Python", "Filter", "DetectionOutput", *listed("ON_THE_HOST")}
 DATA_LAYERS = {"Data", "HDF5Data", "HDF5Output", "ImageData", "MemoryData", "WindowData"}
+DATA_LAYERS.update(listed("DATA_LAYERS"))
 STEP = 1e-2
 PROBES = 24  # For each array.
 

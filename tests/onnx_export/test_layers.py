@@ -1,4 +1,6 @@
+import importlib
 import os
+import pkgutil
 import re
 
 import numpy as np
@@ -6,12 +8,16 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.onnx_export.registry import CONVERTERS, REFUSED
-from tests.onnx_export import fork_cases  # noqa: F401 (adds to CASES)
+from tests import onnx_export
 from tests.onnx_export.cases import CASES, Dice, N, draw_arrays
 from tests.onnx_export.support import assert_exports
 from tests.support import ROOT, inputs, layer
 
 ROUNDS = int(os.environ.get("ONNX_TEST_ROUNDS", "4"))  # Raise it for a longer search.
+
+for module in pkgutil.iter_modules(onnx_export.__path__):
+    if module.name.endswith("_cases"):  # It adds to CASES.
+        importlib.import_module(f"{onnx_export.__name__}.{module.name}")
 
 
 def test_each_type_is_either_exported_or_refused():

@@ -1,5 +1,6 @@
 """What a check has found, in the form that compilers use and editors read."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
@@ -17,15 +18,24 @@ _REMEDY = OWN_LAYER.partition("{")[0]  # It is long, and once is enough.
 class Findings:
     def __init__(self, model: str, outline: Entry) -> None:
         self.model, self.outline = model, outline
-        self._places: dict[tuple[Severity, str], float] = {}  # Both phases may find the same.
+        # Each finding's file and line, for sorting. Both phases may find the same.
+        self._places: dict[tuple[Severity, str], tuple[int, float]] = {}
+        self._files = [model]
+
+    def of_other_file(self, model: str, outline: Entry) -> "Findings":
+        """For a file that this one names. What is added there is listed here too."""
+        other = copy.copy(self)
+        other.model, other.outline = model, outline
+        self._files.append(model)
+        return other
 
     def add(self, severity: Severity, message: str, line: int | None = None) -> None:
         place = f"{self.model}:{line}" if line else self.model
-        self._places[severity, f"{place}: {message}"] = line or _LAST
+        self._places[severity, f"{place}: {message}"] = self._files.index(self.model), line or _LAST
 
     def add_located(self, severity: Severity, message: str) -> None:
         """For a message that names its own file."""
-        self._places[severity, message] = _LAST
+        self._places[severity, message] = self._files.index(self.model), _LAST
 
     def add_at(
         self, severity: Severity, message: str, layer: LayerParameter, path: Sequence[str] = ()

@@ -1,6 +1,8 @@
 """Compares a weights file with the layers that a check meets."""
 
+import copy
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from caffe_facade.errors import CaffeError, WeightsError
 from caffe_facade.formats import hdf5
@@ -21,20 +23,30 @@ _WEIGHTED = (*_CONVOLUTIONS, "InnerProduct", "BatchNorm", "BN", "PReLU", "Embed"
 
 
 class SavedWeights:
-    def __init__(self, path: str | None, findings: Findings) -> None:
-        self._path, self._findings = path, findings
+    def __init__(self, paths: Sequence[str], findings: Findings) -> None:
+        """Where several files have a layer, the last wins."""
+        self.paths, self._path, self.findings = paths, ",".join(paths), findings
         self._layers: dict[str, _Blobs] | None = None
         self._namesakes: defaultdict[str, deque[_Blobs]] = defaultdict(deque)  # Not yet met.
         self._also_bare: set[str] = set()  # The names of saved layers with no blobs.
         self._is_hdf5 = False
         self._met: set[str] = set()
-        self._needs_any = False
+        self._needed: set[str] = set()
         try:
-            if path is not None:
-                self._is_hdf5 = hdf5.is_hdf5(path)
-                self._layers = _read_hdf5(path) if self._is_hdf5 else self._read_caffemodel(path)
+            layers: dict[str, _Blobs] = {}
+            for path in paths:
+                is_hdf5 = hdf5.is_hdf5(path)
+                self._is_hdf5 |= is_hdf5
+                layers |= _read_hdf5(path) if is_hdf5 else self._read_caffemodel(path)
+            self._layers = layers if paths else None
         except CaffeError as error:
             findings.add_located("error", str(error))
+
+    def reporting_to(self, findings: Findings) -> "SavedWeights":
+        """For one of a solver's nets. The layers that it meets count as met here too."""
+        other = copy.copy(self)
+        other.findings = findings
+        return other
 
     def input_channels(self, convolution: LayerParameter) -> int | None:
         weights = (self._layers or {}).get(convolution.name, {}).get(0)
@@ -51,7 +63,7 @@ class SavedWeights:
                 matching_params(node, len(blobs.keys() | (shared if self._is_hdf5 else ())))
             )
         except WeightsError as error:
-            self._findings.add_at("error", f"{self._path}: {error}", node.spec)
+            self.findings.add_at("error", f"{self._path}: {error}", node.spec)
             return
         for index, blob in blobs.items():
             try:
@@ -59,7 +71,7 @@ class SavedWeights:
                     raise WeightsError(f"layer {node.name!r} has no blob {index}.")
                 read_param(node, index, blob)
             except WeightsError as error:
-                self._findings.add_at("error", f"{self._path}: {error}", node.spec)
+                self.findings.add_at("error", f"{self._path}: {error}", node.spec)
 
     def compare_unbuilt(self, spec: LayerParameter) -> None:
         """Without the bottom's shape, the definition still says how many outputs there are."""
@@ -79,10 +91,10 @@ class SavedWeights:
         place = f"{self._path}: layer {spec.name!r} has"
         if found != (needed,):
             message = f"{place} weights of shape {shape}, but its num_output is {needed}."
-            self._findings.add_at("error", message, spec)
+            self.findings.add_at("error", message, spec)
         if len(blobs) != count and not (self._is_hdf5 and _names_params(spec)):
             message = f"{place} {len(blobs)} blobs, but this net needs {count}."
-            self._findings.add_at("error", message, spec)
+            self.findings.add_at("error", message, spec)
 
     def report_unmatched(self, defined: set[str]) -> None:
         """`defined` names the layers of every phase, level and stage."""
@@ -94,23 +106,23 @@ class SavedWeights:
             if name not in known:
                 shapes = ", ".join(str(read_shape(blob)) for blob in blobs.values())
                 message = f"no layer is named {name!r}, so its weights are not used: {shapes}."
-                self._findings.add_located("warning", f"{self._path}: {message}")
-        if self._needs_any and self._met.isdisjoint(held):
-            message = f"{self._path} has weights for none of the layers of {self._findings.model}."
-            self._findings.add_located("error", message)
+                self.findings.add_located("warning", f"{self._path}: {message}")
+        if self._needed and self._met.isdisjoint(held):
+            message = f"{self._path} has weights for none of the layers of {self.findings.model}."
+            self.findings.add_located("error", message)
 
     def _find(self, spec: LayerParameter, needed: bool) -> _Blobs | None:
         if self._layers is None:
             return None
         name = next((n for n in saved_spellings(spec.name) if n in self._layers), spec.name)
         self._met.add(name)
-        self._needs_any |= needed
+        self._needed.update([name] * needed)
         if needed and name not in self._layers:
             message = (
                 f"layer {spec.name!r} ({spec.type}) has no weights in {self._path}, "
                 "so it would run with its initial values."
             )
-            self._findings.add_at("warning", message, spec)
+            self.findings.add_at("warning", message, spec)
         if needed and self._namesakes[name]:
             return self._namesakes[name].popleft()
         return None if not needed and name in self._also_bare else self._layers.get(name)
@@ -120,6 +132,8 @@ class SavedWeights:
         layers: dict[str, _Blobs] = {}
         for name, _, saved in read_weights(path):
             blobs = dict(enumerate(saved))
+            if name not in layers:
+                self._namesakes.pop(name, None)  # Those of an earlier file.
             layers[name] = layers.get(name) or blobs
             if blobs:
                 self._namesakes[name].append(blobs)

@@ -6,10 +6,10 @@ only the checks that need none.
 
 from collections.abc import Mapping, Sequence
 
-from caffe_facade.errors import CaffeError, FileError
+from caffe_facade.errors import CaffeError, DefinitionError, FileError
 from caffe_facade.formats.definitions import UNKNOWN_SHAPE, input_layer
 from caffe_facade.formats.names import suggestion
-from caffe_facade.layer_types.registry import unsupported
+from caffe_facade.layer_types.registry import class_for, unsupported
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable
@@ -25,6 +25,8 @@ _IMAGE_SOURCES = {
     "ImageData": "image_data_param",
     "WindowData": "window_data_param",
 }
+# They have no size in common, so that a message which quotes a size differs for each.
+_MADE_UP_SHAPES = (2, 4, 6, 6), (3, 5, 7, 7, 7), (1, 8, 9), (10, 11)
 # Stand-ins for a blob that nothing makes. An error has already named it.
 _MISSING = "<missing>"
 _NO_OFFSETS = (
@@ -94,6 +96,8 @@ class Walk:
             if _crops_without_offsets(node):
                 self._report("warning", _NO_OFFSETS, spec)
             return [top.shape for top in node.tops]
+        if is_known and not has_bottoms:
+            self._check_without_shapes(spec)
         self._saved.compare_unbuilt(spec)
         return self._stated_shapes(spec)
 
@@ -114,29 +118,39 @@ class Walk:
         entries = self._findings.outline.find("layers")
         return any(entry.layer_name == spec.name and entry.find("type") for entry in entries)
 
+    def _check_without_shapes(self, spec: LayerParameter) -> None:
+        """Build it on made-up bottoms. An error is its own if bottoms of two ranks bring it on."""
+        if (kind := class_for(spec)) and kind.runs_user_code:
+            return
+        group, causes = max(spec.convolution_param.group, 1), list[str]()
+        blobs = [name for name in (*spec.bottom, *spec.top) if name in self._shapes]
+        for items, channels, *sizes in _MADE_UP_SHAPES:
+            try:
+                _built(spec, dict.fromkeys(blobs, (items, channels * group, *sizes)))
+                return
+            except DefinitionError as error:
+                causes.append(_cause(error, spec))
+            except CaffeError:
+                if not causes:
+                    return
+        if causes.count(causes[0]) > 1:
+            self._report("error", causes[0], spec)
+
     def _build(self, spec: LayerParameter) -> Node | None:
         known = {
             name: shape
             for name in (*spec.bottom, *spec.top)
             if name in self._shapes and (shape := self._shapes[name]) is not None
         }
-        net = NetParameter()
-        if known:
-            net.layer.append(input_layer("", known, known.values()))
-        layer = net.layer.add()
-        layer.CopyFrom(spec)
-        layer.ClearField("include")
-        layer.ClearField("exclude")
         try:
-            return Graph(net, _SOURCE).nodes[-1]
+            return _built(spec, known)
         except Exception as error:
             is_ours = isinstance(error, CaffeError)
-            if not is_ours and spec.type != "Python":
+            if not (is_ours or ((kind := class_for(spec)) and kind.runs_user_code)):
                 raise
             # A Python layer may fail in any way for want of its data.
             is_absent = not is_ours or isinstance(error, FileError | ImportError)
-            cause = str(error) if is_ours else f"its own code raised {error!r}."
-            cause = cause.removeprefix(f"{_SOURCE}: layer {spec.name!r} ({spec.type}): ")
+            cause = _cause(error, spec) if is_ours else f"its own code raised {error!r}."
             self._report("note" if is_absent else "error", cause, spec)
             return None
 
@@ -181,6 +195,22 @@ class Walk:
         self, severity: Severity, message: str, spec: LayerParameter, path: Sequence[str] = ()
     ) -> None:
         self._findings.add_at(severity, f"layer {spec.name!r} ({spec.type}): {message}", spec, path)
+
+
+def _built(spec: LayerParameter, blobs: Mapping[str, Shape]) -> Node:
+    """The layer alone, after inputs of these shapes."""
+    net = NetParameter()
+    if blobs:
+        net.layer.append(input_layer("", blobs, blobs.values()))
+    layer = net.layer.add()
+    layer.CopyFrom(spec)
+    layer.ClearField("include")
+    layer.ClearField("exclude")
+    return Graph(net, _SOURCE).nodes[-1]
+
+
+def _cause(error: Exception, spec: LayerParameter) -> str:
+    return str(error).removeprefix(f"{_SOURCE}: layer {spec.name!r} ({spec.type}): ")
 
 
 def _crops_without_offsets(node: Node) -> bool:
