@@ -20,6 +20,7 @@ _COMMANDS = {
     "tools": [
         "",
         "compute_image_mean",
+        "convert_annoset",
         "convert_imageset",
         "extract_features",
         "upgrade_net_proto_binary",

@@ -25,6 +25,8 @@ class Model:
     sources: tuple[str, str] = ("train_lmdb", "test_lmdb")
     backend: str = "LMDB"
     tops: tuple[str, ...] = ("data", "label")
+    # Makes the data layer, if that is not Data: reader(source, batch_size, testing, **options).
+    reader: Callable | None = None
 
 
 class Chain:

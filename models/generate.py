@@ -6,7 +6,9 @@ Usage: python models/generate.py [ROOT], where ROOT is by default the repository
 import sys
 from pathlib import Path
 
+import detector
 import imagenet_nets
+import segmenter
 import small_nets
 from builder import Chain
 from google.protobuf import text_format
@@ -21,14 +23,12 @@ def data_tops(model, phase):
     testing = phase == "TEST"
     # Caffe mirrors at random in both phases.
     transform = {k: v for k, v in model.transform.items() if not (testing and k == "mirror")}
-    tops = layers.Data(
-        source=model.sources[testing],
-        backend=model.backend,
-        batch_size=model.batches[testing],
-        transform_param=transform,
-        include={"phase": phase},
-        ntop=len(model.tops),
-    )
+    source, batch_size = model.sources[testing], model.batches[testing]
+    options = {"transform_param": transform, "include": {"phase": phase}, "ntop": len(model.tops)}
+    if model.reader:
+        tops = model.reader(source, batch_size, testing, **options)
+    else:
+        tops = layers.Data(source=source, backend=model.backend, batch_size=batch_size, **options)
     return tops if len(model.tops) > 1 else [tops]
 
 
@@ -85,7 +85,8 @@ def lines_of(message):
 
 
 def main(root):
-    for name, model in (small_nets.MODELS | imagenet_nets.MODELS).items():
+    models = small_nets.MODELS | imagenet_nets.MODELS | segmenter.MODELS | detector.MODELS
+    for name, model in models.items():
         texts = {"train_val": train_val(model), "deploy": deploy(model)}
         texts["solver"] = solver(model, name)
         for parent in ["models", "caffe_facade/demo"] if name == "lenet" else ["models"]:

@@ -1,8 +1,12 @@
 import re
+import runpy
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffe_facade as caffe
 from caffe_facade import io
@@ -23,6 +27,7 @@ FACTS = {
     "resnet50": (25_610_269, 64),
     "mobilenet": (4_253_891, 64),
 }
+SCENE_MODELS = {"small_segmenter", "small_ssd"}  # They read what scenes.py composes.
 
 
 def texts_in(root, folder):
@@ -33,7 +38,7 @@ def test_the_files_are_what_the_programs_write():
     assert run_python(MODELS / "generate.py", "fresh").returncode == 0
     for folder in "models", "caffe_facade/demo":
         assert texts_in(Path("fresh"), folder) == texts_in(ROOT, folder)
-    assert {path.parent.name for path in texts_in(ROOT, "models")} == set(FACTS)
+    assert {path.parent.name for path in texts_in(ROOT, "models")} == {*FACTS, *SCENE_MODELS}
 
 
 @pytest.mark.parametrize("name", FACTS)
@@ -85,3 +90,54 @@ def test_a_model_trains_and_its_weights_deploy(name, random):
         assert (blobs[0].data != before[layer]).any(), layer
     (output,) = deployed.forward().values()
     assert np.isfinite(output).all()
+
+
+@pytest.fixture
+def compose_scenes(monkeypatch):
+    def compose(*arguments):
+        monkeypatch.setattr(sys, "argv", ["scenes.py", *map(str, arguments)])
+        runpy.run_path(str(MODELS / "scenes.py"), run_name="__main__")
+
+    return compose
+
+
+def test_the_boxes_of_a_scene_enclose_the_pixels_of_their_labels(compose_scenes):
+    compose_scenes(".", "--train", 0, "--test", 12)
+    lists = (Path(f"test_{kind}.txt").read_text().splitlines() for kind in ("boxes", "labels"))
+    pairs = [(a.split(), b.split()) for a, b in zip(*lists, strict=True)]
+    assert len(pairs) == 12
+    for (image, annotation), (same_image, label_map) in pairs:
+        labels, boxes = np.array(Image.open(label_map)), np.loadtxt(annotation, int, ndmin=2)
+        assert image == same_image and Image.open(image).size == labels.shape == (80, 80)
+        assert set(labels.flat) == {0, *boxes[:, 0]} and 1 <= len(boxes) <= 3
+        for label, xmin, ymin, xmax, ymax in boxes:
+            window = labels[ymin:ymax, xmin:xmax]
+            assert all(edge.any() for edge in (window[0], window[-1], window.T[0], window.T[-1]))
+            assert (window == label).any()
+        for label, xmin, ymin, xmax, ymax in boxes:
+            window = labels[ymin:ymax, xmin:xmax]
+            window[window == label] = 0
+        assert not labels.any()
+
+
+def test_the_seed_alone_decides_the_test_scenes(compose_scenes):
+    for folder, train, seed in ("a", 1, 0), ("b", 2, 0), ("c", 1, 1):
+        compose_scenes(folder, "--train", train, "--test", 1, "--seed", seed)
+    a, b, c = (Path(folder, "images/test_00000.png").read_bytes() for folder in "abc")
+    assert a == b != c
+
+
+def test_the_segmenter_learns_from_scenes_and_its_weights_deploy(compose_scenes):
+    shutil.copytree(MODELS / "small_segmenter", "model")
+    compose_scenes("model/scenes", "--train", 2, "--test", 2)
+    path = Path("model/train_val.prototxt")
+    path.write_text(re.sub(r"batch_size: \d+", "batch_size: 2", path.read_text()))
+    solver = caffe.get_solver("model/solver.prototxt")
+    first = float(solver.net.forward()["loss"])
+    solver.step(20)
+    assert solver.net.forward()["loss"] < first / 2
+    deployed = caffe.Net("model/deploy.prototxt", caffe.TEST)
+    deployed.share_with(solver.net)
+    probabilities = deployed.forward()["prob"]
+    assert probabilities.shape == (1, 11, 80, 80)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)

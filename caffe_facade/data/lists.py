@@ -13,11 +13,19 @@ from caffe_facade.util import glog
 _BLANKS = " \t\xa0\ufeff"
 # NumPy and MATLAB save 3 as 3.0e+00. Caffe would misread any other exponent.
 _LABEL = re.compile(r"([+-]?\d+)(\.\d*)?(?:[eE][+-]?0+)?", re.ASCII)
+# Where names may have spaces, an image's extension shows where the first of two ends.
+_IMAGE_FIRST = re.compile(r"(.+?\.(?:bmp|gif|jp2|jpe?g|p[bgnp]m|png|tiff?|webp))(\s.+)?", re.I)
 
 
 class Entry(NamedTuple):
     name: str
     label: int
+    line: int
+
+
+class Pair(NamedTuple):
+    image: str
+    label: str | int  # The name of its label map, or one label for all its pixels.
     line: int
 
 
@@ -53,10 +61,40 @@ def read_image_list(path: AnyPath) -> list[Entry]:
     return entries
 
 
+def read_pair_list(path: AnyPath) -> list[Pair]:
+    """Each line names an image and its label map. Both names may have spaces."""
+    pairs = []
+    for number, line in read_lines(path):
+        if len(names := _two_names(line)) != 2:
+            raise DataError(
+                f"{os.fsdecode(path)}:{number}: the line is {line!r}, but needs the name of an "
+                "image, a space or a tab, and the name of its label map."
+            )
+        pairs.append(Pair(names[0], names[1], number))
+    return pairs
+
+
+def read_image_names(path: AnyPath, label: int) -> list[Pair]:
+    """The image that starts each line, with that label in place of whatever follows."""
+    return [Pair(_two_names(line)[0], label, number) for number, line in read_lines(path)]
+
+
+def _two_names(line: str) -> list[str]:
+    """Or the whole line, if it does not divide."""
+    if len(fields := re.split(r"\s*\t\s*", line)) == 2:
+        return fields
+    if match := _IMAGE_FIRST.fullmatch(line):
+        return [name.strip() for name in match.groups() if name]
+    return words if len(words := line.split()) == 2 else [line]
+
+
 def first_image(path: AnyPath, lists_windows: bool) -> str:
     """The first name in an image list or a window file, for a look at where its files are."""
     lines = [line for _, line in read_lines(path)[:2]]
-    return lines[-1] if lists_windows else (lines[0].rsplit(maxsplit=1) or lines)[0]
+    if lists_windows:
+        return lines[-1]
+    name, *rest = lines[0].rsplit(maxsplit=1) or lines[:1]
+    return name if rest and _LABEL.fullmatch(rest[0]) else _two_names(lines[0])[0]
 
 
 def read_file_list(path: AnyPath) -> list[str]:

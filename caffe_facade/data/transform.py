@@ -24,8 +24,13 @@ Images = Sequence[Image] | NDArray[Any]  # Those of one shape may be stacked.
 
 
 class Transform:
+    _DRAWS = 3  # For each image: the crop's row and column, and whether to mirror.
+
     def __init__(self, options: TransformationParameter, training: bool) -> None:
-        self._crop, self._mirror, self._scale = options.crop_size, options.mirror, options.scale
+        self._crop_fields = _crop_fields(options)
+        sides = [getattr(options, name) for name in self._crop_fields]
+        self._crop: tuple[int, int] | None = (sides[0], sides[-1]) if sides else None
+        self._mirror, self._scale, self._reverses_flow = options.mirror, options.scale, options.flow
         self._training = training
         self._mean_file = options.mean_file if options.HasField("mean_file") else None
         self._mean = read_mean(options)
@@ -37,8 +42,10 @@ class Transform:
     def output_shape(self, image: Shape) -> Shape:
         """Also checks that the transform can be applied to such an image."""
         channels, height, width = image
-        if self._crop > min(height, width):
-            raise DataError(f"its shape {image} is too small for crop_size {self._crop}.")
+        if self._crop and (self._crop[0] > height or self._crop[1] > width):
+            names = self._crop_fields
+            crop = " and ".join(f"{name} {n}" for name, n in zip(names, self._crop, strict=False))
+            raise DataError(f"its shape {image} is too small for {crop}.")
         if self._mean is not None and self._mean_file is not None:
             if self._mean.shape != image:
                 raise DataError(
@@ -46,38 +53,45 @@ class Transform:
                 )
         elif self._mean is not None and len(self._mean) not in (1, channels):
             raise DataError(f"it has {channels} channels, but mean_value has {len(self._mean)}.")
-        return channels, self._crop or height, self._crop or width
+        return channels, *(self._crop or (height, width))
 
     def apply(
         self, images: Images, shape: Shape, stream: rng.Stream, batch_slice: BatchSlice
     ) -> HostArray:
         """That slice of a batch, from images whose `output_shape` is `shape`."""
         batch = np.empty((len(images), *shape), np.float32)
-        _, height, width = shape
         is_plain = not self._crop and not self._mirror
         if is_plain and isinstance(images, np.ndarray):
             self._convert(images, self._mean, batch)
             return batch
         choices = (
             stream.at(batch_slice.batch)
-            .random((batch_slice.batch_size, 3))[batch_slice.rows]
+            .random((batch_slice.batch_size, self._DRAWS))[batch_slice.rows]
             .tolist()
         )
 
         def fill(row: int) -> None:
-            image, (down, across, flip) = images[row], choices[row]
-            top = self._offset(image.shape[1] - height, down)
-            left = self._offset(image.shape[2] - width, across)
-            columns = slice(left, left + width)
-            if self._mirror and flip < 0.5:  # Caffe mirrors at random in the TEST phase too.
-                columns = slice(left + width - 1, left - 1 if left else None, -1)
-            window, mean = np.s_[:, top : top + height, columns], self._mean
-            if mean is not None and self._mean_file is not None:
-                mean = mean[window]
-            self._convert(image[window], mean, batch[row])
+            pixels, mean = self._cropped(images[row], choices[row])
+            if self._mirror and choices[row][2] < 0.5:  # Caffe mirrors in the TEST phase too.
+                pixels, mean = pixels[:, :, ::-1], None if mean is None else mean[:, :, ::-1]
+                if (reversed_channels := self._horizontal_flow(len(pixels))) is not None:
+                    pixels = np.where(reversed_channels[:, None, None], 255 - pixels, pixels)
+            self._convert(pixels, mean, batch[row])
 
         map_images(fill, range(len(batch)), batch[0].size)
         return batch
+
+    def _cropped(self, image: Image, draws: Sequence[float]) -> tuple[Image, HostArray | None]:
+        """A window of the image, and the mean to subtract from it."""
+        height, width = self._crop or image.shape[1:]
+        top = self._offset(image.shape[1] - height, draws[0])
+        left = self._offset(image.shape[2] - width, draws[1])
+        window, mean = np.s_[:, top : top + height, left : left + width], self._mean
+        return image[window], mean if mean is None or self._mean_file is None else mean[window]
+
+    def _horizontal_flow(self, channels: int) -> NDArray[np.bool_] | None:
+        """Which channels hold a motion, about the middle of 0 to 255, that a mirror reverses."""
+        return np.arange(channels) == 2 if self._reverses_flow else None
 
     def _convert(self, values: Image, mean: HostArray | None, out: HostArray) -> None:
         out[...] = values  # NumPy is slower to cast within a subtraction.
@@ -88,6 +102,17 @@ class Transform:
 
     def _offset(self, slack: int, chance: float) -> int:
         return int(chance * (slack + 1)) if self._training else slack // 2
+
+
+def _crop_fields(options: TransformationParameter) -> list[str]:
+    """Those that give the crop. Forks have two pairs of names for its sides, and crop_size wins."""
+    if options.crop_size:
+        return ["crop_size"]
+    pairs = ["crop_h", "crop_w"], ["crop_height", "crop_width"]
+    given = [name for pair in pairs for name in pair if getattr(options, name)]
+    if given and given not in pairs:
+        raise DefinitionError("give both crop_h and crop_w, or else crop_height and crop_width.")
+    return given
 
 
 def read_mean(options: TransformationParameter) -> HostArray | None:

@@ -64,12 +64,12 @@ def run_job(job: Job, command_line: Sequence[str], workers: int | None, restarts
             )
         _run_rank(job)
         return 0
-    workers = workers or len(gpus) or 1
+    options = run.read_options(job.solver_file, job.overrides)
+    workers = workers or len(run.listed_gpus(options, job.overrides) or ()) or 1
     _require_enough(workers, job)
     if workers + job.strategy.server_count == 1 and not restarts:
-        run.train(job.solver_file, job.overrides)
+        run.train(job.solver_file, job.overrides, options)
         return 0
-    options = run.read_options(job.solver_file, job.overrides)
     snapshots = SnapshotFinder(snapshot_prefix(options, job.solver_file))
     size = workers + job.strategy.server_count
     tolerant, signals = bool(job.min_workers), job.overrides.signals
@@ -206,7 +206,7 @@ def _ignore(signals: Iterable[str]) -> None:
 
 
 def _choose_gpu(comm: Group, options: SolverParameter, job: Job) -> int | None:
-    gpus = job.overrides.gpus
+    gpus = run.listed_gpus(options, job.overrides)
     if gpus is None and run.asks_for_gpu(options) and not runtime.held_to_cpu("solver_mode"):
         first, count = options.device_id, runtime.device_count()
         with located(f"{job.solver_file} has `solver_mode: GPU`"):

@@ -10,7 +10,7 @@ from caffe_facade.net.graph import Graph
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.paths import snapshot_prefix
 
-_OF_THE_MACHINE = "solver_mode", "device_id"
+_OF_THE_MACHINE = "solver_mode", "device_id", "device_ids"
 _FOR_RANK_0 = "weights", "-snapshot", "snapshot path"  # The others may lack these.
 
 

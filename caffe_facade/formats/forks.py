@@ -1,63 +1,56 @@
 """Which fork of Caffe a layer type or a field probably comes from, and which do not matter."""
 
 # A bare name is a layer type, and stands for its `_param` field too. Other fields follow the name
-# of their message. Where forks share a name, it is listed under the best known.
+# of their message. Names that unrelated forks each made up, such as L1Loss, FocalLoss or
+# Data.shuffle, point to none of them, and are left out.
 _NAMES = {
     "the SSD fork (weiliu89/caffe)": """
-        AnnotatedData MultiBoxLoss DetectionEvaluate DetectionOutput Permute PriorBox Normalize
-        VideoData Transformation.resize_param Transformation.noise_param Transformation.crop_h
-        Transformation.crop_w Transformation.distort_param Transformation.expand_param
-        Solver.eval_type""",
-    "Fast R-CNN's fork (rbgirshick/caffe-fast-rcnn)": "ROIPooling SmoothL1Loss",
-    "R-FCN's fork (daijifeng001/caffe-rfcn)": """
-        PSROIPooling BoxAnnotatorOHEM SmoothL1LossOHEM SoftmaxWithLossOHEM Loss.normalization""",
+        AnnotatedData MultiBoxLoss VideoData.video_type VideoData.device_id VideoData.video_file
+        VideoData.skip_frames Transformation.resize_param Transformation.noise_param
+        Transformation.distort_param Transformation.expand_param""",
+    "Faster R-CNN in C++ (D-X-Y/caffe-faster-rcnn)": """
+        FrcnnProposal FrcnnAnchorTarget FrcnnProposalTarget FrcnnRoiData""",
+    "OpenPose's fork for training (CMU-Perceptual-Computing-Lab/caffe_train)": """
+        CPMData CPMTransform""",
+    "TI's fork (tidsp/caffe-jacinto)": "Net.quantize Solver.sparse_mode Solver.display_sparsity",
     "SegNet's fork (alexgkendall/caffe-segnet)": """
-        BN Upsample DenseImageData Loss.weight_by_label_freqs Loss.class_weighting""",
+        DenseImageData Loss.weight_by_label_freqs Loss.class_weighting""",
     "the fork of PSPNet or DeepLab (hszhao/PSPNet)": """
-        Interp ImageSegData SegAccuracy MatWrite MatRead DenseCRF DomainTransform BiasChannel
+        ImageSegData SegAccuracy MatWrite MatRead DenseCRF DomainTransform BiasChannel
         AdaptiveBiasChannel UniqueLabel""",
     "MobileNet-YOLO (eric612/MobileNet-YOLO)": """
-        Reorg RegionLoss Yolov3 YoloDetectionOutput Yolov3DetectionOutput""",
+        Yolov3 YoloSeg AnnotatedData.yolo_data_type AnnotatedData.yolo_data_jitter""",
     "FlowNet's fork (lmb-freiburg/flownet2)": """
-        Correlation Augmentation DataAugmentation CoeffSchedule FlowWarp Resample ChannelNorm""",
+        DataAugmentation FlowAugmentation GenerateAugmentationParameters CoeffSchedule FlowWarp""",
     "the action recognition fork (yjxiong/caffe)": """
-        SegData Convolution.dilation_h Convolution.dilation_w Solver.richness Solver.group_id
-        Transformation.fix_crop Transformation.more_fix_crop Transformation.multi_scale
-        Transformation.max_distort Transformation.scale_ratios Transformation.is_flow""",
+        SegData Solver.group_id Transformation.fix_crop Transformation.more_fix_crop
+        Transformation.multi_scale Transformation.is_flow""",
     "video-caffe (chuckcho/video-caffe)": """
-        NdConvolution NdPooling Convolution.kernel_shape Convolution.stride_shape
-        Convolution.pad_shape Pooling.kernel_shape Pooling.stride_shape Pooling.pad_shape""",
+        Convolution.kernel_shape Convolution.stride_shape Convolution.pad_shape
+        Pooling.kernel_shape Pooling.stride_shape Pooling.pad_shape""",
+    "C3D (facebookarchive/C3D)": "VideoData.use_image VideoData.use_temporal_jitter",
     "OpenCV's dnn module": """
         DetectionOutput.group_by_classes DetectionOutput.normalized_bbox
-        DetectionOutput.loc_pred_transposed PriorBox.width PriorBox.height PriorBox.offset_h
-        PriorBox.offset_w PriorBox.normalized_bbox""",
-    "HED's fork (s9xie/hed)": "ImageLabelmapData",
-    "waifu2x-caffe (lltcggie/waifu2x-caffe)": "CropCenter",
+        DetectionOutput.loc_pred_transposed PriorBox.offset_h PriorBox.offset_w
+        PriorBox.normalized_bbox""",
     "caffe-windows (happynear/caffe-windows)": """
-        Proposal CenterLoss MarginInnerProduct LargeMarginInnerProduct TripletLoss FocalLoss Local
-        Insanity EltwiseAffine Flip InnerDistance LabelSpecificAdd LabelSpecificMargin Pairwise
-        BatchNorm.disable_mean BatchNorm.disable_variance Dropout.sqrt_scale InnerProduct.normalize
-        MemoryData.transpose Scale.min_value Scale.max_value Softmax.hard_ratio Softmax.class_weight
-        Softmax.label_smooth_factor Solver.clip_weights Transformation.center_crop""",
+        EltwiseAffine InnerDistance GeneralContrastiveLoss GeneralTripletLoss LabelSpecificAdd
+        LabelSpecificMargin LabelSpecificRescale BatchNorm.disable_mean BatchNorm.disable_variance
+        Dropout.sqrt_scale Softmax.hard_ratio Softmax.label_smooth_factor Softmax.normalize_type
+        Accuracy.min_is_better""",
     "Intel Caffe (intel/caffe)": """
-        SpatialDropout EvalDetection Quantization Net.engine Net.multinode Net.compile_net_state
-        Net.bn_stats_batch_size Layer.engine Layer.multinode Solver.engine Solver.stagelr
-        Solver.stageiter Solver.warmup_iter Solver.warmup_start_lr Solver.local_lr_auto
-        Solver.local_gw_ratio BatchNorm.use_weight_bias BatchNorm.bias_term BatchNorm.filler
-        BatchNorm.relu Convolution.relu Convolution.conv_algorithm Convolution.fusion_type
-        InnerProduct.relu Pooling.avg_include_pad Reshape.pixelshuffler Filler.scale
+        Net.engine Net.multinode Net.compile_net_state Net.bn_stats_batch_size Layer.multinode
+        Solver.engine Solver.local_lr_auto Solver.local_gw_ratio BatchNorm.use_weight_bias
+        Convolution.conv_algorithm Convolution.fusion_type Pooling.avg_include_pad
         Transformation.random_resize_param Transformation.random_aspect_ratio_param
-        Transformation.bgr2rgb Transformation.pad MKL2017 MKLDNN""",
-    "NVCaffe or Intel Caffe": "Data.shuffle Loss.label_smoothing",
+        MKL2017 MKLDNN""",
     "NVCaffe (NVIDIA/caffe)": """
-        DetectNetTransformation DetectNetGroundtruth DetectNetAugmentation L1Loss TRT
+        DetectNetTransformation DetectNetGroundtruth DetectNetAugmentation TRT
         Net.default_forward_type Net.default_backward_type Net.default_forward_math
-        Net.default_backward_math Net.global_grad_scale Net.global_grad_scale_adaptive
-        Layer.forward_type Layer.backward_type Layer.forward_math Layer.backward_math
-        Solver.solver_data_type Solver.rampup_interval Solver.rampup_lr Solver.min_lr
-        Solver.momentum_policy Solver.max_momentum Solver.momentum_power Solver.larc
-        Solver.larc_policy Solver.larc_eta Solver.weight_decay_policy
-        Pooling.torch_pooling ELU.lambda ImageData.short_side Transformation.img_rand_resize_lower
+        Net.default_backward_math Layer.forward_type Layer.backward_type Layer.forward_math
+        Layer.backward_math Solver.solver_data_type Solver.momentum_policy Solver.max_momentum
+        Solver.momentum_power Solver.larc Solver.larc_policy Solver.larc_eta
+        Solver.weight_decay_policy Pooling.torch_pooling Transformation.img_rand_resize_lower
         Transformation.img_rand_resize_upper Transformation.rand_resize_ratio_lower
         Transformation.rand_resize_ratio_upper Transformation.allow_upscale""",
 }

@@ -15,6 +15,7 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter, V1LayerParameter
 _V1_TYPES = {
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
+    "BN": "BN",
     "BNLL": "BNLL",
     "HDF5_DATA": "HDF5Data",
     "HDF5_OUTPUT": "HDF5Output",
@@ -90,6 +91,9 @@ def upgrade_layers(old: Sequence[V1LayerParameter], losses: list[str]) -> Iterat
             layer = _from_v0(entry, losses) if entry.HasField("layer") else _from_v1(entry)
             for name in paddings.keys() & entry.bottom:
                 _absorb_padding(paddings[name], layer)
+            if layer.type == "Crop":
+                # Only forks had it in these formats, and theirs aligns itself as HED's does.
+                layer.fork = "hed"
             yield layer
         for name in entry.top:
             paddings.pop(name, None)

@@ -23,6 +23,13 @@ _BAD_EXTRAS = "its record of the data positions and the random streams is damage
 _MAX_COUNTED = 2**60  # Leaves room to count on in 64 bits.
 
 
+class Plateau(NamedTuple):
+    """What lr_policy "plateau" has seen. The fields have their names in SSD's files."""
+
+    minimum_loss: float = SolverState().minimum_loss
+    iter_last_event: int = 0  # When that loss was seen, or the rate was lowered after it.
+
+
 class State(NamedTuple):
     iteration: int
     schedule_step: int
@@ -30,6 +37,7 @@ class State(NamedTuple):
     history: list[HostArray]
     extras: SolverState.Extras  # Empty in BVLC Caffe's files.
     outer: list[HostArray]  # The state of model averaging's outer step, if the run takes one.
+    plateau: Plateau
 
 
 def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> None:
@@ -37,6 +45,9 @@ def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> Non
         with hdf5.writing_hdf5(stream, "w", name) as file:
             file["iter"] = np.array([state.iteration], np.int32)
             file["current_step"] = np.array([state.schedule_step], np.int32)
+            if state.plateau != Plateau():
+                file["minimum_loss"] = np.array([state.plateau.minimum_loss], np.float32)
+                file["iter_last_event"] = np.array([state.plateau.iter_last_event], np.int32)
             if state.model_path is not None:
                 hdf5.write_string(file, "learned_net", state.model_path)
             history = file.create_group("history")
@@ -52,6 +63,8 @@ def write_state(stream: BinaryIO, name: str, state: State, as_hdf5: bool) -> Non
         current_step=state.schedule_step,
         extras=state.extras,
     )
+    if state.plateau != Plateau():
+        head.minimum_loss, head.iter_last_event = state.plateau
     stream.write(head.SerializeToString())
     for values in state.outer:
         stream.writelines(as_field(SolverState.OUTER_FIELD_NUMBER, blob_pieces(values)))
@@ -86,7 +99,8 @@ def _from_message(
     )
     model_path = os.fsdecode(saved.learned_net) if saved.HasField("learned_net") else None
     extras = _parse_extras(saved.extras.SerializeToString())  # A copy lets the history go.
-    return State(saved.iter, saved.current_step, model_path, history, extras, outer)
+    plateau = Plateau(saved.minimum_loss, saved.iter_last_event)
+    return State(saved.iter, saved.current_step, model_path, history, extras, outer, plateau)
 
 
 def _from_hdf5(
@@ -100,7 +114,15 @@ def _from_hdf5(
         outer = _read_blobs("outer", file["outer"], outer_shapes or None, _blob_in_group)
     model_path = hdf5.read_string(file, "learned_net") if "learned_net" in file else None
     extras = hdf5.read_stored(file, "extras").tobytes() if "extras" in file else b""
-    return State(iteration, step, model_path, history, _parse_extras(extras), outer)
+    return State(iteration, step, model_path, history, _parse_extras(extras), outer, _plateau(file))
+
+
+def _plateau(file: hdf5.Group) -> Plateau:
+    if "minimum_loss" not in file:
+        return Plateau()
+    if (loss := hdf5.read_stored(file, "minimum_loss")).size != 1:
+        raise WeightsError(f"its minimum_loss is {loss}, but must be one number.")
+    return Plateau(float(loss.item()), _read_count(file, "iter_last_event"))
 
 
 def _parse_extras(content: bytes) -> SolverState.Extras:

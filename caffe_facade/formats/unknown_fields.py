@@ -1,6 +1,7 @@
 """Finds what a prototxt says that the schema has no place for."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from caffe_facade import user_code
@@ -93,11 +94,7 @@ def _no_field(parent: Entry, entry: Entry, descriptor: Any, outer: Sequence[Any]
     if not hint and any(entry.name in around.fields_by_name for around in outer):
         block = f"the `{parent.name}` of line {parent.line}"
         return f"{start} It belongs outside {block}: is a closing brace missing?"
-    hint = (
-        hint
-        or _home(parent, entry, descriptor)
-        or suggestion(entry.name, descriptor.fields_by_name)
-    )
+    hint = hint or _home(parent, entry, descriptor) or _alike(entry.name, descriptor.fields_by_name)
     if descriptor.name.endswith("LayerParameter") and entry.name.endswith("_param"):
         remedy = OWN_LAYER.format("NAME")
     else:
@@ -105,6 +102,15 @@ def _no_field(parent: Entry, entry: Entry, descriptor: Any, outer: Sequence[Any]
         if parent.name.endswith("_param") and descriptor.name != "NetParameter":
             remedy += " @caffe.register_layer adds a layer type of your own."
     return f"{start} {hint}{remedy}"
+
+
+def _alike(name: str, known: Iterable[str]) -> str:
+    """Blocks are compared without their common ending, which would make any two look alike."""
+    if not name.endswith("_param"):
+        return suggestion(name, known)
+    stems = [other.removesuffix("_param") for other in known if other.endswith("_param")]
+    close = get_close_matches(name.removesuffix("_param"), stems, n=1, cutoff=0.8)
+    return suggestion(name, [f"{stem}_param" for stem in close])
 
 
 def _home(parent: Entry, entry: Entry, descriptor: Any) -> str:

@@ -14,7 +14,7 @@ from caffe_facade.formats.forks import origin
 from caffe_facade.formats.outline import outline
 from caffe_facade.formats.prototxt import read_text
 from caffe_facade.formats.sniff import Kind
-from caffe_facade.proto.caffe_pb2 import LayerParameter, LossParameter, SolverParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter, LossParameter
 
 # By the message that holds them, each with what it would do.
 SOURCE_FIELDS = {
@@ -102,13 +102,6 @@ def refused_fields(
             asks = field.name in effects and value != field.default_value and not is_stock
             if asks and f"{group}.{field.name}" not in obeyed:
                 yield _refusal(layer, (group, field.name), options, effects[field.name])
-
-
-def refuse_solver_fields(solver: SolverParameter) -> None:
-    """ap_version and show_per_class_result matter only to another eval_type, and plateau_winsize
-    only to an lr_policy that is refused as unknown."""
-    if solver.eval_type != "classification" and solver.test_iter:
-        raise _refusal(None, ("eval_type",), solver, f"scoring tests as {solver.eval_type!r}")
 
 
 def _refusal(

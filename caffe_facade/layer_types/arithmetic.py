@@ -54,11 +54,14 @@ def _winner_grad(dy: Value, winner: Value, number: Value) -> Value:
 
 @register
 class Eltwise(Layer):
-    """The weighted sum, the product or the maximum of bottoms of one shape."""
+    """The weighted sum, the product or the maximum of bottoms of one shape.
+
+    As in FlowNet's fork, a lone bottom is multiplied by its `coeff`.
+    """
 
     reshape_only_sizes = True
     is_elementwise = True
-    bottom_counts = (2, None)
+    bottom_counts = (1, None)
     works_in_place = True
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
@@ -69,9 +72,14 @@ class Eltwise(Layer):
             )
         if options.coeff and options.operation == options.PROD:
             raise DefinitionError("it gives coeff, but a product takes none.")
+        is_sum = options.operation == options.SUM
+        if len(bottoms) == 1 and not (is_sum and options.coeff):
+            raise DefinitionError(
+                "it has 1 bottom blob, but needs at least 2, unless it is a SUM with a coeff."
+            )
         # Caffe clears the top before it sums, and models have been trained that way.
-        self._loses_first = tops[0] is bottoms[0] and options.operation == options.SUM
-        if self._loses_first:
+        self.loses_first = is_sum and tops[0] is bottoms[0] and len(bottoms) > 1
+        if self.loses_first:
             glog.warning(
                 f"Layer {self.spec.name!r} sums in place, so as in BVLC Caffe its first bottom "
                 "does not count. Rename its top if it should."
@@ -94,7 +102,7 @@ class Eltwise(Layer):
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         xs, y = [bottom.values.read() for bottom in bottoms], tops[0].values
         if self._options.operation == EltwiseParameter.SUM:
-            terms = list(zip(self._weights, xs, strict=True))[self._loses_first :]
+            terms = list(zip(self._weights, xs, strict=True))[self.loses_first :]
             pairs: list[Operand] = list(chain(*terms))
             fold(ops, _weighted_sum, pairs, y, resume=[1.0])
         elif self._options.operation == EltwiseParameter.PROD:

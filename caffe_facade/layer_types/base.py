@@ -43,9 +43,12 @@ class Layer:
     # The rest of the package asks these traits, and never a layer's type.
     is_input: ClassVar[bool] = False  # Whether a script fills its tops.
     takes_arrays: ClassVar[bool] = False  # Whether `Net.set_input_arrays` feeds it.
+    scores_detections: ClassVar[bool] = False  # Whether a test takes its top's average precision.
     runs_user_code: ClassVar[bool] = False
     is_elementwise: ClassVar[bool] = False  # Whether it treats all places in its blobs alike.
     only_moves_values: ClassVar[bool] = False  # Whether its tops hold its bottoms' very numbers.
+    # The bottoms that only its host work reads, so that their shapes do not decide what it records.
+    host_only_bottoms: ClassVar[tuple[int, ...]] = ()
     statistics: tuple[int, ...] = ()  # Which of its blobs are measured, and cannot be learned.
     # A layer of the first kind may overwrite the top of one of the second, as Dropout does ReLU's.
     keeps_signs: ClassVar[bool] = False  # Of every element through which it passes a gradient.
@@ -154,6 +157,10 @@ class Layer:
 
     def forward_writes(self, param: int) -> bool:
         """Whether a parameter is a statistic, which ranks average as a value."""
+        return False
+
+    def rescales_param(self, param: int) -> bool:
+        """Whether each forward pass rescales a learned parameter, for the update to start from."""
         return False
 
     def backward_writes(self, param: int) -> bool:

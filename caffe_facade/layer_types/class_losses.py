@@ -1,6 +1,7 @@
 """The losses that compare class scores with labels."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,21 +23,24 @@ from caffe_facade.ops.formula import (
     log,
     maximum,
     sign,
+    sqrt,
     square,
     where,
 )
 from caffe_facade.ops.protocol import Array, Operand, Ops
 from caffe_facade.proto.caffe_pb2 import BlobProto, HingeLossParameter, LossParameter
+from caffe_facade.util import glog
 
 # Caffe's floors under a probability: one for SoftmaxWithLoss, and one for the others.
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
 _MIN_PROBABILITY = 1e-20
+_NORM_EPS = 1e-6  # That of the Normalize layer of caffe-windows.
 
 
 class _SoftmaxLoss(Labelled, ScoreLoss):
     """Applies a softmax to its scores. A second top gets the probabilities."""
 
-    top_counts = (1, 2)
+    top_counts: ClassVar[tuple[int, int | None]] = (1, 2)
 
     def _prepare_softmax(self, axis: int) -> None:
         self._prepare(axis, self.spec.loss_param)
@@ -45,15 +49,18 @@ class _SoftmaxLoss(Labelled, ScoreLoss):
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         super().reshape(bottoms, tops)
         self._probabilities.reshape(self._sizes)
-        for top in tops[1:]:
+        for top in tops[1:2]:
             top.reshape(*bottoms[0].shape)
             top.values.share(self._probabilities)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         scores = bottoms[0].values.read().reshape(*self._sizes)
-        ops.softmax(scores, out=self._probabilities.overwrite())
+        self._set_probabilities(ops, scores)
         self._add_up(ops, *self._pick(ops, self._probabilities.read(), bottoms))
         ops.map(mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
+
+    def _set_probabilities(self, ops: Ops, scores: Array) -> None:
+        ops.softmax(scores, out=self._probabilities.overwrite())
 
     @abstractmethod
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
@@ -76,19 +83,127 @@ def _log_loss_grad(
     return where(label >= 0.0, scaled_error(error, weight, count), 0.0)
 
 
+def _weighted_log_loss(probability: Value, label: Value, gain: Value) -> tuple[Value, Value]:
+    loss, counts = _log_loss(probability, label)
+    return gain * loss, counts
+
+
+def _weighted_log_loss_grad(gain: Value, *arguments: Value) -> Value:
+    return gain * _log_loss_grad(*arguments)
+
+
+def _loss_of_label(*arguments: Value) -> Value:
+    return _weighted_log_loss(*arguments)[0]
+
+
+def _over_l1_norm(x: Value, magnitudes: Value) -> Value:
+    return x / (magnitudes + _NORM_EPS)
+
+
+def _over_l2_norm(x: Value, squares: Value) -> Value:
+    return x / sqrt(squares + _NORM_EPS)
+
+
+# What is summed over the classes, and how a score is divided by that sum.
+_NORMS: dict[str, tuple[Formula, Formula]] = {
+    "L1": (abs, _over_l1_norm),
+    "L2": (square, _over_l2_norm),
+}
+
+
 @register
 class SoftmaxWithLoss(_SoftmaxLoss):
-    """The mean of -log(softmax(x)[label])."""
+    """The mean of -log(softmax(x)[label]).
+
+    Forks add three things. SegNet weighs each label's loss by its class, and R-FCN has a third top
+    for those losses. caffe-windows may divide x by its norm in place of the softmax, and then keeps
+    the formula of the softmax's gradient.
+    """
+
+    top_counts = (1, 3)
+    obeys = frozenset(
+        {
+            "loss_param.class_weighting",
+            "loss_param.normalization",
+            "loss_param.weight_by_label_freqs",
+            "softmax_param.normalize_type",
+        }
+    )
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._prepare_softmax(self.spec.softmax_param.axis)
+        self._norm, self._norm_sums = self._chosen_norm(), Tensor()
+        options = self.spec.loss_param
+        self._weighs_classes = options.weight_by_label_freqs
+        self._class_weights, self._label_weights = Tensor(), Tensor()
+        if self._weighs_classes:
+            self._class_weights.reshape((len(options.class_weighting), 1))
+            self._class_weights.host()[:, 0] = options.class_weighting
+        elif options.class_weighting:
+            glog.warning(
+                f"As in SegNet's fork, layer {self.spec.name} ignores its class_weighting, since "
+                "it lacks weight_by_label_freqs: true."
+            )
+
+    def _chosen_norm(self) -> tuple[Formula, Formula] | None:
+        name, of_normalize = self.spec.softmax_param.normalize_type, self.spec.normalize_param
+        if name == "Softmax":
+            return None
+        if name in _NORMS and of_normalize.HasField("normalize_type"):
+            name = of_normalize.normalize_type  # The fork hands its options to a Normalize layer.
+        if name not in _NORMS:
+            raise DefinitionError(f"normalize_type is {name!r}, but must be Softmax, L2 or L1.")
+        return _NORMS[name]
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        if self._weighs_classes:
+            if self._class_weights.count != self._sizes[1]:
+                raise ShapeError(
+                    f"class_weighting has {self._class_weights.count} values, but scores of shape "
+                    f"{bottoms[0].shape} have {self._sizes[1]} classes."
+                )
+            self._label_weights.reshape(self._labels.shape)
+        if self._norm:
+            self._norm_sums.reshape(self._labels.shape)
+        for top in tops[2:]:
+            top.reshape(*bottoms[1].shape)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        super().forward(ops, bottoms, tops)
+        for top in tops[2:]:
+            gains = self._label_weights.read() if self._weighs_classes else 1
+            out = top.values.overwrite().reshape(*self._labels.shape)
+            ops.map(_loss_of_label, self._picked.read(), self._labels.read(), gains, out=out)
+
+    def _set_probabilities(self, ops: Ops, scores: Array) -> None:
+        if not self._norm:
+            return super()._set_probabilities(ops, scores)
+        term, divide = self._norm
+        ops.reduce(term, scores, out=self._norm_sums.overwrite())
+        ops.map(divide, scores, self._norm_sums.read(), out=self._probabilities.overwrite())
 
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
-        ops.reduce(_log_loss, picked, labels, out=(self._sum.overwrite(), self._count.overwrite()))
+        sums = self._sum.overwrite(), self._count.overwrite()
+        if self._weighs_classes:
+            column = self._label_weights.overwrite().reshape(labels.size, 1)
+            ops.gather(self._class_weights.read(), labels.reshape(labels.size), out=column)
+            ops.reduce(_weighted_log_loss, picked, labels, self._label_weights.read(), out=sums)
+        else:
+            ops.reduce(_log_loss, picked, labels, out=sums)
 
     def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
         inputs = self._probabilities.read(), self._class_numbers.read(), self._labels.read()
-        ops.map(_log_loss_grad, *inputs, weight, self._normalizer(), out=out.reshape(*self._sizes))
+        terms, out = (*inputs, weight, self._normalizer()), out.reshape(*self._sizes)
+        if self._weighs_classes:
+            ops.map(_weighted_log_loss_grad, self._label_weights.read(), *terms, out=out)
+        else:
+            ops.map(_log_loss_grad, *terms, out=out)
+
+
+@register
+class SoftmaxWithLossOHEM(SoftmaxWithLoss):
+    """The name that nets which mine hard examples use, for the sake of the third top."""
 
 
 def _surprise(probability: Value) -> Value:

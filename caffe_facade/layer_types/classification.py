@@ -8,10 +8,12 @@ import numpy as np
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
+from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.losses import mean
-from caffe_facade.layer_types.registry import register
-from caffe_facade.ops.formula import Value, equal, indicator, product, where
-from caffe_facade.ops.protocol import Array, Ops
+from caffe_facade.layer_types.registry import register, register_variant
+from caffe_facade.ops.formula import Value, equal, indicator, minimum, product, where
+from caffe_facade.ops.geometry import Shape
+from caffe_facade.ops.protocol import Array, Operand, Ops
 from caffe_facade.proto.caffe_pb2 import AccuracyParameter, LayerParameter, LossParameter
 
 
@@ -55,6 +57,7 @@ class Labelled(Layer):
     """Takes scores, seen as (outer, classes, inner), and a label for each (outer, inner)."""
 
     bottom_counts: ClassVar[tuple[int, int | None]] = (2, 2)
+    _top_shape: ClassVar[Shape] = ()
 
     def _prepare(self, axis: int | None, options: LossParameter | AccuracyParameter) -> None:
         """With no `axis`, all of an item's scores are its classes."""
@@ -81,11 +84,14 @@ class Labelled(Layer):
         if self._class_numbers.shape != (classes, 1):
             self._class_numbers.reshape((classes, 1))
             self._class_numbers.host()[:, 0] = np.arange(classes)
-        tops[0].reshape()
+        tops[0].reshape(*self._top_shape)
+
+    def _given_labels(self, ops: Ops, bottoms: Blobs) -> Array:
+        return bottoms[1].values.read()
 
     def _pick(self, ops: Ops, scores: Array, bottoms: Blobs) -> tuple[Array, Array]:
         """The score of each label's class, and the labels, with -1 for those that do not count."""
-        labels, fault = bottoms[1].values.read(), self.faults.site(self.spec.name)
+        labels, fault = self._given_labels(ops, bottoms), self.faults.site(self.spec.name)
         picked, classes = self._picked.overwrite(), self._labels.overwrite()
         ops.gather_labels(scores, labels, self._ignored, fault, out=picked, classes=classes)
         return self._picked.read(), self._labels.read()
@@ -110,6 +116,13 @@ class Accuracy(Labelled):
     """The share of labels among the `top_k` best scores. A second top gets it for each class."""
 
     top_counts = (1, 2)
+    forks = ("segnet",)
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        if "DenseImageData" in evidence.types and not spec.accuracy_param.HasField("ignore_label"):
+            return Guess("segnet", "the net has a DenseImageData layer")
+        return None
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.accuracy_param
@@ -134,13 +147,16 @@ class Accuracy(Labelled):
         ops.reduce(_outranks, scores, numbers, picked, labels, out=self._ranks.overwrite())
         outcome = self._ranks.read(), labels, self.spec.accuracy_param.top_k
         ops.reduce(_hits, *outcome, out=(self._sum.overwrite(), self._count.overwrite()))
-        ops.map(mean, self._sum.read(), self._count.read(), out=tops[0].values.overwrite())
+        ops.map(mean, self._sum.read(), self._scored_count(), out=tops[0].values.overwrite())
         for top in tops[1:]:
             sums, counts = self._class_sums, self._class_counts
             ops.reduce(_class_hits, *outcome, numbers, out=(sums.overwrite(), counts.overwrite()))
             ops.map(
                 mean, sums.read(), counts.read(), out=top.values.overwrite().reshape(*sums.shape)
             )
+
+    def _scored_count(self) -> Operand:
+        return self._count.read()
 
     def can_force_backward(self, bottom: int) -> bool:
         return False
@@ -150,3 +166,32 @@ class Accuracy(Labelled):
     ) -> None:
         self.refuse_gradient(propagate_down, 0, "scores")
         self.refuse_gradient(propagate_down, 1, "labels")
+
+
+def _is_segnets(spec: LayerParameter) -> bool:
+    return spec.fork == "segnet" and not spec.accuracy_param.HasField("ignore_label")
+
+
+@register_variant("Accuracy", _is_segnets)
+class AccuracyWithVoid(Accuracy):
+    """A label beyond the classes counts as a miss, and is not an error.
+
+    The nets of SegNet and ENet name the label of unlabelled pixels only in their losses.
+    """
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._capped_labels = Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        self._ignored = self._sizes[1]
+        self._capped_labels.reshape(bottoms[1].shape)
+
+    def _given_labels(self, ops: Ops, bottoms: Blobs) -> Array:
+        capped = self._capped_labels
+        ops.map(minimum, bottoms[1].values.read(), self._sizes[1], out=capped.overwrite())
+        return capped.read()
+
+    def _scored_count(self) -> Operand:
+        return self._labels.count

@@ -22,7 +22,7 @@ from caffe_facade.ops import geometry
 from caffe_facade.ops.formula import identity, total, zero
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Epilogue, Ops
-from caffe_facade.proto.caffe_pb2 import ConvolutionParameter, LayerParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 from caffe_facade.runtime import wants_direct_sums
 
 
@@ -67,13 +67,37 @@ class _Windowed(Layer):
             out_channels=0,
             groups=1,
             in_size=shape[self._axis + 1 :],
-            kernel=_per_axis(options, "kernel_size", "kernel", rank, default=None),
-            stride=_per_axis(options, "stride", "stride", rank, default=1),
-            pad=_per_axis(options, "pad", "pad", rank, default=0),
-            dilation=_per_axis(options, "dilation", None, rank, default=1),
+            kernel=self._per_axis("kernel_size", "kernel", rank, default=None),
+            stride=self._per_axis("stride", "stride", rank, default=1),
+            pad=self._per_axis("pad", "pad", rank, default=0),
+            dilation=self._per_axis("dilation", None, rank, default=1),
             direct=options.engine == options.CAFFE or wants_direct_sums(),
         )
         self._padding = ZeroPad()
+
+    def _per_axis(self, name: str, stem: str | None, rank: int, default: int | None) -> Shape:
+        """An option given once, once for each spatial axis, or as STEM_h and STEM_w."""
+        options = self.spec.convolution_param
+        values = list(getattr(options, name))
+        pair = [f"{stem}_h", f"{stem}_w"] if stem else []
+        if any(map(options.HasField, pair)):
+            if values or rank != 2:
+                raise DefinitionError(
+                    f"{' and '.join(pair)} are for two spatial axes (there are {rank}), and "
+                    f"cannot stand beside {name}."
+                )
+            name, values = " and ".join(pair), [getattr(options, field) for field in pair]
+        elif not values and default is not None:
+            values = [default]
+        elif not values:
+            raise DefinitionError(f"it needs a {name}.")
+        if len(values) not in (1, rank):
+            raise DefinitionError(
+                f"{name} is given {len(values)} times, but is needed once, or once for each of "
+                f"the {rank} spatial axes."
+            )
+        require_range(name, values, 0 if default == 0 else 1)
+        return tuple(values * rank if len(values) == 1 else values)
 
     @property
     def geometry(self) -> geometry.Convolution:
@@ -284,30 +308,6 @@ class Im2col(_Windowed):
         distances = self._shape.dilation + self._shape.stride
         scaled = (distance * step for distance, step in zip(distances, steps * 2, strict=True))
         return padded.strided(self._columns, (plane, *scaled))
-
-
-def _per_axis(
-    options: ConvolutionParameter, name: str, stem: str | None, rank: int, default: int | None
-) -> Shape:
-    """An option given once, once for each spatial axis, or as STEM_h and STEM_w."""
-    values = list(getattr(options, name))
-    pair = [f"{stem}_h", f"{stem}_w"] if stem else []
-    if any(map(options.HasField, pair)):
-        if values or rank != 2:
-            raise DefinitionError(
-                f"{' and '.join(pair)} are for two spatial axes (there are {rank}), and cannot "
-                f"stand beside {name}."
-            )
-        name, values = " and ".join(pair), [getattr(options, field) for field in pair]
-    elif not values and default is not None:
-        values = [default]
-    if len(values) not in (1, rank):
-        raise DefinitionError(
-            f"{name} is given {len(values)} times, but is needed once, or once for each of the "
-            f"{rank} spatial axes."
-        )
-    require_range(name, values, 0 if default == 0 else 1)
-    return tuple(values * rank if len(values) == 1 else values)
 
 
 @register

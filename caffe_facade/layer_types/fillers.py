@@ -59,7 +59,9 @@ def _xavier(filler: FillerParameter, shape: Shape, random: np.random.Generator) 
 
 
 def _msra(filler: FillerParameter, shape: Shape, random: np.random.Generator) -> HostArray:
-    return _stretch(random.standard_normal(shape, np.float32), sqrt(2 / _fan(filler, shape)), 0)
+    # `alpha`, a field of caffe-windows, is the slope of the leaky ReLU that the weights are for.
+    variance = 2 / _fan(filler, shape) / (1 + filler.alpha**2)
+    return _stretch(random.standard_normal(shape, np.float32), sqrt(variance), 0)
 
 
 def _bilinear(filler: FillerParameter, shape: Shape, random: np.random.Generator) -> HostArray:

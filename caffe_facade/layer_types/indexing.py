@@ -16,13 +16,13 @@ from caffe_facade.layer_types.base import (
     canonical_axis,
     require_range,
 )
+from caffe_facade.layer_types.ramp import EXACT_INDICES
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import identity, total, zero
 from caffe_facade.ops.protocol import Array, Device, Ops
 
 _BAD_WORD = "index {index} is out of range: input_dim is {count}, so indices run from 0 to {last}."
 _BAD_ITEM = "index {index} is out of range: the first bottom has {count} items, from 0 to {last}."
-_EXACT_INDICES = 2**24  # In a float32.
 
 
 @register
@@ -146,8 +146,8 @@ class Filter(HostLayer):
                 "its last bottom must hold one value for each item of the others, along the first "
                 f"axis, but their shapes are {shapes}."
             )
-        if batch > _EXACT_INDICES:
-            raise ShapeError(f"its bottoms have {batch} items, and it takes {_EXACT_INDICES}.")
+        if batch > EXACT_INDICES:
+            raise ShapeError(f"its bottoms have {batch} items, and it takes {EXACT_INDICES}.")
         return batch
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:

@@ -9,10 +9,14 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer
 from caffe_facade.layer_types.composition import average
-from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.edge_forks import EDGE_FORKS, guess_edge_fork
+from caffe_facade.layer_types.evidence import Evidence, Guess
+from caffe_facade.layer_types.registry import register, register_variant
 from caffe_facade.ops.formula import (
+    Term,
     Value,
     difference,
+    equal,
     indicator,
     maximum,
     sigmoid,
@@ -23,7 +27,8 @@ from caffe_facade.ops.formula import (
     zero,
 )
 from caffe_facade.ops.protocol import Array, Operand, Ops
-from caffe_facade.proto.caffe_pb2 import LossParameter
+from caffe_facade.proto.caffe_pb2 import LayerParameter, LossParameter
+from caffe_facade.util import glog
 
 
 def mean(total: Value, count: Value) -> Value:
@@ -31,7 +36,7 @@ def mean(total: Value, count: Value) -> Value:
 
 
 def normalizer(
-    options: LossParameter, default: int, batch: int, count: int, valid: Array
+    options: LossParameter, default: int, batch: int, count: int, valid: Operand
 ) -> Operand:
     """What a sum of `count` losses is divided by. `valid` counts those that are not ignored."""
     mode = options.normalization if options.HasField("normalization") else default
@@ -42,6 +47,7 @@ def normalizer(
         options.FULL: count,
         options.BATCH_SIZE: batch,
         options.NONE: 1,
+        options.PRE_FIXED: options.pre_fixed_normalizer,
     }
     return divisors[mode]
 
@@ -202,20 +208,23 @@ class ContrastiveLoss(_Distance):
             ops.map(zero, out=bottoms[2].grads.overwrite())
 
 
-def _truncates_to(x: Value, whole: Value) -> Value:
+def truncates_to(x: Value, whole: Value) -> Value:
     beyond = x - whole
     return (abs(beyond) < 1.0) & (beyond * whole >= 0.0)
 
 
-def _cross_entropy(x: Value, target: Value, ignored: Value) -> tuple[Value, Value]:
+def _logistic_loss(x: Value, target: Value) -> Value:
     # log(1 + exp(x)) - x * target, arranged so that large terms do not cancel.
-    loss = softplus(-abs(x)) + x * (indicator(x >= 0.0) - target)
-    skipped = _truncates_to(target, ignored)
+    return softplus(-abs(x)) + x * (indicator(x >= 0.0) - target)
+
+
+def _cross_entropy(x: Value, target: Value, ignored: Value) -> tuple[Value, Value]:
+    loss, skipped = _logistic_loss(x, target), truncates_to(target, ignored)
     return where(skipped, 0.0, loss), where(skipped, 0.0, 1.0)
 
 
 def _cross_entropy_error(x: Value, target: Value, ignored: Value) -> Value:
-    return where(_truncates_to(target, ignored), 0.0, sigmoid(x) - target)
+    return where(truncates_to(target, ignored), 0.0, sigmoid(x) - target)
 
 
 def scaled_error(error: Value, weight: Value, count: Value) -> Value:
@@ -225,6 +234,12 @@ def scaled_error(error: Value, weight: Value, count: Value) -> Value:
 @register
 class SigmoidCrossEntropyLoss(_Paired, ScoreLoss):
     """The cross entropy of sigmoid(x) and targets in [0, 1], by default summed within an item."""
+
+    forks = EDGE_FORKS
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        return guess_edge_fork(evidence)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         super().setup(bottoms, tops)
@@ -247,3 +262,61 @@ class SigmoidCrossEntropyLoss(_Paired, ScoreLoss):
     def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
         errors = self._errors.read()
         ops.map(scaled_error, errors, weight, self._normalizer(), out=self._by_item(out))
+
+
+def _ones_and_zeros(target: Value) -> tuple[Value, Value]:
+    return indicator(equal(target, 1.0)), indicator(equal(target, 0.0))
+
+
+def _balance(ones: Value, zeros: Value, gain: Value) -> tuple[Value, Value]:
+    """The weights of an item's ones and of its zeros."""
+    return mean(zeros, ones + zeros), gain * mean(ones, ones + zeros)
+
+
+def _weight_of(target: Value, of_one: Value, of_zero: Value, of_other: Term) -> Value:
+    return where(equal(target, 1.0), of_one, where(equal(target, 0.0), of_zero, of_other))
+
+
+def _balanced_loss(x: Value, target: Value, of_one: Value, of_zero: Value) -> Value:
+    return _weight_of(target, of_one, of_zero, 0.0) * _logistic_loss(x, target)
+
+
+def _balanced_error(x: Value, target: Value, *weights: Value) -> Value:
+    return _weight_of(target, *weights) * (sigmoid(x) - target)
+
+
+@register_variant("SigmoidCrossEntropyLoss", lambda spec: spec.fork in EDGE_FORKS)
+class BalancedCrossEntropyLoss(_Paired, ScoreLoss):
+    """HED's and RCF's. Within an item, the ones weigh as the share of zeros, and the reverse.
+
+    Other targets add no loss. In HED they still get the unweighted gradient.
+    """
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        if self.spec.loss_param.ListFields():
+            glog.warning(
+                f"As in the fork {self.spec.fork!r}, layer {self.spec.name} does not read its "
+                'loss_param. For Caffe\'s own loss, give -fork bvlc, or fork="bvlc".'
+            )
+        is_rcf = self.spec.fork == "rcf"
+        self._gain_of_zeros = 1.1 if is_rcf else 1.0
+        self._weight_of_others = 0.0 if is_rcf else 1.0
+        self._counts, self._weights = (Tensor(), Tensor()), (Tensor(), Tensor())
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        for tensor in *self._counts, *self._weights:
+            tensor.reshape((self._items, 1))
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        x, targets = self._pair(bottoms)
+        ops.reduce(_ones_and_zeros, targets, out=[count.overwrite() for count in self._counts])
+        counts = (count.read() for count in self._counts)
+        ops.map(_balance, *counts, self._gain_of_zeros, out=[w.overwrite() for w in self._weights])
+        inputs = x, targets, *(weight.read() for weight in self._weights)
+        ops.map(_balanced_error, *inputs, self._weight_of_others, out=self._errors.overwrite())
+        average(ops, _balanced_loss, *inputs, count=self._items, out=tops[0].values)
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        ops.map(scaled_error, self._errors.read(), weight, self._items, out=self._by_item(out))

@@ -31,6 +31,14 @@ _CONT = "sequence indicators"
 _MAX_STEPS = 100_000  # Each is recorded, which takes time and memory.
 
 
+def require_recordable(steps: int) -> None:
+    if steps > _MAX_STEPS:
+        raise ShapeError(
+            f"its bottom has {steps} steps, and it takes {_MAX_STEPS} in one pass. Cut the "
+            "sequence into batches, between which the state is carried."
+        )
+
+
 class _Recurrent(Layer, ABC):
     """gates[t] = W_x x[t] + b + W_static static + W_h (cont[t] * h[t - 1]), then a cell's step.
 
@@ -39,8 +47,8 @@ class _Recurrent(Layer, ABC):
     gradient goes through them. Like Caffe's, it adds to the diffs even of frozen parameters.
     """
 
-    bottom_counts = (2, None)
-    top_counts = (1, None)
+    bottom_counts: ClassVar[tuple[int, int | None]] = (2, None)
+    top_counts: ClassVar[tuple[int, int | None]] = (1, None)
     gate_count: ClassVar[int]
     state_count: ClassVar[int]  # The first is h.
 
@@ -64,6 +72,9 @@ class _Recurrent(Layer, ABC):
         if self.has_static:
             self._static_weights = self._add_weights(self._width, self._static_inputs)
         self._h_weights = self._add_weights(self._width, self._size)
+        self._create_buffers()
+
+    def _create_buffers(self) -> None:
         # Entry t of a history is the state before step t.
         self._histories = [Tensor() for _ in range(self.state_count)]
         self._carried = [Tensor((0,)) for _ in range(self.state_count)]
@@ -72,7 +83,7 @@ class _Recurrent(Layer, ABC):
         self._continued, self._static_term = Tensor(), Tensor()
 
     def multiply_adds(self, bottoms: Blobs, tops: Blobs) -> int:
-        steps, streams = bottoms[0].shape[:2]
+        steps, streams = self._gates.shape[:2]
         matrices = sum(blob.count for blob in self.blobs if len(blob.shape) == 2)
         static = self._width * self._static_inputs  # This one is applied once for all steps.
         return streams * (steps * (matrices - static) + static)
@@ -124,11 +135,7 @@ class _Recurrent(Layer, ABC):
                 "its first bottoms must be (steps, streams, ...) and (steps, streams), with at "
                 f"least one step, but are {x} and {cont}."
             )
-        if x[0] > _MAX_STEPS:
-            raise ShapeError(
-                f"its bottom has {x[0]} steps, and it takes {_MAX_STEPS} in one pass. Cut the "
-                "sequence into batches, between which the state is carried."
-            )
+        require_recordable(x[0])
         if prod(x[2:]) != self._inputs:
             raise ShapeError(
                 f"its weights take {self._inputs} inputs, but a bottom of shape {x} gives "
@@ -150,14 +157,21 @@ class _Recurrent(Layer, ABC):
         tops[0].reshape(steps, streams, self._size)
         for top in tops[1:]:
             top.reshape(1, streams, self._size)
+        self._reshape_buffers(steps, streams)
+
+    def _reshape_buffers(self, steps: int, streams: int) -> None:
         for tensor in self._histories:
             tensor.reshape((steps + 1, streams, self._size))
         for tensor in *self._carried, *self._state_grads:
             tensor.reshape((streams, self._size))
         for tensor in self._gates, self._gate_grads:
             tensor.reshape((steps, streams, self._width))
-        self._continued.reshape(tops[0].shape)
+        self._continued.reshape((steps, streams, self._size))
         self._static_term.reshape((streams, self._width))
+
+    def _cont(self, bottoms: Blobs) -> Array:
+        """As (steps, streams, 1)."""
+        return bottoms[1].values.read()[:, :, None]
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
         firsts = lasts = self._carried
@@ -168,13 +182,13 @@ class _Recurrent(Layer, ABC):
         ops.map(identity, *(first.read() for first in firsts), out=[h[:1] for h in histories])
         gates, continued = self._gates.overwrite(), self._continued.overwrite()
         self._project_inputs(ops, bottoms, gates)
-        cont = bottoms[1].values.read()[:, :, None]
+        cont = self._cont(bottoms)
         for t in range(cont.shape[0]):
             ops.map(product, histories[0][t], cont[t], out=continued[t])
             self._h_weights.apply(ops, continued[t], gates[t], accumulate=True)
             self._step(ops, t, cont[t])
         ops.map(identity, *(h[-1] for h in histories), out=[last.overwrite() for last in lasts])
-        self._emit(ops, histories[0][1:], tops[0].values.overwrite())
+        self._emit(ops, histories[0][1:], tops[0].values.overwrite().reshape(*continued.shape))
 
     def _project_inputs(self, ops: Ops, bottoms: Blobs, gates: Array) -> None:
         """All that does not depend on the state, for every step at once."""
@@ -189,18 +203,9 @@ class _Recurrent(Layer, ABC):
         self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
     ) -> None:
         self.refuse_gradient(propagate_down, 1, _CONT)
-        dh = self._emit_grad(ops, self._histories[0].read()[1:], tops[0].grads.read())
-        d_gates, cont = self._gate_grads.overwrite(), bottoms[1].values.read()[:, :, None]
-        for state_grad in self._state_grads:
-            ops.map(zero, out=state_grad.overwrite())
-        from_later = self._state_grads[0].modify()
-        for t in reversed(range(cont.shape[0])):
-            self._step_grad(ops, t, cont[t], dh[t], d_gates[t])
-            if t:
-                self._h_weights.input_grad(ops, d_gates[t], from_later)
-                ops.map(product, from_later, cont[t], out=from_later)
+        d_gates = self._backward_through_time(ops, tops, bottoms)
         self._h_weights.add_grad(ops, self._continued.read(), d_gates)
-        _add_bias_grad(ops, self._bias, d_gates)
+        add_bias_grad(ops, self._bias, d_gates)
         self._x_weights.backward(ops, bottoms[0], d_gates, propagate_down[0])
         if self.has_static:
             ops.reduce(identity, d_gates, out=self._static_term.overwrite())
@@ -210,6 +215,21 @@ class _Recurrent(Layer, ABC):
         for index in range(2 + self.has_static, len(bottoms)):
             if propagate_down[index]:
                 ops.map(zero, out=bottoms[index].grads.overwrite())
+
+    def _backward_through_time(self, ops: Ops, tops: Blobs, bottoms: Blobs) -> Array:
+        """Returns the gradients of all steps' gates."""
+        h = self._histories[0].read()[1:]
+        dh = self._emit_grad(ops, h, tops[0].grads.read().reshape(*h.shape))
+        d_gates, cont = self._gate_grads.overwrite(), self._cont(bottoms)
+        for state_grad in self._state_grads:
+            ops.map(zero, out=state_grad.overwrite())
+        from_later = self._state_grads[0].modify()
+        for t in reversed(range(cont.shape[0])):
+            self._step_grad(ops, t, cont[t], dh[t], d_gates[t])
+            if t:
+                self._h_weights.input_grad(ops, d_gates[t], from_later)
+                ops.map(product, from_later, cont[t], out=from_later)
+        return d_gates
 
     def can_force_backward(self, bottom: int) -> bool:
         return bottom != 1
@@ -259,7 +279,7 @@ class _Weights:
         return x.reshape(rows, ins), weights.reshape(outs, ins), y.reshape(rows, outs)
 
 
-def _add_bias_grad(ops: Ops, bias: Blob, dy: Array) -> None:
+def add_bias_grad(ops: Ops, bias: Blob, dy: Array) -> None:
     ops.reduce(identity, dy, out=bias.grads.modify().reshape(bias.count), accumulate=True)
 
 
@@ -304,7 +324,7 @@ class RNN(_Recurrent):
     def _emit_grad(self, ops: Ops, h: Array, dy: Array) -> Array:
         d_sum, dh = self._y_grads.overwrite(), self._h_grads.overwrite()
         ops.map(_tanh_grad, self._y.read(), dy, out=d_sum)
-        _add_bias_grad(ops, self._out_bias, d_sum)
+        add_bias_grad(ops, self._out_bias, d_sum)
         self._out_weights.add_grad(ops, h, d_sum)
         self._out_weights.input_grad(ops, d_sum, dh)
         return dh

@@ -3,16 +3,24 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
+from typing import ClassVar
 
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis, canonical_axis, require_range
-from caffe_facade.layer_types.composition import fold
+from caffe_facade.layer_types.composition import clear_grads, fold
+from caffe_facade.layer_types.edge_forks import EDGE_FORKS, guess_edge_fork
+from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import identity, total, zero
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Array, Ops
-from caffe_facade.proto.caffe_pb2 import ConcatParameter, FillerParameter, SliceParameter
+from caffe_facade.proto.caffe_pb2 import (
+    ConcatParameter,
+    FillerParameter,
+    LayerParameter,
+    SliceParameter,
+)
 
 
 def _alias(top: Blob, source: Blob, shape: Shape) -> None:
@@ -236,16 +244,50 @@ class Slice(Layer):
                 ops.map(identity, top.grads.read(), out=section)
 
 
+class Cutout(Layer):
+    """Its top is a window on its first bottom."""
+
+    starts: list[int]  # Where the window begins on each axis. `reshape` sets it.
+
+    def _window(self, top: Blob) -> tuple[slice, ...]:
+        return tuple(slice(a, a + n) for a, n in zip(self.starts, top.shape, strict=True))
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        x = bottoms[0].values.read()[self._window(tops[0])]
+        ops.map(identity, x, out=tops[0].values.overwrite())
+
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        clear_grads(ops, propagate_down, bottoms, first=0)
+        if propagate_down[0]:
+            dx = bottoms[0].grads.modify()[self._window(tops[0])]
+            ops.map(identity, tops[0].grads.read(), out=dx)
+
+
 @register
-class Crop(Layer):
-    """Cuts the first bottom to the second's sizes from `axis` on, starting at `offset`."""
+class Crop(Cutout):
+    """Cuts the first bottom to the second's sizes from `axis` on, starting at `offset`.
+
+    In the forks of HED and RCF, one with no offset aligns itself with its second bottom. That takes
+    the layers before it, so `net.alignment` sets its `offsets` once the net is built.
+    """
 
     bottom_counts = (2, 2)
+    forks: ClassVar[tuple[str, ...]] = EDGE_FORKS
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        return None if spec.crop_param.offset else guess_edge_fork(evidence)
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.offsets = list(self.spec.crop_param.offset)
+        self.aligns_itself = not self.offsets and self.spec.fork in EDGE_FORKS
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
-        options, shape, pattern = self.spec.crop_param, bottoms[0].shape, bottoms[1].shape
-        axis = canonical_axis(options.axis, shape)
-        cropped, offsets = len(shape) - axis, list(options.offset) or [0]
+        shape, pattern = bottoms[0].shape, bottoms[1].shape
+        self.axis = axis = canonical_axis(self.spec.crop_param.axis, shape)
+        cropped, offsets = len(shape) - axis, self.offsets or [0]
         if len(offsets) not in (1, cropped):
             raise DefinitionError(
                 f"it has {len(offsets)} offsets, but needs one, or one for each of the {cropped} "
@@ -253,26 +295,13 @@ class Crop(Layer):
             )
         if len(pattern) < len(shape):
             raise ShapeError(f"it cannot crop shape {shape} to {pattern}, which has fewer axes.")
-        starts = [0] * axis + offsets * (cropped // len(offsets))
+        self.starts = starts = [0] * axis + offsets * (cropped // len(offsets))
         sizes = shape[:axis] + pattern[axis : len(shape)]
-        self._window = tuple(slice(a, a + n) for a, n in zip(starts, sizes, strict=True))
-        if any(part.stop > size for part, size in zip(self._window, shape, strict=True)):
+        if any(a + n > whole for a, n, whole in zip(starts, sizes, shape, strict=True)):
             raise ShapeError(
                 f"a crop of shape {sizes} at {tuple(starts)} does not fit within shape {shape}."
             )
         tops[0].reshape(*sizes)
-
-    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
-        ops.map(identity, bottoms[0].values.read()[self._window], out=tops[0].values.overwrite())
-
-    def backward(
-        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
-    ) -> None:
-        for bottom, propagates in zip(bottoms, propagate_down, strict=True):
-            if propagates:
-                ops.map(zero, out=bottom.grads.overwrite())
-        if propagate_down[0]:
-            ops.map(identity, tops[0].grads.read(), out=bottoms[0].grads.modify()[self._window])
 
 
 @register

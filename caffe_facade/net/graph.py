@@ -8,7 +8,7 @@ from caffe_facade.formats.names import printable
 from caffe_facade.formats.unsupported_fields import located_in
 from caffe_facade.layer_types import create_layer
 from caffe_facade.layer_types.base import Layer
-from caffe_facade.net.alignment import warn_of_misaligned_crops
+from caffe_facade.net.alignment import align_crops
 from caffe_facade.net.gradients import mark_gradients
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable
@@ -43,7 +43,7 @@ class Graph:
                 with in_layer(spec):
                     self.parameters.add_layer(node)  # Python layers may make some in reshape.
                 self._note_tops(node)
-        warn_of_misaligned_crops(self.nodes)
+        align_crops(self.nodes)
         self.forces_backward = definition.force_backward
         mark_gradients(self.nodes, self.forces_backward)
         if ranks.solver_count() > 1 and definition.state.phase == TRAIN:

@@ -9,14 +9,14 @@ from caffe_facade.net.scores import Scores
 from caffe_facade.util import glog
 
 
-def score_net(net: Executor, iterations: int) -> None:
+def score_net(net: Executor, iterations: int, ap_version: str) -> None:
     glog.info(f"Running for {iterations} iterations.")
-    scores, loss = Scores(net.graph), 0.0
+    scores, loss = Scores(net.graph, ap_version), 0.0
     for iteration in range(iterations):
         net.forward()
         loss += net.read_loss()
         scores.add_batch()
-        for name, value in Scores.of_last_batch(net.graph).elements():
+        for name, value in Scores.of_last_batch(net.graph, ap_version).elements():
             glog.info(f"Batch {iteration}, {name} = {value:g}")
     glog.info(f"Loss: {loss / iterations:g}")
     for line in scores.lines():

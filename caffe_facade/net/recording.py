@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from caffe_facade.blob import Blob
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.engine.recorder import Recorder
+from caffe_facade.layer_types.base import Source
 from caffe_facade.net.gradients import sole_writers
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
@@ -15,7 +17,16 @@ def shape_tops(nodes: Sequence[Node]) -> list[Tensor]:
     """Returns the tensors whose shapes decide what these layers record."""
     for node in _built_in(nodes):
         node.shape_tops()
-    return [b.values for n in nodes for b in (*n.bottoms, *n.tops, *n.layer.blobs)]
+    return [blob.values for node in nodes for blob in _recorded_blobs(node)]
+
+
+def _recorded_blobs(node: Node) -> list[Blob]:
+    """SSD's boxes change in number with every batch, and that must not cost a new plan."""
+    layer = node.layer
+    if isinstance(layer, Source) and not any(node.loss_weights):
+        return []  # It records nothing. Its tops count where they are another layer's bottoms.
+    bottoms = (b for index, b in enumerate(node.bottoms) if index not in layer.host_only_bottoms)
+    return [*bottoms, *node.tops, *layer.blobs]
 
 
 def reshape(nodes: Sequence[Node]) -> None:

@@ -47,9 +47,7 @@ def matching_params(node: Node, saved_count: int) -> list[Blob]:
     """A layer's parameters, if it has as many as were saved."""
     blobs = list(node.layer.blobs)
     if saved_count != len(blobs):
-        hints = {(saved, needed): hint for saved, needed, hint in node.layer.fork_hints}
-        hint = hints.get((saved_count, len(blobs)), _RENAME_HINT)
-        raise _wrong_count(node.name, saved_count, len(blobs), hint)
+        raise _wrong_count(node, saved_count)
     return blobs
 
 
@@ -117,17 +115,17 @@ def _match_hdf5(graphs: Sequence[Graph], path: AnyPath) -> Match:
         for graph in graphs:
             owned = owned_blobs(graph)
             nodes = match_by_name(graph, [(name, len(saved)) for name, _, saved in layers])
-            for (name, group, saved), node in zip(layers, nodes, strict=True):
+            for (_, group, saved), node in zip(layers, nodes, strict=True):
                 if not node:
                     continue
                 blobs = node.layer.blobs
                 if len(saved) > len(blobs):
-                    raise _wrong_count(name, len(saved), len(blobs))
+                    raise _wrong_count(node, len(saved))
                 for index, blob in enumerate(blobs):
                     if str(index) in saved:
                         match.copies.append((blob, _read_dataset(node, index, group)))
                     elif id(blob) in owned:  # A shared one is stored under its owner alone.
-                        raise _wrong_count(name, len(saved), len(blobs))
+                        raise _wrong_count(node, len(saved))
     return match
 
 
@@ -158,8 +156,13 @@ def _matching(place: str) -> Iterator[None]:
         raise WeightsError(f"{place}: {error} {_RENAME_HINT}") from None
 
 
-def _wrong_count(name: str, saved: int, needed: int, hint: str = _RENAME_HINT) -> WeightsError:
-    return WeightsError(f"layer {name!r} has {saved} blobs, but this net needs {needed}. {hint}")
+def _wrong_count(node: Node, saved: int) -> WeightsError:
+    needed = len(node.layer.blobs)
+    hints = (hint for *counts, hint in node.layer.fork_hints if counts == [saved, needed])
+    return WeightsError(
+        f"layer {node.name!r} has {saved} blobs, but this net needs {needed}. "
+        + next(hints, _RENAME_HINT)
+    )
 
 
 def _pairs(graph: Graph, owner: Graph) -> Iterator[tuple[str, Blob, Blob]]:

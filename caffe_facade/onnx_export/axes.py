@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
 from caffe_facade.errors import CaffeError, ShapeError
+from caffe_facade.layer_types.forks.transpositions import Transposition
 from caffe_facade.layer_types.recurrent import LSTM, RNN, LSTMUnit
 from caffe_facade.net.graph import Graph
 from caffe_facade.ops.geometry import Shape
@@ -71,7 +72,8 @@ class Axes:
     def _find_counted(self) -> None:
         nodes = self._graph.nodes
         for index, node in enumerate(nodes):
-            if (axis := _COUNTED.get(node.spec.type)) is None:
+            # A Filter with one bottom prunes channels, by its weights.
+            if (axis := _COUNTED.get(node.spec.type)) is None or len(node.bottoms) == 1:
                 continue
             self._reshape(self.grown)
             for top in node.tops:
@@ -102,6 +104,8 @@ def _time_first(graph: Graph) -> set[str]:
     """The blobs from which recurrent layers get all but their static inputs."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
+        if isinstance(node.layer, Transposition) and any(node.layer.order[:1]):
+            continue  # Before it, time is not the first axis.
         bottoms = list(node.spec.bottom)
         if isinstance(node.layer, LSTM | RNN) and node.layer.has_static:
             del bottoms[2]

@@ -14,7 +14,7 @@ from caffe_facade.solvers.nets import reload_untrained_layers
 from caffe_facade.solvers.paths import snapshot_prefix, weight_files
 from caffe_facade.solvers.recovery import LATEST, find_state
 from caffe_facade.solvers.signals import Effect, signal_effects
-from caffe_facade.solvers.solver import Solver, solver_from, state_of
+from caffe_facade.solvers.solver import Solver, first_gpu, solver_from, state_of
 from caffe_facade.util import glog, trace
 from caffe_facade.util.progress import progress_bar
 
@@ -33,8 +33,11 @@ class Overrides:
     trace: str | None = None
 
 
-def train(solver_file: AnyPath, overrides: Overrides) -> Solver:
-    options, source = read_options(solver_file, overrides), os.fsdecode(solver_file)
+def train(
+    solver_file: AnyPath, overrides: Overrides, options: SolverParameter | None = None
+) -> Solver:
+    """`options` are from `read_options`, if the caller has had to read them already."""
+    options, source = options or read_options(solver_file, overrides), os.fsdecode(solver_file)
     _choose_device(options, source, overrides.gpus)
     solver = start(options, source, overrides.snapshot)
     with trace.recording_to(overrides.trace), optimizing(solver, overrides.signals):
@@ -92,10 +95,18 @@ def asks_for_gpu(options: SolverParameter) -> bool:
     return options.HasField("solver_mode") and options.solver_mode == options.GPU
 
 
+def listed_gpus(options: SolverParameter, overrides: Overrides) -> Sequence[int] | None:
+    """Those of -gpu, or else of a file that gives `device_id` several times."""
+    is_left_to_a_list = overrides.gpus is None and options.device_ids and asks_for_gpu(options)
+    if is_left_to_a_list and not runtime.held_to_cpu("solver_mode"):
+        return list(options.device_ids)
+    return overrides.gpus
+
+
 def _choose_device(options: SolverParameter, source: str, gpus: Sequence[int] | None) -> None:
     if gpus is None and asks_for_gpu(options):
         with located(f"{source} has `solver_mode: GPU`"):
-            runtime.use_gpu(options.device_id)
+            runtime.use_gpu(first_gpu(options))
     else:
         runtime.use_gpu(gpus[0] if gpus else None)
     if runtime.check_mode_cpu():

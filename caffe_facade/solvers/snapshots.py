@@ -67,7 +67,8 @@ class Snapshots:
                 write_caffemodel(self._graph, model_file, with_diffs)
             extras.learned_net_sha256 = digest_of(model_file)
             history = [tensor.peek() for tensor in self._history]
-            state = State(iteration, self._schedule.step, model_path, history, extras, outer)
+            step, plateau = self._schedule.step, self._schedule.plateau
+            state = State(iteration, step, model_path, history, extras, outer, plateau)
             with file_errors("write", state_path):
                 write_state(state_file, state_path, state, as_hdf5)
                 settle(state_file)
@@ -87,7 +88,7 @@ class Snapshots:
                 load_weights(self._graph, weights)
         for tensor, values in zip(self._history, state.history, strict=True):
             tensor.host()[...] = values
-        self._schedule.step = state.schedule_step
+        self._schedule.step, self._schedule.plateau = state.schedule_step, state.plateau
         return state
 
     @property

@@ -138,7 +138,7 @@ class Solver(Movable):
             state.graph.faults.check()
             self._executor.run([state.losses.prepare(batches=1)])
             state.train_loss = None
-            glog.info(f"Iteration {state.iteration}, loss = {self._smoothed_loss():g}")
+            glog.info(f"Iteration {state.iteration}, loss = {state.smoothed_loss():g}")
         if self._is_due(options.test_interval):
             self.run_test()
         self.output_finish()
@@ -210,12 +210,13 @@ class Solver(Movable):
         with located(self._state.source):
             if not on_gpu:
                 runtime.set_mode_cpu()  # Which must not fail for want of the GPU in device_id.
-            elif options.HasField("device_id"):
-                runtime.use_gpu(options.device_id)
+            elif options.HasField("device_id") or options.device_ids:
+                runtime.use_gpu(first_gpu(options))
             else:
                 runtime.set_mode_gpu()
         if not state_file:
-            self._state.iteration = self._state.schedule.step = 0
+            self._state.iteration = 0
+            self._state.schedule.restart()
         self._begin_solving(state_file)
 
     @in_turn
@@ -306,7 +307,7 @@ class Solver(Movable):
     @in_turn
     def calculate_train_info(self) -> None:
         """Set `train_info` and `train_accuracy` from the train net's present outputs."""
-        self._note_train_scores(Scores.of_last_batch(self._state.graph))
+        self._note_train_scores(Scores.of_last_batch(self._state.graph, self.param.ap_version))
 
     def output_train_info(self) -> None:
         """Log `train_info`."""
@@ -361,15 +362,12 @@ class Solver(Movable):
         if displays:
             yield self._state.updater.log_clipping
 
-    def _smoothed_loss(self) -> float:
-        losses = self._state.strategy.gather(self._state.losses.smoothed())
-        return sum(losses) / len(losses)
-
     def _display(self) -> None:
         state = self._state
-        scores, gather = Scores.of_last_batch(state.graph), state.strategy.gather
+        scores = Scores.of_last_batch(state.graph, self.param.ap_version)
+        gather = state.strategy.gather
         self._note_train_scores(scores.pooled(gather) if scores.fits_with(gather) else scores)
-        loss, now = self._smoothed_loss(), perf_counter()
+        loss, now = state.smoothed_loss(), perf_counter()
         seconds, done = now - self._last_display[0], state.iteration - self._last_display[1]
         self._last_display = now, state.iteration
         glog.info(
@@ -397,8 +395,8 @@ class Solver(Movable):
         net, batches = self.test_nets[index], self.param.test_iter[index]
         net.share_with(self.net)
         executor, loss = executor_of(net), 0.0
-        scores = Scores(executor.graph)
-        for _ in state.strategy.test_batches(index, batches):
+        scores = Scores(executor.graph, self.param.ap_version, self.param.eval_type == "detection")
+        for batch in state.strategy.test_batches(index, batches):
             state.strategy.keep_alive()
             # The last display has run another pass since the final snapshot, which must stand.
             if state.strategy.take_request(Effect.SNAPSHOT) and self._saved_at != state.iteration:
@@ -407,13 +405,14 @@ class Solver(Movable):
                 glog.info("Test interrupted.")
                 return None
             executor.forward()
-            scores.add_batch()
+            scores.add_batch(batch)
             if self.param.test_compute_loss:
                 loss += executor.read_loss() / batches
         if self.param.test_compute_loss:
             glog.info(f"Test loss: {sum(state.strategy.gather(loss)):g}")
         scores = scores.pooled(state.strategy.gather)
-        glog.info("\n".join(_output_lines("Test", scores)))
+        by_class = scores.class_lines() if self.param.show_per_class_result else ()
+        glog.info("\n".join([*by_class, *_output_lines("Test", scores)]))
         return scores
 
     def _snapshot_in_loop(self) -> None:
@@ -472,6 +471,11 @@ def solver_from(options: SolverParameter, source: str) -> Solver:
     solver = kind.__new__(kind)
     solver._build(options, source)  # noqa: SLF001 (A second constructor.)
     return solver
+
+
+def first_gpu(options: SolverParameter) -> int:
+    """The one that a lone process takes, if the file gives `device_id` several times."""
+    return options.device_ids[0] if options.device_ids else options.device_id
 
 
 def state_of(solver: Solver) -> TrainingState:

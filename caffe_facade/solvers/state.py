@@ -1,17 +1,20 @@
 """All that a solver holds, and the steps that make up one of its iterations."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from caffe_facade import rng
 from caffe_facade.blob import Blob
 from caffe_facade.errors import DefinitionError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.formats.names import suggestion
-from caffe_facade.formats.unsupported_fields import located_in, refuse_solver_fields
+from caffe_facade.formats.unsupported_fields import located_in
+from caffe_facade.net.average_precision import AP_VERSIONS
 from caffe_facade.net.executor import Backward, Executor, Forward, Step, end_segment
 from caffe_facade.net.net import executor_of
 from caffe_facade.ops.protocol import HostArray
 from caffe_facade.proto.caffe_pb2 import SolverParameter
+from caffe_facade.solvers.connectivity import Connectivity
 from caffe_facade.solvers.divergence import DivergenceWatch
 from caffe_facade.solvers.losses import LossWindow
 from caffe_facade.solvers.nets import build_nets, load_starting_weights
@@ -33,7 +36,6 @@ class TrainingState:
         if options.snapshot and not options.HasField("snapshot_prefix"):
             options.snapshot_prefix = snapshot_prefix(options, source)
         with located_in(source):
-            refuse_solver_fields(options)
             _check(options)
             if options.random_seed >= 0:
                 rng.seed_new_streams(options.random_seed)
@@ -42,6 +44,7 @@ class TrainingState:
             self.graph = graph = executor.graph
             parameters = graph.parameters.learnable
             self.updater = Updater(options, parameters, graph.faults, executor.context)
+            self._connectivity = Connectivity(graph, self.updater)
             self.strategy = Strategy(executor, self.updater)
             self.schedule = Schedule(options)
             self.snapshots = Snapshots(options, source, graph, self.updater, self.schedule)
@@ -94,12 +97,24 @@ class TrainingState:
             sets_grads = False
         self.train_loss = None
         yield self.losses.prepare(batches)
+        if self.schedule.needs_loss(self.iteration):
+            yield self._tell_schedule_the_loss
+
+    def smoothed_loss(self) -> float:
+        """The mean over all ranks, each of which must ask."""
+        losses = self.strategy.gather(self.losses.smoothed())
+        return sum(losses) / len(losses)
+
+    def _tell_schedule_the_loss(self) -> None:
+        self.graph.faults.check()
+        self.schedule.note_loss(self.iteration, self.smoothed_loss())
 
     def update_steps(self, and_apply: bool) -> Iterator[Step]:
         """Turn the diffs into the step to subtract, and subtract it if `and_apply`."""
         with located(self.source):
             rate = self.schedule.advance(self.iteration)
-        return self.strategy.update_steps(self.iteration, rate, and_apply)
+        update = self.strategy.update_steps(self.iteration, rate, and_apply)
+        return chain(self._connectivity.steps(), update)
 
     def count_update(self) -> None:
         self.iteration += 1
@@ -128,6 +143,13 @@ def _check(options: SolverParameter) -> None:
             f"unknown solver type {options.type!r}. {suggestion(options.type, RULES)}"
             f"The types are: {', '.join(RULES)}."
         )
+    choices = {"eval_type": ["classification", "detection"], "ap_version": list(AP_VERSIONS)}
+    for name, known in choices.items():
+        if (given := getattr(options, name)) not in known:
+            raise DefinitionError(
+                f"{name} is {given!r}. {suggestion(given, known)}"
+                f"It must be one of: {', '.join(known)}."
+            )
     for name in ("average_loss", "iter_size"):
         if (value := getattr(options, name)) < 1:
             raise DefinitionError(f"{name} is {value}, but must be at least 1.")

@@ -1,14 +1,16 @@
 """Converts a list of image files to a database."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from caffe_facade import rng
 from caffe_facade.data import images
 from caffe_facade.data.datums import encode_datum
 from caffe_facade.data.db.databases import new_database
-from caffe_facade.data.lists import read_image_list
+from caffe_facade.data.lists import Entry, read_image_list
 from caffe_facade.errors import DataError, FileError, located
 from caffe_facade.formats.files import read_bytes
 from caffe_facade.ops.geometry import Shape
@@ -18,6 +20,14 @@ from caffe_facade.util.progress import progress_bar
 
 _FILES_A_LINE = 1000
 _SLASH_HINT = " The root folder is put before each name as it is, so it must end in a slash."
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Listed = TypeVar("Listed", bound=_Named)  # A line of a list, with the name of its image.
 
 
 @dataclass(frozen=True)
@@ -36,12 +46,33 @@ class Conversion:
         size = self.resize_height, self.resize_width
         return size if min(size) > 0 else None
 
+    def resized(self, pixels: images.Pixels) -> images.Pixels:
+        return images.resize(pixels, *self.size) if self.size else pixels
+
 
 def convert_imageset(root: str, list_file: Path, database: Path, options: Conversion) -> None:
-    """An image that cannot be read is logged and left out, as in Caffe."""
+    def record(entry: Entry, _: images.Pixels, stored: images.Pixels) -> bytes:
+        with located(root + entry.name):
+            return _record(root + entry.name, stored, entry.label, options)
+
+    store_images(root, list_file, database, options, read_image_list, record)
+
+
+def store_images(
+    root: str,
+    list_file: Path,
+    database: Path,
+    options: Conversion,
+    read_list: Callable[[Path], Sequence[Listed]],
+    make_record: Callable[[Listed, images.Pixels, images.Pixels], bytes],
+) -> None:
+    """`make_record` takes an entry, and its image before and after resizing.
+
+    An image that cannot be read is logged and left out, as in Caffe.
+    """
     if os.path.isdir(list_file):
         raise FileError(f"{list_file} is a folder, not a list. The order is ROOT/ LIST DB.")
-    entries = read_image_list(list_file)
+    entries = read_list(list_file)
     if options.shuffle:
         glog.info("Shuffling data")
         entries = [entries[index] for index in rng.Stream().next().permutation(len(entries))]
@@ -54,20 +85,21 @@ def convert_imageset(root: str, list_file: Path, database: Path, options: Conver
         new_database(database, options.backend) as put,
         progress_bar("Converting", len(entries)) as advance,
     ):
-        for number, (name, label, *_) in enumerate(entries):
+        for number, entry in enumerate(entries):
             advance()
-            path = root + name
+            path = root + entry.name
             try:
-                pixels = images.read_image(path, colors, options.size)
+                original = images.read_image(path, colors)
             except (FileError, DataError) as error:
                 glog.error(f"Could not open or find file {path} ({error})")
                 first_failure = first_failure or str(error)
                 continue
             with located(path):
+                pixels = options.resized(original)
                 if options.check_size and pixels.shape != (first := first or pixels.shape):
                     raise DataError(f"its shape is {pixels.shape}, but the first image's {first}.")
-                record = _record(path, pixels, label, options)
-            put(b"%08d_%s" % (number, os.fsencode(name)), record)
+            key = b"%08d_%s" % (number, os.fsencode(entry.name))
+            put(key, make_record(entry, original, pixels))
             count += 1
             if count % _FILES_A_LINE == 0:
                 glog.info(f"Processed {count} files.")

@@ -30,14 +30,50 @@ def test_a_sound_model_can_run(check):
     assert check(DEPLOY, "-weights", "w") == (0, ["m can run."])
 
 
-def test_a_crop_that_may_expect_its_fork_to_find_the_offsets_is_pointed_out(check):
-    status, lines = check(
+def test_a_crop_is_pointed_out_only_if_its_bottoms_are_out_of_line(check):
+    def padded(pad):
+        return f"convolution_param {{ num_output: 1 kernel_size: 3 pad: {pad} }}"
+
+    text = (
         inputs(x=(1, 1, 4, 4), size=(1, 1, 2, 2))
-        + layer("Crop", "x size", "a", name="bare")
-        + layer("Crop", "x size", "b", "crop_param { offset: 0 }")
+        + layer("Convolution", "x", "wide", padded(4))
+        + layer("Crop", "wide x", "a", name="shifted")
+        + layer("Crop", "wide x", "b", "crop_param { offset: 0 }")
+        + layer("Crop", "x size", "c", name="corner")
     )
+    status, lines = check(text)
     assert status == 0
-    assert_lines(lines, "warning: m:2: layer 'bare' .*HED", "m can run: 1 warning.")
+    assert_lines(lines, "warning: m:3: layer 'shifted' .*by 3.*-fork hed", "m can run: 1 warning.")
+    assert check(text, "-fork", "hed") == (0, ["m can run."])
+    status, lines = check(text.replace("size: 3 pad: 4", "size: 2 pad: 4"), "-fork", "hed")
+    assert status == 1 and "'shifted' (Crop): it cannot align itself" in lines[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        (
+            "AnnotatedData data_param { batch_size: 2 } annotated_data_param {} transform_param "
+            "{ force_gray: true resize_param { height: 5 width: 6 } }",
+            [(2, 1, 5, 6), (1, 1, 1, 8)],
+        ),
+        (
+            "DenseImageData dense_image_data_param "
+            "{ batch_size: 2 new_height: 8 new_width: 6 label_divide_factor: 2 }",
+            [(2, 3, 8, 6), (2, 1, 4, 3)],
+        ),
+        (
+            "VideoData video_data_param { batch_size: 2 new_length: 5 num_segments: 3 } "
+            "transform_param { crop_size: 7 }",
+            [(2, 30, 7, 7), (2, 1, 1, 1)],
+        ),
+    ],
+    ids=["SSD", "SegNet", "TSN"],
+)
+def test_a_forks_reader_takes_its_shapes_from_its_options(check, source, shapes):
+    kind, options = source.split(maxsplit=1)
+    _, lines = check(layer(kind, "", "data label", options) + layer("Eltwise", "data label"))
+    assert all(str(shape) in lines[1] for shape in shapes), lines
 
 
 def test_an_input_with_no_shape_is_an_error_until_it_is_given_one(check):
@@ -54,7 +90,7 @@ def test_every_problem_of_a_definition_is_listed_in_order(check):
         + layer("Pooling", "x", "b", "pooling_param { kernel_size: 2 torch_pooling: true }")
         + layer("Eltwise", "x b", "c")
         + layer("ReLU", "nowhere", "d")
-        + layer("SoftmaxWithLoss", "a label", "e", "loss_param { class_weighting: 1 }")
+        + layer("InfogainLoss", "a label", "e", "loss_param { class_weighting: 1 }")
     )
     assert status == 1
     assert_lines(

@@ -66,6 +66,13 @@ def test_every_python_example_has_a_test():
     assert sorted(tested) == sorted(p for p in places if not p.startswith("CONTRIBUTING.md"))
 
 
+@example("docs/fork-models.md#plug-ins")
+def test_the_plug_in_reads_its_own_block(script):
+    runpy.run_path(script)
+    net = make_net(inputs(x=(2,)) + layer("Shift", options="shift_param { by: 3 }"))
+    assert_close(net.forward(x=[1, 2])["y"], [4, 5])
+
+
 def test_every_block_names_its_language():
     """Or else an example could escape these tests."""
     assert [block.place for block in blocks("")] == []

@@ -104,7 +104,8 @@ def test_the_command_lines_page_has_every_variable_and_no_page_has_another():
 
 def test_the_pages_have_one_row_for_each_registered_type():
     page = re.sub(r"## Limits and bad indices.*?\n## ", "", text_of("docs/layers.md"), flags=re.S)
-    page += "".join(re.findall(r"^## Layers\n(.*?)(?=^#|\Z)", MANUAL, flags=re.S | re.M))
+    for topic in "ssd", "detection", "segmentation", "faces", "text", "video":
+        page += text_of(f"docs/{topic}.md").split("\n## Layers\n")[1].split("\n#")[0]
     rows = re.findall(r"^\| `([A-Z]\w+)` \|", page, re.MULTILINE)
     assert sorted(rows) == caffe.layer_type_list()
 

@@ -21,26 +21,22 @@ def refusal(text, phase=caffe.TRAIN):
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
-        (
-            'layer { name: "a"\n type: "MultiBoxLoss" }',
-            3,
-            'weiliu89 register_layer("MultiBoxLoss")',
-        ),
+        ('layer { name: "a"\n type: "CPMData" }', 3, 'OpenPose register_layer("CPMData")'),
         ('layer { type: "Mystery" bottom: "x" }', 2, "Mystery register_layer"),
-        ("layer {\n\n center_loss_param { a: 1 } }", 4, "caffe-windows register_layer param_str"),
+        ("layer {\n\n inner_distance_param { a: 1 } }", 4, "caffe-windows -plugin options"),
         ("layer { pooling_param {\n torch_pooling: true } }", 3, "torch_pooling NVCaffe"),
         ("layer { pooling_param { kernel_sise: 2 } }", 2, "mean 'kernel_size'"),
         ("layer { relu_param { engine: MKLDNN } }", 2, "Intel CUDNN"),
         ("default_forward_type: DOUBLE", 2, "default_forward_type NVCaffe"),
-        (data_layer(options="\ntransform_param { crop_h: 3 }"), 3, "crop_h weiliu89"),
+        (data_layer(options="\ntransform_param { fix_crop: true }"), 3, "fix_crop yjxiong"),
         (data_layer(options="transform_param { resize_param {} }"), 2, "resize_param"),
-        (data_layer().replace("LMDB", "LMDB shuffle: true"), 2, "data_param.shuffle"),
+        ("quantize: true", 2, "quantize jacinto"),
         *(
-            (layer("SoftmaxWithLoss", "x label", "y", f"loss_param {{\n{option} }}"), 3, words)
+            (layer("InfogainLoss", "x label", "y", f"loss_param {{\n{option} }}"), 3, words)
             for option, words in [
                 ("class_weighting: [1, 2, 3]", "class_weighting SegNet"),
                 ("weight_by_label_freqs: true", "weight_by_label_freqs SegNet"),
-                ("normalization: PRE_FIXED", "PRE_FIXED R-FCN"),
+                ("normalization: PRE_FIXED", "PRE_FIXED"),
             ]
         ),
     ],
@@ -67,7 +63,7 @@ def test_what_changes_no_result_is_accepted():
         f"default_forward_type: FLOAT {INPUT}"
         + layer("BatchNorm", options="batch_norm_param { engine: CUDNN, eps: 0.5 }")
         + layer("SoftmaxWithLoss", "y label", "loss", "loss_param { weight_by_label_freqs: false }")
-        + layer("MultiBoxLoss", options="include { phase: TEST }")
+        + layer("Odd", options="include { phase: TEST }")
     )
     assert net.layer_dict["batchnorm"].spec.batch_norm_param.eps == 0.5
 
@@ -83,16 +79,14 @@ def test_a_malformed_file_keeps_the_parsers_error():
     assert refusal("layer { name: 'a' }\nlayer { top: }").startswith("net.prototxt:2:")
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ('test_iter: 1 test_interval: 1\neval_type: "detection"', "eval_type.*SSD"),
-        ("\nstagelr: 0.1", "stagelr.*Intel"),
-    ],
-)
-def test_a_solver_is_refused_too(options, cause):
-    with pytest.raises(DefinitionError, match=f"^solver.prototxt:2:1: .*{cause}"):
-        lenet_solver(options)
+def test_a_solver_is_refused_too():
+    with pytest.raises(DefinitionError, match=r"^solver.prototxt:2:1: .*larc.*NVCaffe"):
+        lenet_solver("\nlarc: true")
+
+
+@pytest.mark.parametrize("text", [layer("L1Loss"), layer("Odd", options="focal_loss_param {}")])
+def test_a_name_that_many_forks_have_is_put_down_to_none(text):
+    assert "probably" not in refusal(INPUT + text)
 
 
 def test_a_net_inside_a_solver_gets_the_solvers_line():
@@ -102,8 +96,9 @@ def test_a_net_inside_a_solver_gets_the_solvers_line():
 
 
 def test_each_fork_field_of_the_shared_options_is_refused_or_known_to_do_nothing():
-    # The first concerns only boxes, and the second only PRE_FIXED, which is refused.
-    idle = {"emit_constraint", "pre_fixed_normalizer"}
+    # These concern only boxes or label maps, or adjust what a field that is refused turns on.
+    idle = {"emit_constraint", "ignore_label", "pre_fixed_normalizer"}
+    idle |= {"scale_ratios", "max_distort", "more_fix_crop"}
     for group, refused in (
         unsupported_fields.SOURCE_FIELDS | unsupported_fields.LOSS_FIELDS
     ).items():

@@ -25,6 +25,7 @@ def symmetric_uniform(variance):
         ('type: "xavier"', symmetric_uniform(1 / 500)),
         ('type: "xavier" variance_norm: FAN_OUT', symmetric_uniform(1 / 1500)),
         ('type: "msra" variance_norm: AVERAGE', stats.norm(0, np.sqrt(2 / 1000))),
+        ('type: "msra" alpha: 0.5', stats.norm(0, np.sqrt(2 / 500 / 1.25))),
     ],
 )
 def test_random_fillers_follow_their_distributions(filler, distribution):

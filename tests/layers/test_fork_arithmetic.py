@@ -10,6 +10,8 @@ from tests.support import assert_close, inputs, layer, make_net, write
 
 IMAGES = 2, 3, 4, 5
 PER_PIXEL = "norm_param { across_spatial: false channel_shared: false }"
+# Normalize's gradient is the true one only where all channels have one scale.
+EQUAL = {"draw_params": lambda random, shape: np.full(shape, 1.5)}
 WEIGHTS = Bottom((3, 4), positive, differentiable=False)
 RUNNING = {"fixed_params": {2, 3}, "draw_params": positive}
 WIDE = Bottom(IMAGES, lambda random, shape: 4 * apart(random, shape))
@@ -17,9 +19,9 @@ CASES = [
     *both_ways("ReLU6", [WIDE]),
     Case("ReLU6", [WIDE], "relu6_param { negative_slope: 0.1 }", name="leaky"),
     Case("Axpy", [(2, 3, 1, 1), IMAGES, IMAGES]),
-    *both_ways("Normalize", [IMAGES], PER_PIXEL),
+    *both_ways("Normalize", [IMAGES], PER_PIXEL, **EQUAL),
     Case("Normalize", [IMAGES], name="whole"),
-    Case("Normalize", [(1, 6)], PER_PIXEL, name="vector"),
+    Case("Normalize", [(1, 6)], PER_PIXEL, name="vector", **EQUAL),
     *both_ways("BN", [IMAGES], "bn_param { bn_mode: LEARN }"),
     *both_ways("BN", [IMAGES], "bn_param { bn_mode: INFERENCE }", name="inference"),
     *both_ways("BN", [IMAGES], "bn_param { eps: 0.1 }", name="running", **RUNNING),
@@ -72,6 +74,15 @@ def test_normalize_divides_by_the_norm(device, random, across, shared):
     assert scale.shape == (() if shared else (3,))
     squares = (x * x).sum((1, 2, 3) if across else 1, keepdims=True)
     assert_close(y, x / np.sqrt(squares + 0.5) * scale.reshape(-1, 1, 1))
+
+
+def test_normalize_scales_its_gradient_last_as_ssd_does(device, random):
+    net, values = Case("Normalize", [(1, 6)], PER_PIXEL).build(random)
+    x, dy = values["x0"], random.standard_normal((1, 6)).astype(np.float32)
+    net.forward(**values)
+    norm, scales = np.linalg.norm(x), net.params["subject"][0].data
+    expected = scales * (dy - x * np.vdot(x, dy) / norm**2) / norm
+    assert_close(net.backward(y0=dy)["x0"], expected)
 
 
 def test_normalize_starts_with_a_scale_of_one():
@@ -166,14 +177,8 @@ def test_the_dropout_options_of_forks(device, option, phase, values):
     ("case", "error", "message"),
     [
         (Case("Axpy", [IMAGES] * 3), ShapeError, r"\(N, C, 1, 1\)"),
-        (Case("Normalize", [IMAGES], "normalize_param {}"), DefinitionError, "caffe-windows"),
         (Case("BN", [IMAGES], "bn_param { bn_mode: LEARN eps: 1 }"), DefinitionError, "of one"),
         (Case("SmoothL1Loss", [(2, 3), (2, 3), (2, 1)]), ShapeError, "number of elements"),
-        (
-            Case("SmoothL1Loss", [(2,), (2,)], "loss_param { normalization: NONE }"),
-            DefinitionError,
-            "loss_param.normalization",
-        ),
         (
             Case("SmoothL1Loss", [(2,), (2,)], "smooth_l1_loss_param { sigma: 0 }"),
             DefinitionError,

@@ -246,7 +246,7 @@ FIELDS = {
             "eta",
         ),
         ("ROIPooling", [MAPS[0], (1, 5)], "", DefinitionError, "pooled_h"),
-        ("ROIPooling", [MAPS[0], (1, 4)], "pooled_h: 1 pooled_w: 1", ShapeError, "rows of"),
+        ("ROIPooling", [MAPS[0], (1, 3)], "pooled_h: 1 pooled_w: 1", ShapeError, "rows of"),
         (
             "ROIPooling",
             [(0, 1, 2, 2), (1, 5)],

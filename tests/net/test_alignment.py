@@ -1,9 +1,14 @@
+import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import caffe_facade as caffe
+from caffe_facade import io
+from caffe_facade.errors import ShapeError
+from caffe_facade.proto.caffe_pb2 import NetParameter
 from tests.support import inputs, layer, make_net
 
 DATA = inputs(data=(1, 1, 32, 32))
@@ -106,3 +111,114 @@ def test_the_offsets_that_are_suggested_give_the_input_back(shifts, random):
 )
 def test_a_crop_that_no_offset_would_improve_is_silent(shifts, text):
     assert shifts(text) == {}
+
+
+def copy(bottom, top, pads):
+    """Pads an image with zeros."""
+    return conv(bottom, top, f"kernel_size: 1 {pads} weight_filler {{ value: 1 }}")
+
+
+PADDED = DATA + copy("data", "a", "pad_h: 2 pad_w: 5")
+V1_PADDED = """
+input: "data" input_dim: [1, 1, 32, 32]
+layers { name: "a" type: CONVOLUTION bottom: "data" top: "a"
+  convolution_param { num_output: 1 kernel_size: 1 pad: 3 weight_filler { value: 1 } } }
+layers { name: "crop" type: CROP bottom: "a" bottom: "data" top: "crop" }
+"""
+
+
+def auto_crop(bottoms, top="crop"):
+    return layer("AutoCrop", bottoms, top, name=top)
+
+
+def crop_center(bottom, top, margins):
+    return layer("CropCenter", bottom, top, f"crop_center_param {{ crop_size: {margins} }}")
+
+
+@pytest.mark.parametrize(
+    ("text", "fork"),
+    [
+        (PADDED + crop("a data"), "hed"),
+        (PADDED + crop("a data", "axis: 1"), "rcf"),
+        (PADDED + auto_crop("a data"), None),
+        (V1_PADDED, None),
+        (PADDED + crop_center("a", "b", [0, 0, 1, 3]) + auto_crop("b data"), None),
+        (PADDED + copy("a", "b", "pad: 4") + crop("b a", top="c") + crop("c data"), "hed"),
+    ],
+    ids=["hed", "rcf", "AutoCrop", "V1", "after CropCenter", "after another"],
+)
+def test_a_crop_that_aligns_itself_gives_the_input_back(capsys, random, text, fork):
+    net = make_net(text, caffe.TEST, fork=fork)
+    assert "shifted by" not in capsys.readouterr().err
+    for each in net, pickle.loads(pickle.dumps(net)):
+        for shape in (1, 1, 32, 32), (2, 1, 5, 7):
+            image = random.random(shape, np.float32)
+            each.blobs["data"].reshape(*shape)
+            np.testing.assert_array_equal(each.forward(data=image)["crop"], image)
+
+
+def test_the_side_outputs_of_rcf_get_the_offsets_that_its_authors_state():
+    text = DATA + conv("data", "p0", "kernel_size: 3 pad: 1")
+    for n in 1, 2, 3:
+        text += pool(f"p{n - 1}", f"p{n}") + upsampled(f"p{n}", f"up{n}", 2**n)
+    text += layer("Pooling", "p3", "p4", "pooling_param { kernel_size: 2 }")
+    text += conv("p4", "c4", "kernel_size: 3 pad: 2 dilation: 2") + upsampled("c4", "up4", 8)
+    net = make_net(text + "".join(auto_crop(f"up{n} data", f"side{n}") for n in range(1, 5)))
+    assert [net.layer_dict[f"side{n}"].offsets for n in range(1, 5)] == [
+        [n, n] for n in (1, 2, 4, 0)
+    ]
+
+
+def test_only_the_first_bottom_of_a_layer_is_followed():
+    text = DATA + copy("data", "a", "pad: 3") + copy("a", "b", "") + copy("b", "c", "")
+    text += conv("data", "other", "kernel_size: 1 pad: 4") + layer(
+        "Input", "", "size", "input_param { shape { dim: [1, 1, 38, 38] } }", "size"
+    )
+    text += crop("other size", "offset: 0", "d") + layer("Eltwise", "c d", "e")
+    assert make_net(text + auto_crop("e data")).layer_dict["crop"].offsets == [3, 3]
+
+
+def test_a_stated_offset_holds_in_a_fork():
+    net = make_net(PADDED + crop("a data", "offset: 0"), fork="hed")
+    top = net.forward(data=np.ones((1, 1, 32, 32)))["crop"][0, 0]
+    np.testing.assert_array_equal(top, np.pad(np.ones((30, 27)), [(2, 0), (5, 0)]))
+
+
+def test_weights_that_were_trained_by_hed_make_a_crop_align_itself(capsys):
+    saved = NetParameter()
+    saved.layer.add(name="reader", type="ImageLabelmapData")
+    weights = saved.layer.add(name="a", type="Convolution").blobs
+    weights.extend(io.array_to_blobproto(x) for x in (np.ones((1, 1, 1, 1)), np.zeros(1)))
+    Path("hed.caffemodel").write_bytes(saved.SerializeToString())
+    net = make_net(PADDED + crop("a data"), caffe.TEST, weights="hed.caffemodel")
+    assert net.forward(data=np.ones((1, 1, 32, 32)))["crop"].all()
+    assert "'hed', as the weights hold" in capsys.readouterr().err
+
+
+def test_the_warning_names_the_fork(capsys):
+    make_net(PADDED + crop("a data"))
+    assert "-fork hed" in capsys.readouterr().err
+
+
+def test_a_crop_of_bare_inputs_has_its_shape():
+    net = make_net(inputs(a=(2, 3, 9, 9), size=(1, 1, 4, 5)) + auto_crop("a size"))
+    assert net.blobs["crop"].shape == (2, 3, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("between", "cause"),
+    [
+        (upsampled("data", "a", 2), "equal scales"),
+        (layer("Interp", "data", "a", "interp_param { height: 40 width: 40 }"), "one blob"),
+        (conv("data", "a", "kernel_size: 2 pad: 1"), r"\[0.5, 0.5\], which must be whole"),
+        (
+            copy("data", "p", "pad: 3")
+            + layer("Input", "", "size", "input_param { shape { dim: [1, 1, 33, 33] } }", "size")
+            + crop("p size", "offset: 4", "a"),
+            r"\[-1.0, -1.0\], which must be",
+        ),
+    ],
+)
+def test_a_crop_that_cannot_align_itself_says_why(between, cause):
+    with pytest.raises(ShapeError, match=f"layer 'crop'.*{cause}.*offset: N"):
+        make_net(DATA + between + auto_crop("a data"))

@@ -59,6 +59,8 @@ def interp(d, kind):
     zoom, shrink = {"zoom_factor": d.int(1, 4)}, {"shrink_factor": d.int(1, 3)}
     options = d.pick(zoom, shrink, zoom | shrink, {"height": d.int(1, 12), "width": d.int(1, 12)})
     pads = {"pad_beg": d.pick(0, -1), "pad_end": d.pick(0, -1)}
+    if not d.int(0, 3):
+        return Case({"x": d.images(3), "like": d.images()}, block("interp", **pads), repeats=3)
     return Case({"x": d.images(3)}, block("interp", **options, **pads), repeats=3)
 
 
@@ -77,7 +79,8 @@ def upsample(d, kind):
 def regions(d, kind):
     shape, scale, parts = d.images(3, 12), d.pick(1, 0.25, 0.0625, 0.3), d.int(1, 3)
     if kind == "ROIPooling":
-        options = block("roi_pooling", pooled_h=parts, pooled_w=d.int(1, 7), spatial_scale=scale)
+        grid = {"pooled_h": parts, "pooled_w": d.int(1, 7)}
+        options = block("roi_pooling", **grid, spatial_scale=scale, pad_ratio=d.pick(0, 0.25))
     else:
         options = block("psroi_pooling", output_dim=shape[1], group_size=parts, spatial_scale=scale)
         shape[1] *= parts**2

@@ -15,7 +15,7 @@ import sys
 import threading
 import weakref
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from itertools import chain, repeat
@@ -35,6 +35,7 @@ _OVERFLOWS = 1  # A node's flag: its value has pages of its own.
 _PAGE_SIZES = {2**power for power in range(8, 17)}
 _DEEPEST = 32
 _BLOCK_BYTES, _BLOCKS_KEPT = 2**16, 8  # Pages are read in blocks, as each read gives up the GIL.
+_USUAL_PAGE = 2**12  # The block for scattered reads, which would not use a larger one.
 
 _Node = tuple[bytes, int]  # A page, and a place in it.
 
@@ -94,7 +95,7 @@ class PagedLmdb(Database):
         """Goes by whole pages, and copies nothing of the records that are not kept."""
         with suppress(_OvertakenError), self._latest() as tree, tree.checked_once():
             if not tree.entries:
-                raise self._emptiness()
+                raise self.emptiness()
             nodes: list[_Node] = []
             leaves = tree.leaves(start)
             while len(nodes) <= count:
@@ -105,6 +106,20 @@ class PagedLmdb(Database):
             chosen = nodes[:count] if kept is None else [nodes[place] for place in kept]
             return list(tree.records(chosen)), _key(*nodes[count])
         return super().read(start, count, kept)
+
+    def keys(self) -> list[bytes]:
+        """Reads none of the pages that large values have to themselves."""
+        with suppress(_OvertakenError), self._latest(_USUAL_PAGE) as tree, tree.checked_once():
+            return [_key(*node) for leaf in tree.leaves(b"") for node in leaf]
+        return super().keys()
+
+    def look_up(self, keys: Sequence[bytes]) -> list[Record]:
+        with suppress(_OvertakenError), self._latest(_USUAL_PAGE) as tree, tree.checked_once():
+            nodes = (node for key in keys for node in next(tree.leaves(key), [])[:1])
+            records = list(tree.records(nodes))
+            if [key for key, _ in records] == list(keys):
+                return records
+        return super().look_up(keys)
 
     @contextmanager
     def _latest(self, block_bytes: int = _BLOCK_BYTES) -> Iterator["_Tree"]:

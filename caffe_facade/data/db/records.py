@@ -1,7 +1,7 @@
 """What every kind of database offers: serialized records in key order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from itertools import islice
 
@@ -37,10 +37,24 @@ class Database(ABC):
             chosen = [record for place, record in passed if kept is None or place in kept]
             return chosen, next(records)[0]
 
+    def keys(self) -> list[bytes]:
+        """All of them, in order."""
+        return [key for key, _ in self.scan()]
+
+    def look_up(self, keys: Sequence[bytes]) -> list[Record]:
+        """The records that have these keys."""
+        found = []
+        for key in keys:
+            with closing(self.scan(key)) as records:
+                if (record := next(records, None)) is None or record[0] != key:
+                    raise DataError(f"The {self.describe(key)} has been removed.")
+            found.append(record)
+        return found
+
     def describe(self, key: bytes) -> str:
         return f"record {key.decode(errors='backslashreplace')!r} of {self.path}"
 
-    def _emptiness(self) -> DataError:
+    def emptiness(self) -> DataError:
         return DataError(f"The database {self.path} holds no records.")
 
     def _cycle(self, start: bytes) -> Records:
@@ -48,7 +62,7 @@ class Database(ABC):
         while True:
             with closing(self.scan()) as records:
                 if (first := next(records, None)) is None:
-                    raise self._emptiness()
+                    raise self.emptiness()
                 yield first
                 yield from records
 

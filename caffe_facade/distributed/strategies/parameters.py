@@ -11,7 +11,7 @@ from caffe_facade.proto.caffe_pb2 import SolverParameter
 
 _OWN_OPTIONS = (
     "net", "train_net", "test_net", "weights", "random_seed", "solver_mode", "device_id",
-    "snapshot_prefix", "snapshot_format",
+    "device_ids", "snapshot_prefix", "snapshot_format",
 )  # fmt: skip
 
 

@@ -19,6 +19,12 @@ class ParameterServer(Worker):
         return affects_update(parameter) and not is_statistic(parameter)
 
     def _prepare(self) -> None:
+        for node, index in (use for parameter in self._trained for use in parameter.uses):
+            if node.layer.rescales_param(index):
+                raise UsageError(
+                    f"Layer {node.name!r} rescales its weights in each pass, and the servers' "
+                    "copy would not follow. Use the allreduce or average strategy."
+                )
         self._grads = [parameter.blob.grads for parameter in self._trained]
         self._shards.load(self._state.options, self._trained, self._device, self._histories)
         self._holds_servers_step = False

@@ -238,8 +238,8 @@ class Worker(Strategy):
             net.share_with(state.net)
         weights = [p.blob.values for graph in graphs for p in graph.parameters.learnable]
         comm.broadcast([*{t.storage: t for t in weights}.values(), *self._updater.history])
-        counts = state.iteration, state.schedule.step
-        state.iteration, state.schedule.step = comm.bcast_obj(counts)
+        counts = state.iteration, state.schedule.step, state.schedule.plateau
+        state.iteration, state.schedule.step, state.schedule.plateau = comm.bcast_obj(counts)
 
         learnable = distinct(state.graph.parameters.learnable)
         numbers = [number for number, p in learnable.items() if self._combines(p)]

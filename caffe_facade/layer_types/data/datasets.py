@@ -5,6 +5,7 @@ import numpy as np
 from caffe_facade.data.batches import BatchReader, ImageListReader
 from caffe_facade.data.db.databases import open_database
 from caffe_facade.data.hdf5_rows import RowReader
+from caffe_facade.data.labels import DatumLabels
 from caffe_facade.data.sampler import UNSHARDED, Shard
 from caffe_facade.data.transform import Transform
 from caffe_facade.data.windows import WindowReader
@@ -17,9 +18,11 @@ from caffe_facade.layer_types.base import (
     require_range,
 )
 from caffe_facade.layer_types.data.prefetched import Prefetched, fill_tops, with_labels
+from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import Device, HostArray
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 from caffe_facade.util import glog
 
 
@@ -27,19 +30,50 @@ class _ArraysError(UsageError, RuntimeError):
     """Scripts written for pycaffe expect a RuntimeError."""
 
 
+_FORK_TRANSFORMS = frozenset(
+    f"transform_param.{name}" for name in ("crop_h", "crop_w", "crop_height", "crop_width", "flow")
+)
+
+
+def _guess_ocr(evidence: Evidence) -> Guess | None:
+    found = evidence.types & {"WarpCTCLoss", "CTCGreedyDecoder"}
+    return Guess("caffe_ocr", f"the net has a {max(found)} layer") if found else None
+
+
+def _slices_labels(spec: LayerParameter, layer: LayerParameter) -> bool:
+    """Whether a layer cuts the labels along their second axis, which stock ones do not have."""
+    options = layer.slice_param
+    axis = options.slice_dim if options.HasField("slice_dim") else options.axis
+    return layer.type == "Slice" and axis == 1 and list(layer.bottom) == spec.top[1:]
+
+
+def _logged(shapes: list[Shape]) -> list[Shape]:
+    return [with_labels(shapes[0])[0], shapes[1]]
+
+
 @register
 class Data(Prefetched):
-    """Images and labels from a database, in key order and round again."""
+    """Images and labels from a database, in key order or shuffled, and round again."""
 
     top_counts = (1, 2)
+    forks = ("caffe_ocr", "posenet")
+    obeys = _FORK_TRANSFORMS | {"data_param.shuffle"}
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        if guess := _guess_ocr(evidence):
+            return guess
+        is_sliced = any(_slices_labels(spec, layer) for layer in evidence.layers)
+        return Guess("posenet", "the net slices each label into parts") if is_sliced else None
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.data_param
         require_range("batch_size", [options.batch_size], 1)
         transform = Transform(self.spec.transform_param, self.training)
         database = open_database(on_disk(options.source), options.DB.Name(options.backend).lower())
-        reader = BatchReader(database, options.batch_size, transform)
-        self.start_reading(tops, with_labels(reader.first_shape()), reader)
+        labels = DatumLabels(self.spec.fork, options.source) if len(tops) == 2 else None
+        reader = BatchReader(database, options.batch_size, transform, labels, options.shuffle)
+        self.start_reading(tops, _logged(reader.first_shapes()), reader)
 
 
 @register
@@ -47,15 +81,34 @@ class ImageData(Prefetched):
     """Images and labels from a list of files."""
 
     top_counts = (2, 2)
+    forks = ("caffe_ocr",)
+    obeys = _FORK_TRANSFORMS | {
+        f"image_data_param.{name}" for name in ("new_dim", "bicubic", "min_height", "min_width")
+    }
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        return _guess_ocr(evidence)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.image_data_param
         require_range("batch_size", [options.batch_size], 1)
-        if options.new_height or options.new_width:
-            require_range("new_height, new_width", [options.new_height, options.new_width], 1)
-            tops[0].reshape(1, 1, options.new_height, options.new_width)  # Checks the size.
-        reader = ImageListReader(options, Transform(self.spec.transform_param, self.training))
-        self.start_reading(tops, with_labels(reader.first_shape()), reader)
+        resizings = {
+            "new_height, new_width": [options.new_height, options.new_width],
+            "min_height, min_width": [options.min_height, options.min_width],
+            "new_dim": [options.new_dim],
+        }
+        given = [names for names, sides in resizings.items() if any(sides)]
+        for names in given:
+            require_range(names, sides := resizings[names], 1)
+            tops[0].reshape(1, 1, sides[0], sides[-1])  # Checks the size.
+        if options.new_dim and len(given) > 1:
+            raise DefinitionError(f"give either new_dim, or {given[0]}.")
+        if options.bicubic and not options.new_dim:
+            glog.warning(f"Layer {self.spec.name!r} has no new_dim, so bicubic has no effect.")
+        transform = Transform(self.spec.transform_param, self.training)
+        reader = ImageListReader(options, transform, several_labels=self.spec.fork == "caffe_ocr")
+        self.start_reading(tops, _logged(reader.first_shapes()), reader)
 
 
 @register

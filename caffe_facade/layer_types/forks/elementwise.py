@@ -1,4 +1,4 @@
-"""MobileNet's capped ReLU, and the gate of a squeeze-and-excitation block."""
+"""MobileNet's capped ReLU, YOLOv4's Mish, and the gate of a squeeze-and-excitation block."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,19 @@ from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.activations import Elementwise, relu_grad
 from caffe_facade.layer_types.base import Blobs, Layer, around_axis
 from caffe_facade.layer_types.registry import register
-from caffe_facade.ops.formula import Value, identity, minimum, product, relu, where
+from caffe_facade.layer_types.saved_tensor import SavedTensor
+from caffe_facade.ops.formula import (
+    Value,
+    identity,
+    minimum,
+    product,
+    relu,
+    sigmoid,
+    softplus,
+    square,
+    tanh,
+    where,
+)
 from caffe_facade.ops.protocol import Array, Ops
 
 _CAP = 6.0
@@ -39,6 +51,37 @@ class ReLU6(Elementwise):
         if propagate_down[0]:
             x, dy = bottoms[0].values.read(), tops[0].grads.read()
             ops.map(_relu6_grad, x, dy, self.slope, out=bottoms[0].grads.overwrite())
+
+
+def _mish(x: Value) -> Value:
+    return x * tanh(softplus(x))
+
+
+def _mish_grad(x: Value, dy: Value) -> Value:
+    gate = tanh(softplus(x))
+    return dy * (gate + x * (1.0 - square(gate)) * sigmoid(x))
+
+
+@register
+class Mish(Elementwise):
+    """y = x * tanh(log(1 + exp(x)))."""
+
+    is_elementwise = True
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        self._input = SavedTensor(bottoms[0].values, copies=bottoms[0] is tops[0])
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        if self.runs_backward:
+            self._input.save(ops)
+        ops.map(_mish, bottoms[0].values.read(), out=tops[0].values.overwrite())
+
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
+            x, dy = self._input.read(), tops[0].grads.read()
+            ops.map(_mish_grad, x, dy, out=bottoms[0].grads.overwrite())
 
 
 def _axpy(a: Value, x: Value, y: Value) -> Value:

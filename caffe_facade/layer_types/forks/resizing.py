@@ -1,6 +1,7 @@
 """Layers that change the size of images."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.geometry import Taps
 from caffe_facade.ops.protocol import Array, Ops
+from caffe_facade.proto.caffe_pb2 import UpsampleParameter
 
 _BAD_PLACE = (
     "the mask holds {index}, but a plane of the top has {count} pixels, from 0 to {last}. Give "
-    "the size of the pooling's bottom as upsample_h and upsample_w."
+    "the size of the pooling's bottom as "
 )
 
 
@@ -66,7 +68,12 @@ def _linear(size: int, start: int, length: int, out_size: int) -> Taps:
 
 @register
 class Interp(Layer):
-    """Bilinear resizing with the corners aligned, of what a negative pad leaves."""
+    """Bilinear resizing with the corners aligned, of what a negative pad leaves.
+
+    A second bottom lends its height and width to the top.
+    """
+
+    bottom_counts = (1, 2)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.interp_param
@@ -75,10 +82,18 @@ class Interp(Layer):
         factors = sum(map(options.HasField, ("shrink_factor", "zoom_factor")))
         # In the forks, a lone factor overrules a size, but a size overrules two factors.
         self._has_size = factors != 1 and options.HasField("height") and options.HasField("width")
-        if self._has_size:
+        if len(bottoms) == 2:
+            if factors or options.HasField("height") or options.HasField("width"):
+                raise DefinitionError(
+                    "its second bottom gives the size, so it takes no height, width or factor."
+                )
+        elif self._has_size:
             require_range("height and width", [options.height, options.width], 1)
         elif not factors:
-            raise DefinitionError("it needs zoom_factor, shrink_factor, or both height and width.")
+            raise DefinitionError(
+                "it needs zoom_factor, shrink_factor, or both height and width, or else a second "
+                "bottom of the size wanted."
+            )
         require_range("shrink_factor", [options.shrink_factor], 1)
         require_range("zoom_factor", [options.zoom_factor], 1)
         self._resampling = _Resampling()
@@ -90,6 +105,8 @@ class Interp(Layer):
             raise ShapeError(f"pad_beg and pad_end leave nothing of a bottom {bottoms[0].shape}.")
         scaled = [(n - 1) // options.shrink_factor * options.zoom_factor + 1 for n in lengths]
         out_size = [options.height, options.width] if self._has_size else scaled
+        for pattern in bottoms[1:]:
+            out_size = list(image_shape(pattern)[2:])
         tops[0].reshape(images, channels, *out_size)
         axes = zip(size, lengths, out_size, strict=True)
         taps = (_linear(n, -options.pad_beg, length, out) for n, length, out in axes)
@@ -103,13 +120,15 @@ class Interp(Layer):
     ) -> None:
         if propagate_down[0]:
             self._resampling.backward(ops, tops[0].grads.read(), bottoms[0].grads.overwrite())
+        clear_grads(ops, propagate_down, bottoms, first=1)
 
 
 @register
 class Upsample(Layer):
     """With one bottom it repeats each pixel. With a max pooling's mask it undoes that pooling."""
 
-    bottom_counts = (1, 2)
+    bottom_counts: ClassVar[tuple[int, int | None]] = (1, 2)
+    _size_fields = "upsample_h and upsample_w"
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.upsample_param
@@ -168,9 +187,28 @@ class Upsample(Layer):
         clear_grads(ops, propagate_down, bottoms, first=1)
 
     def _checked_mask(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> Array:
-        mask, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_PLACE)
+        mask = bottoms[1].values.read()
+        fault = self.faults.site(self.spec.name, f"{_BAD_PLACE}{self._size_fields}.")
         ops.check_indices(mask, tops[0].height * tops[0].width, fault)
         return mask
+
+
+@register
+class Unpooling(Upsample):
+    """DeconvNet's name for undoing a max pooling. The mask places each value, not the window."""
+
+    bottom_counts = (2, 2)
+    _size_fields = "unpool_size, or unpool_h and unpool_w"
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.unpooling_param
+        given = [options.HasField(name) for name in ("unpool_size", "unpool_h", "unpool_w")]
+        if given not in ([True, False, False], [False, True, True]):
+            raise DefinitionError(f"it needs the top's size, as either {self._size_fields}.")
+        height, width = (options.unpool_size or n for n in (options.unpool_h, options.unpool_w))
+        require_range("the top's size", [height, width], 1)
+        self._options = UpsampleParameter(upsample_h=height, upsample_w=width)
+        self.unpools, self.scales = True, (1, 1)
 
 
 def _planes(array: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from caffe_facade.errors import DefinitionError, ShapeError
-from caffe_facade.layer_types.base import Blobs, Layer, around_axis, require_range
+from caffe_facade.layer_types.base import Blobs, Layer, around_axis, canonical_axis, require_range
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import identity
@@ -52,6 +52,22 @@ class Permute(Transposition):
 
 
 @register
+class Transpose(Transposition):
+    """Permute, under the name that CTPN gave it. Its `dim` must name every axis."""
+
+    only_moves_values = True
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.view, self.order = bottoms[0].shape, tuple(self.spec.transpose_param.dim)
+        if sorted(self.order) != list(range(len(self.view))):
+            raise ShapeError(
+                f"dim is {list(self.order)}, but must name each axis of a bottom of shape "
+                f"{self.view} once."
+            )
+        tops[0].reshape(*(self.view[axis] for axis in self.order))
+
+
+@register
 class ShuffleChannel(Transposition):
     """Deals the channels of each of `group` groups out to all of them."""
 
@@ -93,3 +109,42 @@ class Reorg(Transposition):
         else:
             self.view, self.order = (images, fewer, height, s, width, s), (0, 3, 5, 1, 2, 4)
             tops[0].reshape(images, channels * s * s, height // s, width // s)
+
+
+class _Reversal(Layer):
+    """Reads some axes from their far ends."""
+
+    only_moves_values = True
+    reversed_axes: list[int]
+
+    def _reverse(self, ops: Ops, x: Array, out: Array) -> None:
+        steps = (-1 if axis in self.reversed_axes else 1 for axis in range(len(x.shape)))
+        ops.map(identity, x[tuple(slice(None, None, step) for step in steps)], out=out)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        self._reverse(ops, bottoms[0].values.read(), tops[0].values.overwrite())
+
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        if propagate_down[0]:
+            self._reverse(ops, tops[0].grads.read(), bottoms[0].grads.overwrite())
+
+
+@register
+class Reverse(_Reversal):
+    """Reverses one axis, such as time for the second half of a bidirectional Lstm."""
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        self.reversed_axes = [canonical_axis(self.spec.reverse_param.axis, bottoms[0].shape)]
+        tops[0].reshape(*bottoms[0].shape)
+
+
+@register
+class Flip(_Reversal):
+    """Mirrors images from left to right, from top to bottom, or both."""
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        options = self.spec.flip_param
+        self.reversed_axes = [2] * options.flip_height + [3] * options.flip_width
+        tops[0].reshape(*image_shape(bottoms[0]))

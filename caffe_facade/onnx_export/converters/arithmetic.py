@@ -16,8 +16,7 @@ def eltwise(site: Site, *xs: Value) -> Value:
     if options.operation == options.PROD:
         return functools.reduce(Value.__mul__, xs)
     terms = [x * weight for x, weight in zip(xs, options.coeff or [1.0] * len(xs), strict=True)]
-    loses_first = site.node.tops[0] is site.node.bottoms[0]  # As a sum in place does in Caffe.
-    total: Value = functools.reduce(operator.add, terms[loses_first:])
+    total: Value = functools.reduce(operator.add, terms[site.layer.loses_first :])
     return total
 
 

@@ -7,14 +7,20 @@ import numpy as np
 from caffe_facade.onnx_export.builder import BOOL, END, FLOAT, INT64, Value
 from caffe_facade.onnx_export.registry import Site, converts
 from caffe_facade.ops.geometry import CENTER_SIZE, CORNER, Detection
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
-@converts("PriorBox")
+@converts("PriorBox", "PriorBoxClustered")
 def prior_box(site: Site, *unused: Value) -> Value:
     return site.builder.constant(site.layer.priors.peek(), "priors")
 
 
-@converts("DetectionOutput")
+def _has_polygons(spec: LayerParameter) -> str | None:
+    reason = "use_polygon has no converter. Remove the layer, and decode its bottoms afterwards."
+    return reason if spec.detection_output_param.use_polygon else None
+
+
+@converts("DetectionOutput", unless=_has_polygons)
 def detection_output(
     site: Site, locations: Value, scores: Value, priors: Value, *_: Value
 ) -> Value:
@@ -151,7 +157,7 @@ def reorg(site: Site, x: Value) -> Value:
 
 
 @converts("Interp")
-def interp(site: Site, x: Value) -> Value:
+def interp(site: Site, x: Value, pattern: Value | None = None) -> Value:
     options, sizes = (
         site.spec.interp_param,
         site.builder.vector([*x.sizes(0, 2), *site.top_shape[2:]]),

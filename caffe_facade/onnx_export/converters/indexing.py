@@ -1,5 +1,6 @@
 """Layers that choose rows by their indices, or find the indices of the greatest values."""
 
+from caffe_facade.layer_types.forks.channel_filter import ChannelFilter
 from caffe_facade.onnx_export.builder import END, FLOAT, INT64, Value
 from caffe_facade.onnx_export.registry import Site, converts
 
@@ -17,6 +18,8 @@ def batch_reindex(site: Site, x: Value, indices: Value) -> Value:
 
 @converts("Filter")
 def filter_(site: Site, *bottoms: Value) -> list[Value]:
+    if isinstance(site.layer, ChannelFilter):
+        return [bottoms[0].op("Gather", site.layer.kept(), axis=site.layer.axis)]
     chosen = bottoms[-1].reshape(-1).op("Equal", 0.0).op("Not")
     return [x.op("Compress", chosen, axis=0) for x in bottoms[:-1]]
 

@@ -11,13 +11,23 @@ from caffe_facade.onnx_export.registry import Site, converts
 
 
 @converts("InnerProduct")
-def inner_product(site: Site, x: Value) -> Value:
+def inner_product(site: Site, x: Value, *given: Value) -> Value:
+    """caffe-windows may give the weights and the bias as bottoms."""
     options, rank = site.spec.inner_product_param, len(x.shape)
-    axis, bias = options.axis % rank, [site.param(1)] if options.bias_term else []
+    axis = options.axis % rank
     rows = x.merge(axis, rank)
+    if given:
+        y = rows.op("MatMul", given[0].op("Flatten").transpose(1, 0))
+        if not options.bias_term:
+            return y
+        return y + (given[1].reshape(-1) if given[1:] else site.param(0))
+    weights, bias = site.arrays[0], [site.param(1)] if options.bias_term else []
+    if options.normalize:
+        weights = weights / np.sqrt(np.square(weights).sum(1, keepdims=True) + site.layer.row_eps)
     if axis == 1:
-        return rows.op("Gemm", site.param(0), *bias, transB=int(not options.transpose))
-    y = rows.op("MatMul", site.param(0) if options.transpose else site.arrays[0].T)
+        matrix = weights if options.normalize else site.param(0)
+        return rows.op("Gemm", matrix, *bias, transB=int(not options.transpose))
+    y = rows.op("MatMul", site.param(0) if options.transpose else weights.T)
     return y + bias[0] if bias else y
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from caffe_facade.layer_types.forks.normalize import WindowsNormalize
 from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
@@ -95,8 +96,21 @@ def bn(site: Site, x: Value) -> Value:
     return scaled(x, len(x.shape), *vectors)
 
 
+def _windows_normalize(site: Site, x: Value) -> list[Value]:
+    if site.layer.is_l1:
+        norm = x.op("ReduceL1", axes=[1]) + site.layer.eps
+    else:
+        norm = (x.op("ReduceSumSquare", axes=[1]) + site.layer.eps).op("Sqrt")
+    return [
+        y.op("Unsqueeze", added) if (added := list(range(len(x.shape), len(top.shape)))) else y
+        for y, top in zip((x / norm, norm), site.node.tops, strict=False)
+    ]
+
+
 @converts("Normalize")
-def normalize(site: Site, x: Value) -> Value:
+def normalize(site: Site, x: Value) -> Value | list[Value]:
+    if isinstance(site.layer, WindowsNormalize):
+        return _windows_normalize(site, x)
     options, rank = site.spec.norm_param, len(x.shape)
     squares = x.op("ReduceSumSquare", axes=list(range(1, rank if options.across_spatial else 2)))
     return x / (squares + options.eps).op("Sqrt") * site.param(0, (-1, *[1] * (rank - 2)))

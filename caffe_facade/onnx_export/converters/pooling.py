@@ -97,12 +97,19 @@ def _samples(spec: LayerParameter) -> str | None:
     return "it pools at random, as its phase is TRAIN." if is_random else None
 
 
-@converts("Pooling", unless=_samples)
+@converts("NdPooling", "Pooling", unless=_samples)
 def pooling(site: Site, x: Value) -> Value | list[Value]:
     windows = _Windows(site.layer.windows)
     if len(site.spec.top) == 2:
         return windows.maximum_and_mask(x)
-    return windows.pool(_method(site.spec), x)
+    method = _method(site.spec)
+    if len(x.shape) == 4:
+        return windows.pool(method, x)
+    _, channels, frames, height, width = x.shape
+    y = windows.pool(method, x.reshape(0, channels * frames, height, width))
+    if along_frames := site.layer.frame_windows:
+        y = _Windows(along_frames).pool(method, y.reshape(0, channels, frames, along_frames.width))
+    return y.reshape(0, *site.top_shape[1:])
 
 
 @converts("SPP", unless=_samples)
@@ -117,6 +124,10 @@ def pyramid(site: Site, x: Value) -> Value:
 def roi_pooling(site: Site, x: Value, rois: Value) -> Value:
     options, rows = site.spec.roi_pooling_param, rois.merge(1, len(rois.shape))
     grid = options.pooled_h, options.pooled_w
+    if options.pad_ratio:
+        low, high = rows.slice(1, 1, 3), rows.slice(1, 3)
+        pad = (high - low + 1.0) * options.pad_ratio
+        rows = rows.slice(1, 0, 1).op("Concat", low - pad, high + pad, axis=1)
     return x.op("MaxRoiPool", rows, pooled_shape=grid, spatial_scale=options.spatial_scale)
 
 

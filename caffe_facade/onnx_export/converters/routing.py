@@ -64,11 +64,9 @@ def slice_(site: Site, x: Value) -> list[Value]:
     return [x.slice(axis, *ends) for ends in pairwise([0, *options.slice_point, END])]
 
 
-@converts("Crop")
+@converts("Crop", "AutoCrop")
 def crop(site: Site, x: Value, pattern: Value) -> Value:
-    options = site.spec.crop_param
-    axes, offsets = list(range(len(x.shape))[options.axis :]), list(options.offset) or [0]
-    starts = offsets * (len(axes) // len(offsets))
+    axes, starts = list(range(site.layer.axis, len(x.shape))), site.layer.starts[site.layer.axis :]
     stops = [pattern.size(axis) + start for axis, start in zip(axes, starts, strict=True)]
     return x.op("Slice", starts, site.builder.vector(stops), axes)
 

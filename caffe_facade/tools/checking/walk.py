@@ -6,10 +6,13 @@ only the checks that need none.
 
 from collections.abc import Mapping, Sequence
 
+from caffe_facade.blob import Blob
 from caffe_facade.errors import CaffeError, DefinitionError, FileError
 from caffe_facade.formats.definitions import UNKNOWN_SHAPE, input_layer
 from caffe_facade.formats.names import suggestion
 from caffe_facade.layer_types.registry import class_for, unsupported
+from caffe_facade.layer_types.routing import Crop
+from caffe_facade.net.alignment import align_crops
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node, in_layer
 from caffe_facade.net.parameters import ParameterTable
@@ -18,21 +21,14 @@ from caffe_facade.ops.geometry import Shape
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
 from caffe_facade.tools.checking.findings import Findings, Severity
 from caffe_facade.tools.checking.saved import SavedWeights
+from caffe_facade.tools.checking.stated_shapes import stated_shapes, with_labels
 
 _SOURCE = "<check>"
-_IMAGE_SOURCES = {
-    "Data": "data_param",
-    "ImageData": "image_data_param",
-    "WindowData": "window_data_param",
-}
+_CROPS = "Crop", "AutoCrop"
 # They have no size in common, so that a message which quotes a size differs for each.
 _MADE_UP_SHAPES = (2, 4, 6, 6), (3, 5, 7, 7, 7), (1, 8, 9), (10, 11)
 # Stand-ins for a blob that nothing makes. An error has already named it.
 _MISSING = "<missing>"
-_NO_OFFSETS = (
-    "with no crop_param it keeps the top left corner. The forks of HED and early FCN work out "
-    "offsets themselves. For their models, add those that caffe.coord_map.crop gives."
-)
 
 
 class Walk:
@@ -41,6 +37,8 @@ class Walk:
         self._shapes: dict[str, Shape | None] = {}
         self._parameters = ParameterTable()
         self._layers: list[LayerParameter] = []
+        self._traces_crops = False
+        self._built: list[Node] = []  # Kept only if there are crops, as they hold their weights.
 
     def run(self, layers: Sequence[LayerParameter]) -> None:
         first = next((layer.top[0] for layer in layers if layer.top and not layer.bottom), "")
@@ -49,6 +47,7 @@ class Walk:
         self._layers = self._with_missing_bottoms(layers)
         needed = {bottom for layer in layers for bottom in layer.bottom}
         causes = []
+        self._traces_crops = any(layer.type in _CROPS for layer in layers)
         for spec in with_splits(self._layers):
             has_bottoms = all(self._shapes[bottom] is not None for bottom in spec.bottom)
             shapes = self._check(spec, has_bottoms) if spec.type != _MISSING else []
@@ -58,6 +57,7 @@ class Walk:
                 self._shapes[top] = shape if shapes and spec.bottom else self._given.get(top, shape)
                 if has_bottoms and self._shapes[top] is None:
                     causes.append(top)
+        self._align_crops()
         if causes := [top for top in dict.fromkeys(causes) if top in needed]:
             self._findings.add(
                 "note",
@@ -85,7 +85,7 @@ class Walk:
         is_known = self._check_support(spec)
         reads_data = not spec.bottom and spec.type not in ("Input", "DummyData", "Parameter")
         if reads_data and spec.top and spec.top[0] in self._given:
-            return _with_labels(spec, self._given[spec.top[0]])
+            return with_labels(spec, self._given[spec.top[0]])
         if [tuple(shape.dim) for shape in spec.input_param.shape] == [UNKNOWN_SHAPE]:
             shapes = [self._given.get(top, UNKNOWN_SHAPE) for top in spec.top]
             spec = input_layer(spec.name, spec.top, shapes)
@@ -93,13 +93,39 @@ class Walk:
         node = self._build(spec) if is_known and has_bottoms and spec.type != "HDF5Output" else None
         if node:
             self._saved.compare(node, self._shared_params(node))
-            if _crops_without_offsets(node):
-                self._report("warning", _NO_OFFSETS, spec)
+            if self._traces_crops:
+                self._built.append(node)
             return [top.shape for top in node.tops]
         if is_known and not has_bottoms:
             self._check_without_shapes(spec)
         self._saved.compare_unbuilt(spec)
-        return self._stated_shapes(spec)
+        return (
+            stated_shapes(spec, self._channels_of_weights(spec.top[0]))
+            if reads_data and spec.top
+            else []
+        )
+
+    def _align_crops(self) -> None:
+        """Join the layers that were built apart, so that a crop can be traced as in a real net."""
+        latest: dict[str, Blob] = {}
+        nodes = []
+        for node in self._built:
+            unmade = {
+                n: b for n, b in zip(node.spec.bottom, node.bottoms, strict=True) if n not in latest
+            }
+            if unmade:  # Their layer could not be built.
+                shapes = {name: blob.shape for name, blob in unmade.items()}
+                nodes.append(_built(input_layer("", shapes, shapes.values()), {}))
+                latest.update(zip(shapes, nodes[-1].tops, strict=True))
+            if isinstance(node.layer, Crop) and node.layer.aligns_itself:
+                node.layer.offsets = []  # Alone, it found zeros.
+            node.bottoms = [latest[name] for name in node.spec.bottom]
+            latest.update(zip(node.top_names, node.tops, strict=True))
+            nodes.append(node)
+        try:
+            align_crops(nodes, lambda crop, text: self._report("warning", f"it {text}", crop.spec))
+        except CaffeError as error:
+            self._findings.add("error", str(error))
 
     def _check_support(self, spec: LayerParameter) -> bool:
         """Refused fields are removed, so that the rest can be checked."""
@@ -166,26 +192,6 @@ class Walk:
         uses = (use for parameter in self._parameters.learnable for use in parameter.uses[1:])
         return {index for user, index in uses if user is node}
 
-    def _stated_shapes(self, spec: LayerParameter) -> list[Shape]:
-        """What the definition says of the images that could not be read."""
-        if spec.type not in _IMAGE_SOURCES or not spec.top:
-            return []
-        batch = getattr(spec, _IMAGE_SOURCES[spec.type]).batch_size
-        transform, options = spec.transform_param, spec.image_data_param
-        height = transform.crop_size or options.new_height
-        width = transform.crop_size or options.new_width
-        if spec.type == "ImageData":
-            channels: int | None = 3 if options.is_color else 1
-        elif transform.force_color or transform.force_gray:
-            channels = 3 if transform.force_color else 1
-        elif len(transform.mean_value) > 1:
-            channels = len(transform.mean_value)
-        else:
-            channels = self._channels_of_weights(spec.top[0])
-        if not (batch and channels and height and width):
-            return []
-        return _with_labels(spec, (batch, channels, height, width))
-
     def _channels_of_weights(self, top: str) -> int | None:
         readers = (layer for layer in self._layers if top in layer.bottom)
         first = next((layer for layer in readers if layer.type == "Convolution"), None)
@@ -211,12 +217,3 @@ def _built(spec: LayerParameter, blobs: Mapping[str, Shape]) -> Node:
 
 def _cause(error: Exception, spec: LayerParameter) -> str:
     return str(error).removeprefix(f"{_SOURCE}: layer {spec.name!r} ({spec.type}): ")
-
-
-def _crops_without_offsets(node: Node) -> bool:
-    is_bare = node.spec.type == "Crop" and not node.spec.HasField("crop_param")
-    return is_bare and node.tops[0].shape != node.bottoms[0].shape
-
-
-def _with_labels(spec: LayerParameter, images: Shape) -> list[Shape]:
-    return [images, images[:1]] if spec.type in _IMAGE_SOURCES else [images]

@@ -1,7 +1,8 @@
 """The boxes to which SSD's predictions are relative."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,13 +10,15 @@ from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, Layer
 from caffe_facade.layer_types.composition import clear_grads
+from caffe_facade.layer_types.evidence import Evidence, Guess
+from caffe_facade.layer_types.forks.detection import prior_layouts
+from caffe_facade.layer_types.forks.detection.box_geometry import around, require_positive
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import identity
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import HostArray, Ops
-
-_SAME_RATIO = 1e-6
+from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 @register
@@ -27,24 +30,49 @@ class PriorBox(Layer):
     """
 
     bottom_counts = (2, 2)
+    forks: ClassVar[tuple[str, ...]] = prior_layouts.FORKS
+
+    @classmethod
+    def guess_fork(cls, spec: LayerParameter, evidence: Evidence) -> Guess | None:
+        return prior_layouts.guess_by_locations(spec, evidence.layers)
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._options = options = self.spec.prior_box_param
         if options.reduce_boxes:
             raise DefinitionError("reduce_boxes, of SSDLite's fork, is not implemented.")
-        for name in "min_size", "max_size", "aspect_ratio", "variance":
-            _require_positive(name, getattr(options, name))
-        least, most = list(options.min_size), list(options.max_size)
-        if not least:
-            raise DefinitionError("it needs a prior_box_param with a min_size.")
-        if most and (len(most) != len(least) or any(map(float.__ge__, least, most))):
-            raise DefinitionError(f"max_size is {most}, but must exceed each min_size, {least}.")
+        for name in "min_size", "max_size", "aspect_ratio", "variance", "width", "height":
+            require_positive(name, getattr(options, name))
+        self._check_sizes()
         if len(options.variance) not in (0, 1, 4):
             raise DefinitionError(f"give variance once or 4 times, not {len(options.variance)}.")
         self._image, self._steps = self._pair("img_size", "img"), self._pair("step", "step")
-        self._box_sizes = np.array(list(self._widths_and_heights()))
+        self._cell = np.array(prior_layouts.priors_of_a_cell(options, self.spec.fork), float)
+        clips_by_default = prior_layouts.is_first_textboxes(options, self.spec.fork)
+        self._clips = options.clip if options.HasField("clip") else clips_by_default
         self.priors = Tensor()
         self._made_for: tuple[Shape, Sequence[float]] | None = None
+
+    def _check_sizes(self) -> None:
+        least, most = list(self._options.min_size), list(self._options.max_size)
+        if self._options.width or self._options.height:
+            self._check_stated_sizes()
+        elif not least:
+            raise DefinitionError("it needs a prior_box_param with a min_size.")
+        if most and (len(most) != len(least) or any(map(float.__ge__, least, most))):
+            raise DefinitionError(f"max_size is {most}, but must exceed each min_size, {least}.")
+
+    def _check_stated_sizes(self) -> None:
+        options = self._options
+        if not 0 < len(options.width) == len(options.height):
+            raise DefinitionError(
+                f"it needs a width and a height for each prior, but has {len(options.width)} and "
+                f"{len(options.height)}."
+            )
+        if options.min_size or options.max_size or options.aspect_ratio:
+            raise DefinitionError(
+                "width and height give all its priors, so remove min_size, max_size and "
+                "aspect_ratio."
+            )
 
     def _pair(self, name: str, stem: str) -> tuple[float, ...] | None:
         """An option given once or as STEM_h and STEM_w, if at all."""
@@ -55,28 +83,15 @@ class PriorBox(Layer):
         if given not in ([True, False, False], [False, True, True]):
             raise DefinitionError(f"give either {name}, or both {' and '.join(fields)}.")
         values = tuple(getattr(options, name if given[0] else field) for field in fields)
-        _require_positive(name, values)
+        require_positive(name, values)
         return values
-
-    def _widths_and_heights(self) -> Iterator[tuple[float, float]]:
-        options, ratios = self._options, [1.0]
-        for ratio in options.aspect_ratio:
-            if all(abs(ratio - known) >= _SAME_RATIO for known in ratios):
-                ratios += [ratio, 1 / ratio] if options.flip else [ratio]
-        for number, size in enumerate(map(int, options.min_size)):  # SSD truncates the sizes.
-            yield size, size
-            if options.max_size:
-                side = math.sqrt(size * int(options.max_size[number]))
-                yield side, side
-            for root in map(math.sqrt, ratios[1:]):
-                yield size * root, size / root
 
     def can_force_backward(self, bottom: int) -> bool:
         return False
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         cells, image = image_shape(bottoms[0])[2:], self._image or image_shape(bottoms[1])[2:]
-        tops[0].reshape(1, 2, 4 * math.prod(cells) * len(self._box_sizes))
+        tops[0].reshape(1, 2, 4 * math.prod(cells) * len(self._cell))
         if self._made_for != (cells, image):
             self.priors.reshape(tops[0].shape)
             self.priors.storage.write_host(tops[0].shape, self._lay_out(cells, image))
@@ -84,11 +99,12 @@ class PriorBox(Layer):
 
     def _lay_out(self, cells: Shape, image: Sequence[float]) -> HostArray:
         options, steps = self._options, self._steps or np.divide(image, cells)
-        centres = (np.moveaxis(np.indices(cells), 0, -1) + options.offset) * steps
-        centres, halves = centres[:, :, None, ::-1], self._box_sizes / 2
-        corners = np.concatenate([centres - halves, centres + halves], -1) / np.tile(image[::-1], 2)
+        sizes, shifts, is_lowered = self._cell[:, :2], self._cell[:, 2:4], self._cell[:, 4]
+        offsets = np.where(np.outer(is_lowered, [1, 0]), 1, options.offset)
+        centres = (np.moveaxis(np.indices(cells), 0, -1)[:, :, None] + offsets) * steps
+        corners = around(centres[..., ::-1] + shifts, sizes) / np.tile(image[::-1], 2)
         variances = np.broadcast_to(list(options.variance) or [0.1], corners.shape)
-        parts = corners.clip(0, 1) if options.clip else corners, variances
+        parts = corners.clip(0, 1) if self._clips else corners, variances
         return np.array(parts, np.float32).reshape(1, 2, -1)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
@@ -100,7 +116,11 @@ class PriorBox(Layer):
         clear_grads(ops, propagate_down, bottoms, first=0)
 
 
-def _require_positive(name: str, values: Sequence[float]) -> None:
-    for value in values:
-        if not 0 < value < math.inf:
-            raise DefinitionError(f"{name} is {value:g}, but must be positive and finite.")
+@register
+class PriorBoxClustered(PriorBox):
+    """Each cell has a prior for each pair of `width` and `height`, as in OpenVINO's models."""
+
+    forks = ()
+
+    def _check_sizes(self) -> None:
+        self._check_stated_sizes()

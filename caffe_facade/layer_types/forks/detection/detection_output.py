@@ -1,19 +1,20 @@
 """Turns SSD's predictions into a list of detections."""
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.errors import DefinitionError, ShapeError
+from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, HostLayer, require_range
+from caffe_facade.layer_types.forks.detection.polygons import suppress_with_polygons
+from caffe_facade.layer_types.forks.detection.prior_layouts import locations_of_a_prior
+from caffe_facade.layer_types.forks.detection.ssd_bottoms import count_priors, no_detections
 from caffe_facade.layer_types.registry import register
-from caffe_facade.ops.geometry import Detection
+from caffe_facade.ops.geometry import CENTER_SIZE, Detection
 from caffe_facade.ops.protocol import Device, HostArray, Ops
 from caffe_facade.util import glog
-
-_COLUMNS = 7
 
 
 @register
@@ -21,7 +22,7 @@ class DetectionOutput(HostLayer):
     """From locations, confidences and priors to rows of (image, label, score, x1, y1, x2, y2).
 
     The host does the work, since the top's shape depends on the result. Until it has, the top has
-    one row.
+    one row. With `use_polygon`, each row goes on with the four corners of a quadrilateral.
     """
 
     bottom_counts = (3, 4)
@@ -45,19 +46,25 @@ class DetectionOutput(HostLayer):
                 f"Layer {self.spec.name!r} draws and saves nothing, whatever visualize and "
                 "save_output_param say. The detections are in its top."
             )
-        self._rows = 1
+        has_extras = options.variance_encoded_in_target or options.clip or nms.eta != 1
+        if options.use_polygon and (has_extras or options.code_type != CENTER_SIZE):
+            raise DefinitionError(
+                "use_polygon needs code_type: CENTER_SIZE, and no variance_encoded_in_target, clip "
+                "or eta."
+            )
+        self._rows, self._columns = 1, 15 if options.use_polygon else 7
 
     def can_force_backward(self, bottom: int) -> bool:
         return False
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         self.settings(bottoms)
-        tops[0].reshape(1, 1, self._rows, _COLUMNS)
+        tops[0].reshape(1, 1, self._rows, self._columns)
 
     def settings(self, bottoms: Blobs) -> Detection:
         """The options as they apply to these bottoms, whose shapes it checks."""
         options, nms = self._options, self._options.nms_param
-        priors = self._count_priors(bottoms)
+        priors = count_priors(bottoms, options.num_classes, locations_of_a_prior(self.spec))
         candidates = min(nms.top_k, priors) if nms.HasField("top_k") and nms.top_k >= 0 else priors
         has_threshold = options.HasField("confidence_threshold")
         return Detection(
@@ -75,28 +82,13 @@ class DetectionOutput(HostLayer):
             eta=nms.eta,
         )
 
-    def _count_priors(self, bottoms: Blobs) -> int:
-        locations, confidences, priors = (bottom.shape for bottom in bottoms[:3])
-        count, rest = divmod(prod(priors[2:]), 4)
-        if rest or priors[1:2] != (2,) or not priors[0]:
-            raise ShapeError(f"its priors must have shape (1, 2, 4 * boxes), but have {priors}.")
-        classes = self._options.num_classes
-        needed = count * 4 * (1 if self._options.share_location else classes), count * classes
-        found = prod(locations[1:]), prod(confidences[1:])
-        if found != needed or not locations or locations[:1] != confidences[:1]:
-            raise ShapeError(
-                f"{count} priors and {classes} classes need {needed[0]} locations and {needed[1]} "
-                f"confidences for each image, but those bottoms are {locations} and {confidences}. "
-                "Check num_classes, and whether the net's own fork lays out other priors than SSD."
-            )
-        return count
-
     def run_on_host(self, device: Device, bottoms: Blobs, tops: Blobs) -> None:
         # This loads Numba, which other nets on a GPU do without.
         from caffe_facade.backends.cpu.fork_ops import suppress
 
         arrays = (bottom.values.peek() for bottom in bottoms[:3])
-        rows = self._best_rows(*suppress(self.settings(bottoms), *arrays))
+        choose = suppress_with_polygons if self._options.use_polygon else suppress
+        rows = self._best_rows(*choose(self.settings(bottoms), *arrays))
         self._rows = len(rows)
         tops[0].reshape(1, 1, *rows.shape)
         tops[0].values.storage.write_host(rows.shape, rows)
@@ -108,12 +100,10 @@ class DetectionOutput(HostLayer):
             places = np.arange(images.size) - np.searchsorted(images, images)
             chosen = np.sort(order[places < most])
             images, labels, ranks = images[chosen], labels[chosen], ranks[chosen]
-        # With no detection at all, SSD gives each image a row of -1.
-        rows = np.full((images.size or len(counts), _COLUMNS), -1, np.float32)
-        if images.size:
-            rows[:, 0], rows[:, 1], rows[:, 2:] = images, labels, kept[images, labels, :, ranks]
-        else:
-            rows[:, 0] = np.arange(len(counts))
+        if not images.size:
+            return no_detections(len(counts), self._columns)
+        rows = np.empty((images.size, self._columns), np.float32)
+        rows[:, 0], rows[:, 1], rows[:, 2:] = images, labels, kept[images, labels, :, ranks]
         return rows
 
     def backward(

@@ -1,7 +1,7 @@
 """Pooling over regions of interest, for Faster R-CNN and R-FCN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
@@ -9,11 +9,22 @@ from caffe_facade.layer_types.base import Blobs, Layer, require_range
 from caffe_facade.layer_types.composition import clear_grads
 from caffe_facade.layer_types.pooling import image_shape
 from caffe_facade.layer_types.registry import register
-from caffe_facade.ops.geometry import Regions
+from caffe_facade.ops.formula import Value, identity
+from caffe_facade.ops.geometry import Regions, Shape
 from caffe_facade.ops.protocol import Array, Ops
 
 _BAD_IMAGE = "a box names image {index}, but the batch has {count} images, from 0 to {last}."
 _MAX_PIXELS = 2**24  # Their places are kept in floats.
+
+
+def _padded(low: Value, high: Value, ratio: Value) -> tuple[Value, Value]:
+    pad = (high - low + 1.0) * ratio
+    return low - pad, high + pad
+
+
+def _require_rows(boxes: Shape, widths: Container[int] = (5,)) -> None:
+    if math.prod(boxes[1:]) not in widths:
+        raise ShapeError(f"it needs rows of (image, x1, y1, x2, y2), but they are {boxes}.")
 
 
 class _RegionPooling(Layer):
@@ -32,8 +43,7 @@ class _RegionPooling(Layer):
     def _measure(self, bottoms: Blobs) -> Regions:
         images, channels, height, width = shape = image_shape(bottoms[0])
         boxes = bottoms[1].shape
-        if math.prod(boxes[1:]) != 5:
-            raise ShapeError(f"it needs rows of (image, x1, y1, x2, y2), but they are {boxes}.")
+        _require_rows(boxes, (4, 5))  # A published net declares 4, and its script reshapes them.
         if height * width > _MAX_PIXELS or (boxes[0] and not images):
             raise ShapeError(
                 f"its boxes need images, of at most {_MAX_PIXELS} pixels, but they are {shape}."
@@ -42,8 +52,12 @@ class _RegionPooling(Layer):
         self._bins.reshape((boxes[0], 1 + 2 * sum(self._grid)))
         return self._shape
 
+    def _rois(self, ops: Ops, bottoms: Blobs) -> Array:
+        _require_rows(bottoms[1].shape)
+        return bottoms[1].values.read()
+
     def _cut(self, ops: Ops, bottoms: Blobs, rounds_first: bool) -> Array:
-        rois, fault = bottoms[1].values.read(), self.faults.site(self.spec.name, _BAD_IMAGE)
+        rois, fault = self._rois(ops, bottoms), self.faults.site(self.spec.name, _BAD_IMAGE)
         out = self._bins.overwrite()
         ops.roi_bins(self._shape, rois, self._scale, rounds_first, fault, out=out)
         return self._bins.read()
@@ -51,13 +65,28 @@ class _RegionPooling(Layer):
 
 @register
 class ROIPooling(_RegionPooling):
-    """The maximum of each channel in each bin, or 0 if the bin is empty."""
+    """The maximum of each channel in each bin, or 0 if the bin is empty.
+
+    MS-CNN's `pad_ratio` first moves each side of a box out, by that share of the box's size.
+    """
 
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         options = self.spec.roi_pooling_param
         require_range("pooled_h and pooled_w", [options.pooled_h, options.pooled_w], 1)
         self._prepare(options.spatial_scale, options.pooled_h, options.pooled_w)
-        self._argmax = Tensor()
+        if not math.isfinite(options.pad_ratio):
+            raise DefinitionError(f"pad_ratio is {options.pad_ratio:g}, but must be finite.")
+        self._argmax, self._padded_rois = Tensor(), Tensor()
+
+    def _rois(self, ops: Ops, bottoms: Blobs) -> Array:
+        rois = super()._rois(ops, bottoms)
+        if not (ratio := self.spec.roi_pooling_param.pad_ratio):
+            return rois
+        self._padded_rois.reshape((self._shape.rois, 5))
+        rois, out = rois.reshape(self._shape.rois, 5), self._padded_rois.overwrite()
+        ops.map(identity, rois[:, :1], out=out[:, :1])
+        ops.map(_padded, rois[:, 1:3], rois[:, 3:], ratio, out=(out[:, 1:3], out[:, 3:]))
+        return self._padded_rois.read()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape = self._measure(bottoms)

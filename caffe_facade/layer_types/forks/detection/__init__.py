@@ -1,0 +1,1 @@
+"""The layers of SSD, of the R-CNN family and of YOLO."""

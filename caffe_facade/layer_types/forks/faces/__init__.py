@@ -1,0 +1,1 @@
+"""The layers that learn embeddings, as of faces."""

@@ -1,0 +1,1 @@
+"""The layers that read text from images."""
