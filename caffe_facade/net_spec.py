@@ -18,6 +18,9 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from caffe_facade import user_code
+from caffe_facade.formats import own_options
+from caffe_facade.formats.syntax import LISTS_OF_FORKS
 from caffe_facade.proto import caffe_pb2
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
 
@@ -129,11 +132,15 @@ class _Writer:
         name = self._name(function.tops[0] if function.tops else function)
         layer = LayerParameter(name=name, type=function.type_name, bottom=bottoms, top=tops)
         own = _param_names.get(function.type_name)
+        own = own or _SHARED_BLOCKS.get(function.type_name)
         options = getattr(layer, f"{own}_param") if own else layer
         for key, value in function.params.items():
             target = options if key in options.DESCRIPTOR.fields_by_name else layer
             try:
-                assign_proto(target, key, value)
+                if _is_own_block(layer, key, value):
+                    own_options.add_block(layer, key, value)
+                else:
+                    assign_proto(target, key, value)
             except (AttributeError, TypeError, ValueError) as error:
                 error.add_note(f"In option {key!r} of layer {name!r} ({function.type_name}).")
                 raise
@@ -147,8 +154,18 @@ class _Writer:
         return self._names[thing]
 
 
+def _is_own_block(layer: LayerParameter, name: str, value: Any) -> bool:
+    """Whether it is for a registered layer's `options`."""
+    if name in layer.DESCRIPTOR.fields_by_name or not name.endswith("_param"):
+        return False
+    user_code.load_plugins()
+    return layer.type in user_code.registered_types and isinstance(value, Mapping)
+
+
 def assign_proto(proto: Message, name: str, val: Any) -> None:
     """Set a message's field. A dict fills a message, and a repeated field takes one value too."""
+    if isinstance(val, list | tuple) and len(val) > 1:
+        name = LISTS_OF_FORKS.get((proto.DESCRIPTOR.name, name), name)
     field: Any = proto.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
         raise AttributeError(f"{proto.DESCRIPTOR.name} has no field {name!r}.")
@@ -241,6 +258,14 @@ def param_name_dict() -> dict[str, str]:
     }
 
 
+# Types whose options are in a message that is named after another.
+_SHARED_BLOCKS = {
+    "CTCGreedyDecoder": "ctc_decoder",
+    "LargeMarginInnerProduct": "largemargin_inner_product",
+    "NdConvolution": "convolution",
+    "NdPooling": "pooling",
+    "WarpCTCLoss": "ctc_loss",
+}
 _param_names = param_name_dict()  # Scripts add to it, under this name of pycaffe's.
 layers = Layers()
 params = Parameters()

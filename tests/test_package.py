@@ -11,7 +11,7 @@ ORDER = [
     "cli",
     "__init__ demo",
     "classifier detector draw onnx_export tools",
-    "checkout_shims coord_map io pycaffe",
+    "checkout_shims coord_map deploy io pycaffe",
     "_caffe alias",
     "distributed net_spec",
     "solvers pycuda_util",

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from caffe_facade.cli.flags import add_flag, add_state_flags, add_switch, named_shape
-from caffe_facade.onnx_export.export import TOLERANCE, export_onnx
+from caffe_facade.deploy.comparison import TOLERANCE
+from caffe_facade.onnx_export.export import export_onnx
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -1,13 +1,13 @@
 """The settings of a layer from `register_layer`, which are read without a schema."""
 
-import json
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from google.protobuf import text_format
+from google.protobuf import text_encoding, text_format
 
 from caffe_facade import user_code
 from caffe_facade.formats.outline import Entry, outline
@@ -24,8 +24,8 @@ _OPENS_LIST = re.compile(rf"\w+{GAP}:?{GAP}\[")
 _NUMBER = re.compile(r"[-+.\d]|inf$|nan$")
 
 
-def set_aside(text: str) -> tuple[str, list[Options]]:
-    """The text without what the schema cannot take of such layers, and each layer's options."""
+def set_aside(text: str) -> tuple[str, list[str]]:
+    """The text without what the schema cannot take of such layers, and each layer's own blocks."""
     if not any(name in text for name in user_code.registered_types):
         return text, []
     root = outline(text)
@@ -44,15 +44,15 @@ def set_aside(text: str) -> tuple[str, list[Options]]:
                 spans += [found.entry.span for found in unknown_fields(block, field.message_type)]
             elif not fits:
                 spans.append(block.span)
-        options.append(_as_dict(kept, text))
+        options.append("\n".join({block.span.start: text[block.span] for block in kept}.values()))
     return blanked(text, sorted(spans, key=lambda span: span.start)), options
 
 
-def attach(definition: object, options: Sequence[Options]) -> None:
+def attach(definition: object, options: Sequence[str]) -> None:
     """Keep what `set_aside` gave in the layers themselves, so that every copy of them has it."""
     for layer, own in zip(_layers(definition), options, strict=False):
         if own:
-            layer.own_options = json.dumps(own)
+            layer.own_options = own.encode(errors="surrogateescape")
 
 
 def options_of(spec: LayerParameter) -> Options:
@@ -62,8 +62,38 @@ def options_of(spec: LayerParameter) -> Options:
         if field.message_type and field.number >= _FIRST_NUMBER_NOT_BVLCS:
             getattr(blocks, field.name).MergeFrom(value)
             getattr(blocks, field.name).SetInParent()
-    text = text_format.MessageToString(blocks)
-    return {**_as_dict(outline(text).children, text), **json.loads(spec.own_options or "{}")}
+    known, own = text_format.MessageToString(blocks), _own_text(spec)
+    return _as_dict(outline(known).children, known) | _as_dict(outline(own).children, own)
+
+
+def _own_text(spec: LayerParameter) -> str:
+    return spec.own_options.decode(errors="surrogateescape")
+
+
+def drop_parsed_copies(definition: object) -> None:
+    """Before printing, leave each block that is in `own_options` only there."""
+    for layer in _layers(definition):
+        for name in {block.name for block in outline(_own_text(layer)).children}:
+            if name in layer.DESCRIPTOR.fields_by_name:
+                layer.ClearField(name)
+
+
+def add_block(spec: LayerParameter, name: str, fields: Mapping[str, Any]) -> None:
+    """For a script that writes a net."""
+    spec.own_options += _as_text(name, fields).encode()
+
+
+def _as_text(name: str, value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers.
+    if isinstance(value, Mapping):
+        return f"{name} {{ {''.join(_as_text(*field) for field in value.items())}}} "
+    if isinstance(value, list | tuple):
+        return "".join(_as_text(name, item) for item in value)
+    if isinstance(value, str | os.PathLike):
+        return f'{name}: "{text_encoding.CEscape(os.fsencode(value), as_utf8=False)}" '
+    if not isinstance(value, int | float):
+        raise TypeError(f"{name} takes numbers, booleans, strings or dicts, not {value!r}.")
+    return f"{name}: {str(value).lower()} "
 
 
 def _layer_entries(root: Entry) -> list[Entry]:

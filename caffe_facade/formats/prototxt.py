@@ -1,5 +1,6 @@
 """Messages in protobuf's text form."""
 
+import copy
 import os
 import re
 
@@ -13,7 +14,7 @@ from caffe_facade.formats.messages import Message
 from caffe_facade.formats.names import as_bytes
 from caffe_facade.formats.outline import outline
 from caffe_facade.formats.sniff import Kind, mismatch, read_text_as
-from caffe_facade.formats.syntax import Flaw, MalformedError, Parser
+from caffe_facade.formats.syntax import LISTS_OF_FORKS, Flaw, MalformedError, Parser, unquoted
 from caffe_facade.formats.unknown_fields import unknown_fields
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.util import glog
@@ -40,8 +41,15 @@ def read_text_message(path: AnyPath, kind: type[Message]) -> Message:
 
 def format_text(message: Message) -> bytes:
     """As Caffe prints it: every byte of a string that is beyond ASCII is an octal escape."""
+    own_options.drop_parsed_copies(message := copy.deepcopy(message))
     content = as_bytes(text_format.MessageToString(message, as_utf8=True))
-    return re.sub(rb"[\x80-\xff]", lambda byte: b"\\%o" % ord(byte[0]), content)
+    content = re.sub(rb"[\x80-\xff]", lambda byte: b"\\%o" % ord(byte[0]), content)
+    # What the parser moved to fields of ours goes back to the spelling that forks read.
+    for (_, name), moved in LISTS_OF_FORKS.items():
+        content = re.sub(rb"(?m)^( *)%s:" % moved.encode(), rb"\1%s:" % name.encode(), content)
+    return re.sub(
+        rb'(?m)^( *)own_options: (".*")$', lambda m: m[1] + unquoted(m[2].decode()), content
+    )
 
 
 def parse_text(text: str, kind: type[Message], name: str) -> Message:

@@ -119,8 +119,8 @@ def read_as(path: AnyPath, needed: Kind, error: type[CaffeError], most: int | No
 def read_text_as(
     path: AnyPath, needed: Kind, error: type[CaffeError], most: int | None = None
 ) -> str:
-    """As `read_as`. Lines end in \\n, and bytes that are not UTF-8 are surrogate escapes."""
-    return _as_text(read_as(path, needed, error, most))
+    """`read_as`, and then `as_lines`."""
+    return as_lines(read_as(path, needed, error, most))
 
 
 def with_replacements(text: str) -> str:
@@ -150,7 +150,7 @@ def identify(stream: BinaryIO) -> Kind:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head):
             return kind
-    text = _as_text(head)
+    text = as_lines(head)
     for kind, opening in _OPENINGS.items():
         if re.match(opening, text) and (kind is not Kind.EMPTY or len(head) < _HEAD_BYTES):
             return kind
@@ -178,7 +178,8 @@ def hdf5_kind(file: Any) -> Kind:
     return Kind.WEIGHTS if groups == {"data"} else Kind.HDF5
 
 
-def _as_text(content: bytes) -> str:
+def as_lines(content: bytes) -> str:
+    """Lines end in \\n, and bytes that are not UTF-8 are surrogate escapes."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = content.decode("utf-16", "replace")
     else:

@@ -24,8 +24,11 @@ def guess_edge_fork(evidence: Evidence) -> Guess | None:
             return Guess("rcf", f"the net has an {_READER} layer and dilated convolutions")
         return Guess("hed", f"the net has an {_READER} layer")
     # A deploy net has no data layer, but its weights were saved from a net that had one.
-    if any(map(is_crop_without_offsets, evidence.layers)) and any(
-        layer.type == _READER for layer in evidence.saved.values()
+    # Where starting weights came from does not say which loss is wanted now.
+    if (
+        "SigmoidCrossEntropyLoss" not in evidence.types
+        and any(map(is_crop_without_offsets, evidence.layers))
+        and any(layer.type == _READER for layer in evidence.saved.values())
     ):
         return Guess("hed", f"the weights hold an {_READER} layer")
     return None

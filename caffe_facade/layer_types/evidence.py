@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from caffe_facade import user_code
 from caffe_facade.errors import CaffeError
 from caffe_facade.formats import hdf5
 from caffe_facade.formats.caffemodel import read_weights
@@ -28,7 +29,9 @@ class Saved(NamedTuple):
 class Evidence:
     def __init__(self, layers: Sequence[LayerParameter], weights: Sequence[AnyPath] = ()) -> None:
         """`layers` are those of all phases, so that a solver's nets agree."""
-        self.layers, self.types = layers, {layer.type for layer in layers}
+        # A type that the user wrote says nothing of the stock layers around it, whatever its name.
+        self.layers = [layer for layer in layers if layer.type not in user_code.registered_types]
+        self.types = {layer.type for layer in self.layers}
         self._weights = weights
 
     @cached_property

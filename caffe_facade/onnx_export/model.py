@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 import onnx
 from onnx import helper, numpy_helper
 
+from caffe_facade.deploy.axes import Axes
 from caffe_facade.errors import FileError
 from caffe_facade.formats.files import file_errors, write_bytes
-from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import FLOAT, Body, Builder, Label, Operation, Value
 from caffe_facade.onnx_export.translation import Translation
 from caffe_facade.util.atomic_write import copy_permissions, partial_folder, publish

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from caffe_facade.deploy.axes import Axes
 from caffe_facade.errors import ExportError
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.onnx_export import converters  # noqa: F401 (registers them)
-from caffe_facade.onnx_export.axes import Axes
 from caffe_facade.onnx_export.builder import Builder, Label, Value
 from caffe_facade.onnx_export.registry import CONVERTERS, Site
 

@@ -2,12 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from caffe_facade.errors import FileError, located
+from caffe_facade.errors import FileError, WeightsError, located
 from caffe_facade.formats.blobs import blobs_fit
 from caffe_facade.formats.files import AnyPath, file_errors, new_file
 from caffe_facade.formats.solverstate import State, read_state, write_state
+from caffe_facade.net.fork_choice import USUAL_FORKS
 from caffe_facade.net.graph import Graph
 from caffe_facade.net.saving import (
     fits_protobuf,
@@ -17,7 +18,7 @@ from caffe_facade.net.saving import (
 )
 from caffe_facade.net.weights import load_weights
 from caffe_facade.ops.protocol import HostArray
-from caffe_facade.proto.caffe_pb2 import SolverParameter, SolverState
+from caffe_facade.proto.caffe_pb2 import LayerParameter, SolverParameter, SolverState
 from caffe_facade.solvers.paths import snapshot_prefix
 from caffe_facade.solvers.positions import RankMark
 from caffe_facade.solvers.recovery import digest_of, find_state, find_weights, have_changed
@@ -55,6 +56,8 @@ class Snapshots:
         """
         self.check_writable()
         extras, with_diffs = SolverState.Extras(rank=positions), self._options.snapshot_diff
+        for node in filter(lambda node: node.spec.fork, self._graph.nodes):
+            extras.forked.add(name=node.name, fork=node.spec.fork)
         extra_bytes = extras.ByteSize() + sum(values.nbytes + 2**8 for values in outer)
         stem, as_hdf5 = f"{self._prefix}_iter_{iteration}", self._needs_hdf5(extra_bytes)
         kind, suffix = ("HDF5", ".h5") if as_hdf5 else ("binary proto", "")
@@ -80,6 +83,7 @@ class Snapshots:
         if (path := find_state(os.fsdecode(name), self._options, self._source)) is None:
             raise FileError(f"There is no snapshot {self._prefix}_iter_N.solverstate yet.")
         outer_shapes = [parameter.blob.shape for parameter in self._graph.parameters.learnable] * 2
+        self._check_forks(read_state(path, None).extras.forked, path)
         state = read_state(path, [tensor.shape for tensor in self._history], outer_shapes)
         if (weights := find_weights(path, state)) is not None:
             with located(path):
@@ -90,6 +94,20 @@ class Snapshots:
             tensor.host()[...] = values
         self._schedule.step, self._schedule.plateau = state.schedule_step, state.plateau
         return state
+
+    def _check_forks(self, saved: Iterable[LayerParameter], path: str) -> None:
+        """A fork may have been stated, or guessed from its weights, only in the first run."""
+        now = {node.name: node.spec.fork for node in self._graph.nodes}
+        for layer in saved:
+            fork = now.get(layer.name, layer.fork)
+            was = f"{path}: layer {layer.name!r} was trained as in the fork {layer.fork!r}"
+            if not fork and layer.fork not in USUAL_FORKS:
+                raise WeightsError(
+                    f"{was}, and would now have another meaning. Give -fork {layer.fork} again, or "
+                    f'fork="{layer.fork}". To change the meaning, give -fork bvlc.'
+                )
+            if fork and fork != layer.fork:
+                glog.warning(f"{was}, and goes on as in {fork!r}.")
 
     @property
     def _prefix(self) -> str:

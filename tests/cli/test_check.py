@@ -39,12 +39,11 @@ def test_a_crop_is_pointed_out_only_if_its_bottoms_are_out_of_line(check):
         + layer("Convolution", "x", "wide", padded(4))
         + layer("Crop", "wide x", "a", name="shifted")
         + layer("Crop", "wide x", "b", "crop_param { offset: 0 }")
-        + layer("Crop", "x size", "c", name="corner")
     )
-    status, lines = check(text)
+    status, lines = check(text + layer("Crop", "x size", "c", name="corner"))
     assert status == 0
     assert_lines(lines, "warning: m:3: layer 'shifted' .*by 3.*-fork hed", "m can run: 1 warning.")
-    assert check(text, "-fork", "hed") == (0, ["m can run."])
+    assert check(text, "-fork", "hed", "-shape", "1,1,9,7") == (0, ["m can run."])
     status, lines = check(text.replace("size: 3 pad: 4", "size: 2 pad: 4"), "-fork", "hed")
     assert status == 1 and "'shifted' (Crop): it cannot align itself" in lines[0]
 
@@ -90,7 +89,7 @@ def test_every_problem_of_a_definition_is_listed_in_order(check):
         + layer("Pooling", "x", "b", "pooling_param { kernel_size: 2 torch_pooling: true }")
         + layer("Eltwise", "x b", "c")
         + layer("ReLU", "nowhere", "d")
-        + layer("InfogainLoss", "a label", "e", "loss_param { class_weighting: 1 }")
+        + layer("HingeLoss", "a label", "e", "loss_param { class_weighting: 1 }")
     )
     assert status == 1
     assert_lines(

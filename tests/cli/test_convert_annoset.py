@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from caffe_facade.cli import main
+from caffe_facade.data.ssd.annotations import read_annotations
 from caffe_facade.proto.caffe_pb2 import AnnotatedDatum
 from tests.support import write
 
@@ -170,3 +171,24 @@ def test_bad_input_is_named_and_leaves_no_database(flags, name, content, message
     assert run(f"{DETECTION} {flags}") == 1
     assert message in capsys.readouterr().err
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("head", "name", "folder", "encoding"),
+    [
+        ('<?xml version="1.0" encoding="GB2312"?>', "狗", "图", "gb2312"),
+        ("\n<?xml version='1.0' encoding='ISO-8859-1'?>", "Bär", "", "latin-1"),
+        ('<?xml version="1.0" encoding="UTF-8"?>', "狗", "", "utf-16"),
+        ("", "dog", "Übung", "cp1252"),
+    ],
+)
+def test_xml_is_read_in_the_encodings_that_editors_save(head, name, folder, encoding):
+    box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>3</xmax><ymax>4</ymax></bndbox>"
+    body = f"<folder>{folder}</folder><object><name>{name}</name>{box}</object>"
+    Path("a.xml").write_bytes(f"{head}<annotation>{body}</annotation>".encode(encoding))
+    assert read_annotations("a.xml", "xml", {name: 7}).objects == [(7, [1, 2, 3, 4], False)]
+
+
+def test_a_blank_text_annotation_has_no_objects_in_utf_16_either():
+    Path("a.txt").write_text("\r\n", "utf-16")
+    assert read_annotations("a.txt", "txt", {}).objects == []

@@ -99,11 +99,14 @@ def test_each_fork_field_of_the_shared_options_is_refused_or_known_to_do_nothing
     # These concern only boxes or label maps, or adjust what a field that is refused turns on.
     idle = {"emit_constraint", "ignore_label", "pre_fixed_normalizer"}
     idle |= {"scale_ratios", "max_distort", "more_fix_crop"}
+    stock = {"normalization"}  # Only one of its values is a fork's.
     for group, refused in (
         unsupported_fields.SOURCE_FIELDS | unsupported_fields.LOSS_FIELDS
     ).items():
         fields = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name[group].message_type.fields
-        assert {field.name for field in fields if field.number > 52100} - idle == set(refused)
+        assert {field.name for field in fields if field.number > 52100} - idle == set(
+            refused
+        ) - stock
 
 
 def test_an_outline_follows_every_form_of_the_syntax():

@@ -320,7 +320,7 @@ def test_a_forked_child_resizes_large_images_too():
 @pytest.mark.parametrize(
     ("transform", "sampler", "message"),
     [
-        ("crop_h: 3", "", "Give both or neither"),
+        ("crop_h: 3", "", "both crop_h and crop_w"),
         ("noise_param { prob: 1 }", "", "adding noise to images, which is not implemented"),
         ("resize_param { height: 3 }", "", "resize_param: width is 0"),
         ("resize_param { height: 3 width: 3 resize_mode: FIT_SMALL_SIZE }", "", "must be 1 with"),

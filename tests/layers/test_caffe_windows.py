@@ -53,11 +53,11 @@ def test_other_layers_of_the_fork_decide_a_bare_normalize(witness, capfd):
     )
 
 
-@pytest.mark.parametrize("save", [caffe.Net.save, caffe.Net.save_hdf5])
+@pytest.mark.parametrize("save", ["save", "save_hdf5"])
 @pytest.mark.parametrize(("fork", "other"), [("windows", "ssd"), ("ssd", "windows")])
 def test_the_weights_decide_a_bare_normalize_or_say_what_to_state(save, fork, other, capfd):
     text = BARE + layer("Bias", "y", "z") + layer("Insanity", "z", "z") * (fork == "ssd")
-    save(make_net(text, fork=fork), "weights")
+    getattr(make_net(text, fork=fork), save)("weights")
     assert ("normalize" in make_net(text, weights="weights").params) == (fork == "ssd")
     assert "is taken for SSD's" not in capfd.readouterr().err
     with pytest.raises(WeightsError, match=f"-fork {fork}"):

@@ -83,6 +83,30 @@ def test_a_block_that_a_script_set_is_among_the_options():
     assert options == {"proposal_param": {"ratio": [0.1, 2]}}
 
 
+def test_net_spec_writes_a_registered_layers_block():
+    register("Own")
+    block = {"by": np.float32(0.5), "on": True, "name": 'é"\n', "step": [{"at": 1}, {"at": 2}]}
+    text = str(caffe.layers.Own(own_param=block).to_proto())
+    assert make_net(text).layers[0].options == {"own_param": block}
+
+
+def test_upgrading_a_file_keeps_the_spellings_that_its_fork_reads():
+    register("Own")
+    own = "own_param { mode: MAX }", "transform_param { scale: 2 spin: 9 }"
+    pooling = layer("Pooling", options="pooling_param { kernel_size: [1, 2, 3] }")
+    path = write(layer("Own", "", "x", " ".join(own)) + pooling)
+    assert main(["upgrade_net_proto_text", path, "new"]) == 0
+    text = Path("new").read_text()
+    assert all(block in text for block in own) and text.count("transform_param") == 1
+    assert text.count("kernel_size:") == 3 and "own_options" not in text
+
+
+def test_a_users_own_type_is_no_evidence_of_a_fork():
+    register("Flip")
+    net = make_net(inputs(x=(1, 2)) + layer("Normalize") + layer("Flip", "x", ""))
+    assert list(net.params) == ["normalize"]
+
+
 def test_a_layers_own_attribute_of_that_name_is_left_alone():
     class Old(caffe.Layer):
         def __init__(self, layer_param):

@@ -59,7 +59,7 @@ def _one_layer_nets():
     found = defaultdict(list)
     for case in CASES + FORWARD_CASES:
         found[case.type].append((case.text, case.named_bottoms))
-    for kind, text in seeds.SOURCES.items():
+    for kind, text in (seeds.SOURCES | seeds.FORK_SOURCES).items():
         found[kind].append((text, {}))
     memory = "memory_data_param { batch_size: 2 channels: 1 height: 2 width: 2 }"
     found["MemoryData"].append((layer("MemoryData", "", "data label", memory), {}))

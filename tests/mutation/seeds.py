@@ -4,10 +4,11 @@ import io
 from pathlib import Path
 
 import h5py
+import lmdb
 import numpy as np
 from PIL import Image
 
-from caffe_facade.proto.caffe_pb2 import BlobProto
+from caffe_facade.proto.caffe_pb2 import AnnotatedDatum, BlobProto
 from tests.support import data_layer, layer, write, write_lmdb
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 3, 6, 6), dtype=np.uint8)
@@ -32,6 +33,20 @@ SOURCES = {
         "HDF5Data", "", "data label", 'hdf5_data_param { source: "parts" batch_size: 4 shuffle: 1 }'
     ),
 }
+_PAIRS = 'source: "pairs" batch_size: 2 new_height: 6 new_width: 6'
+_FORK_OPTIONS = {
+    "AnnotatedData": 'data_param { source: "boxes" batch_size: 2 backend: LMDB } '
+    "annotated_data_param { batch_sampler { sampler { min_scale: 0.5 } } }"
+    + CROP
+    % "resize_param { height: 5 width: 5 } expand_param { max_expand_ratio: 2 }",
+    "DenseImageData": f"dense_image_data_param {{ {_PAIRS} }}",
+    "ImageLabelmapData": f"image_data_param {{ {_PAIRS} }}" + CROP % "",
+    "ImageSegData": f"image_data_param {{ {_PAIRS} label_type: PIXEL }}"
+    + CROP % "scale_factors: 2",
+    "VideoData": 'video_data_param { source: "videos" batch_size: 2 modality: RGB }'
+    + CROP % "multi_scale: true",
+}
+FORK_SOURCES = {kind: layer(kind, "", "data label", text) for kind, text in _FORK_OPTIONS.items()}
 CLASSIFIER = layer(
     "InnerProduct",
     "data",
@@ -48,7 +63,7 @@ def encoded(kind, mode="RGB", **options):
 
 
 def write_data():
-    """All that SOURCES read."""
+    """All that SOURCES and FORK_SOURCES read."""
     write_lmdb("db", PIXELS, [0, 1, 2] * 2)
     Path("mean").write_bytes(MEAN.SerializeToString())
     Path("a.png").write_bytes(encoded("PNG"))
@@ -61,3 +76,10 @@ def write_data():
             file.create_dataset("data", data=PIXELS[:3].astype("f4"), **options)
             file["label"] = [0, 1, 2]
     write("a.h5\nb.h5\n", "parts")
+    write("a.png a.png\n", "pairs")
+    write(". 1 0\n", "videos")
+    Path("image_0001.jpg").write_bytes(encoded("JPEG"))
+    record = AnnotatedDatum(datum={"data": encoded("PNG"), "encoded": True}, type="BBOX")
+    record.annotation_group.add(group_label=1).annotation.add(bbox={"xmax": 0.5, "ymax": 0.5})
+    with lmdb.open("boxes") as environment, environment.begin(write=True) as transaction:
+        transaction.put(b"0", record.SerializeToString())

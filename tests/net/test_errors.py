@@ -43,7 +43,7 @@ def convolution(options, extra="", top="y"):
             "pad",
         ),
         (layer("Dropout", options="dropout_param { dropout_ratio: 1 }"), DefinitionError, "ratio"),
-        (convolution(""), DefinitionError, "kernel_size is given 0 times"),
+        (convolution(""), DefinitionError, "needs a kernel_size"),
         (convolution("kernel_size: 6"), ShapeError, r"\(6, 6\).*\(5, 5\)"),
         (convolution("kernel_size: 1 stride: 0"), DefinitionError, "stride is 0"),
         (convolution("kernel_size: 1 group: 3"), ShapeError, "group is 3"),

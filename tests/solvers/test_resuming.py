@@ -16,7 +16,7 @@ from caffe_facade.formats import blobs
 from caffe_facade.proto.caffe_pb2 import SolverState
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.solver import state_of
-from tests.support import data_layer, layer, lenet_files, lenet_solver, write, write_lmdb
+from tests.support import data_layer, inputs, layer, lenet_files, lenet_solver, write, write_lmdb
 
 COUNT, AUGMENT = 13, "transform_param { crop_size: 6 mirror: true scale: 0.01 }"
 XAVIER = 'weight_filler { type: "xavier" }'
@@ -271,3 +271,17 @@ def test_snapshots_too_large_for_protobuf_are_hdf5(limit, monkeypatch, capfd):
     assert all(h5py.is_hdf5(f"small_iter_2.{kind}.h5") for kind in ("caffemodel", "solverstate"))
     (second := lenet_solver('type: "Adam"')).restore("latest")
     assert_same_training(second, first)
+
+
+@pytest.mark.parametrize("format", ["BINARYPROTO", "HDF5"])
+def test_a_run_does_not_resume_with_another_forks_loss_unless_that_is_stated(format, capfd):
+    scores = layer("Bias", "x", "scores") + layer("SigmoidCrossEntropyLoss", "scores t", "loss")
+    net = inputs(x=(1, 1, 2, 2), t=(1, 1, 2, 2)) + scores
+    path = write(f'net_param {{ {net} }} snapshot_prefix: "s" snapshot_format: {format}')
+    caffe.get_solver(path, fork="hed").snapshot()
+    with pytest.raises(caffe.errors.WeightsError, match=r"'sigmoidcrossentropyloss' .*-fork hed"):
+        caffe.get_solver(path).restore("latest")
+    caffe.get_solver(path, fork="hed").restore("latest")
+    assert "goes on as in" not in capfd.readouterr().err
+    caffe.get_solver(path, fork="bvlc").restore("latest")
+    assert "goes on as in 'bvlc'" in capfd.readouterr().err

@@ -1,9 +1,9 @@
 """Reads the files that give one image's objects: PASCAL VOC's XML, COCO's JSON, or plain text."""
 
-import codecs
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -13,11 +13,12 @@ from caffe_facade.errors import DataError, DefinitionError, located
 from caffe_facade.formats.files import AnyPath, read_bytes
 from caffe_facade.formats.names import suggestion
 from caffe_facade.formats.prototxt import parse_text, read_text
-from caffe_facade.formats.sniff import Kind
+from caffe_facade.formats.sniff import Kind, as_lines, with_replacements
 from caffe_facade.proto.caffe_pb2 import LabelMap
 
 LABEL_TYPES = ("xml", "json", "txt")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!(?i:utf))([\w-]+)""")
 _LABEL_TYPE_HINT = "For another format, set -label_type."
 
 
@@ -47,7 +48,7 @@ def read_label_map(path: AnyPath, refuse_repeats: bool) -> dict[str, int]:
 def read_annotations(path: str, label_type: str, labels: Mapping[str, int]) -> Annotations:
     content = read_bytes(path)
     if label_type == "txt":
-        is_blank = not content.removeprefix(codecs.BOM_UTF8).strip()
+        is_blank = not as_lines(content).strip()
         return Annotations([] if is_blank else _text_objects(path), None)
     with located(path):
         return _from_xml(content, labels) if label_type == "xml" else _from_json(content, labels)
@@ -55,7 +56,10 @@ def read_annotations(path: str, label_type: str, labels: Mapping[str, int]) -> A
 
 def _from_xml(content: bytes, labels: Mapping[str, int]) -> Annotations:
     try:
-        root = ElementTree.fromstring(content)
+        # Expat knows no East Asian encodings, and stops at a stray byte in an unread element.
+        declared = _DECLARED_ENCODING.match(content)
+        text = content.decode(declared[1].decode(), "replace") if declared else as_lines(content)
+        root = ElementTree.fromstring(with_replacements(text).lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:  # Two are for encodings.
         raise DataError(f"it cannot be read as XML ({error}). {_LABEL_TYPE_HINT}") from None
     if root.tag != "annotation":

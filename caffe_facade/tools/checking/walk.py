@@ -93,6 +93,9 @@ class Walk:
         node = self._build(spec) if is_known and has_bottoms and spec.type != "HDF5Output" else None
         if node:
             self._saved.compare(node, self._shared_params(node))
+            for name, top in zip(spec.top, node.tops, strict=False):
+                if name in self._given and not spec.bottom:
+                    top.reshape(*self._given[name])
             if self._traces_crops:
                 self._built.append(node)
             return [top.shape for top in node.tops]
