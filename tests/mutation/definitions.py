@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from random import Random
 
 import numpy as np
 from google.protobuf import text_format
 
 import caffe_facade as caffe
 from caffe_facade.formats.definitions import read_net, read_solver
+from caffe_facade.formats.prototxt import parse_text
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter, SolverParameter
 from tests.layers.test_gradients import CASES, FORWARD_CASES
 from tests.mutation import edits, seeds
@@ -37,6 +39,7 @@ def options():
     write("", "out.h5")
     by_type = _one_layer_nets()
     turns = [(kind, path) for kind, found in by_type.items() for path in _options_of(kind, found)]
+    Random(0).shuffle(turns)  # So that a short search meets every family of types.
 
     def attempt(trial):
         random = trial.random
@@ -68,7 +71,7 @@ def _one_layer_nets():
     assert sorted(found) == caffe.layer_type_list()
     del found["Python"]
     return {
-        kind: [(text_format.Parse(text, NetParameter()), bottoms) for text, bottoms in texts]
+        kind: [(parse_text(text, NetParameter, kind), bottoms) for text, bottoms in texts]
         for kind, texts in found.items()
     }
 
