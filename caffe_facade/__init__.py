@@ -37,6 +37,7 @@ from caffe_facade.solvers import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,
+    AdamWSolver,
     NesterovSolver,
     RMSPropSolver,
     SGDSolver,
@@ -49,8 +50,8 @@ from caffe_facade.util.glog import init_log
 
 __version__ = "1.0.0"
 __all__ = [
-    "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "Blob", "CaffeError",
-    "Layer", "NesterovSolver", "Net", "RMSPropSolver", "SGDSolver", "Solver", "Timer",
+    "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "AdamWSolver", "Blob",
+    "CaffeError", "Layer", "NesterovSolver", "Net", "RMSPropSolver", "SGDSolver", "Solver", "Timer",
     "check_mode_cpu", "check_mode_gpu", "cublas_handle", "current_device", "device_count",
     "errors", "get_blocks", "get_cuda_num_threads", "get_solver", "gpu_available", "init_log",
     "layer_type_list", "log", "pycuda_util", "register_layer", "set_device", "set_mode_cpu",

@@ -19,7 +19,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_switch(parser, "check_label", "fail if the label map repeats a name")
     add_flag(parser, "min_dim", "enlarge images with a shorter side to this", type=int, default=0)
     add_flag(parser, "max_dim", "reduce images with a longer side to this", type=int, default=0)
-    convert_imageset.add_flags(parser)
+    convert_imageset.add_list_flags(parser)
 
 
 def run(flags: Namespace) -> None:

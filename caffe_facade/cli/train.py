@@ -47,6 +47,7 @@ def add_flags(parser: ArgumentParser) -> None:
         help = f"what {name} does (default: {default})"
         add_flag(parser, f"{name.lower()}_effect", help, choices=effects, default=default)
     add_switch(parser, "allow_nan", "go on when the loss is NaN or infinite")
+    add_flag(parser, "tensorboard", "write the curves to this folder, for TensorBoard to show")
     add_trace_flag(parser)
     _add_distributed_flags(parser)
 
@@ -93,6 +94,7 @@ def run(flags: Namespace) -> int:
         signals={name: Effect(getattr(flags, f"{name.lower()}_effect")) for name in _SIGNALS},
         allow_nan=flags.allow_nan,
         trace=flags.trace,
+        tensorboard=flags.tensorboard,
     )
     options = {name: getattr(flags, name) for names in STRATEGIES.values() for name in names}
     if not flags.has_staleness:

@@ -133,7 +133,7 @@ def _take_part(job: Job, comm: Group) -> None:
         if comm.rank < workers:
             _log_places(comm, places, job)
             _set_rank(comm.rank, workers)
-            solver = run.start(options, job.solver_file, overrides.snapshot)
+            solver = run.start(options, job.solver_file, overrides)
         require_one_net(comm, state_of(solver).graph if solver else None)
         member = join(solver, comm, job.strategy)
         # A launcher may signal the servers too, and a late signal must not fail the job.

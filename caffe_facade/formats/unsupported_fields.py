@@ -47,6 +47,7 @@ LOSS_FIELDS = {
         "weight_by_label_freqs": "weighing the classes",
         "class_weighting": "weighing the classes",
         "normalization": "dividing by a PRE_FIXED number",
+        "label_smoothing": "SoftmaxWithLoss's label smoothing",
     },
     "softmax_param": {"normalize_type": "a norm in place of the softmax"},
 }

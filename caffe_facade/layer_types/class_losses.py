@@ -13,7 +13,7 @@ from caffe_facade.layer_types.base import Blobs
 from caffe_facade.layer_types.classification import Labelled
 from caffe_facade.layer_types.composition import average
 from caffe_facade.layer_types.losses import ScoreLoss, mean, normalizer, scaled_error
-from caffe_facade.layer_types.registry import register
+from caffe_facade.layer_types.registry import register, register_variant
 from caffe_facade.ops.formula import (
     Formula,
     Value,
@@ -28,7 +28,12 @@ from caffe_facade.ops.formula import (
     where,
 )
 from caffe_facade.ops.protocol import Array, Operand, Ops
-from caffe_facade.proto.caffe_pb2 import BlobProto, HingeLossParameter, LossParameter
+from caffe_facade.proto.caffe_pb2 import (
+    BlobProto,
+    HingeLossParameter,
+    LayerParameter,
+    LossParameter,
+)
 from caffe_facade.util import glog
 
 # Caffe's floors under a probability: one for SoftmaxWithLoss, and one for the others.
@@ -186,11 +191,14 @@ class SoftmaxWithLoss(_SoftmaxLoss):
     def _add_up(self, ops: Ops, picked: Array, labels: Array) -> None:
         sums = self._sum.overwrite(), self._count.overwrite()
         if self._weighs_classes:
-            column = self._label_weights.overwrite().reshape(labels.size, 1)
-            ops.gather(self._class_weights.read(), labels.reshape(labels.size), out=column)
+            self._weigh_labels(ops, labels)
             ops.reduce(_weighted_log_loss, picked, labels, self._label_weights.read(), out=sums)
         else:
             ops.reduce(_log_loss, picked, labels, out=sums)
+
+    def _weigh_labels(self, ops: Ops, labels: Array) -> None:
+        column = self._label_weights.overwrite().reshape(labels.size, 1)
+        ops.gather(self._class_weights.read(), labels.reshape(labels.size), out=column)
 
     def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
         inputs = self._probabilities.read(), self._class_numbers.read(), self._labels.read()
@@ -204,6 +212,94 @@ class SoftmaxWithLoss(_SoftmaxLoss):
 @register
 class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     """The name that nets which mine hard examples use, for the sake of the third top."""
+
+
+def _log_sum_exp(probability: Value, score: Value) -> Value:
+    """Summed over the classes, this is log(sum(exp(score))).
+
+    That equals score - log(probability) for any class whose probability has not underflowed, and
+    so also their mean weighted by the probabilities, in which the other classes have no say.
+    """
+    return probability * (score - log(maximum(probability, _SMALLEST_FLOAT)))
+
+
+def _target(number: Value, label: Value, gain: Value, on_label: Value, on_all: Value) -> Value:
+    return gain * where(equal(number, label), on_label + on_all, on_all)
+
+
+def _smoothed_loss(score: Value, log_sum: Value, *target: Value) -> Value:
+    return where(target[1] >= 0.0, _target(*target) * (log_sum - score), 0.0)
+
+
+def _loss_and_count(loss: Value, label: Value) -> tuple[Value, Value]:
+    return loss, indicator(label >= 0.0)
+
+
+def _smoothed_loss_grad(
+    probability: Value, label_gain: Value, gains: Value, weight: Value, n: Value, *target: Value
+) -> Value:
+    _, label, _, on_label, on_all = target
+    error = probability * (on_label * label_gain + on_all * gains) - _target(*target)
+    return where(label >= 0.0, scaled_error(error, weight, n), 0.0)
+
+
+def _smooths_labels(spec: LayerParameter) -> bool:
+    return spec.loss_param.label_smoothing != 0
+
+
+@register_variant("SoftmaxWithLoss", _smooths_labels)
+class SmoothedSoftmaxWithLoss(SoftmaxWithLoss):
+    """The mean of -target · log(softmax(x)), as PyTorch's `cross_entropy` has it.
+
+    The target gives 1 - label_smoothing to the label, and shares the rest among all classes. Each
+    class's part is then multiplied by its weight, if the classes have weights.
+    """
+
+    obeys = SoftmaxWithLoss.obeys | {"loss_param.label_smoothing"}
+
+    def setup(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().setup(bottoms, tops)
+        self._smoothing = self.spec.loss_param.label_smoothing
+        if not 0 <= self._smoothing <= 1:
+            raise DefinitionError(f"label_smoothing is {self._smoothing:g}, but must be in [0, 1].")
+        if self._norm:
+            raise DefinitionError("label_smoothing needs a softmax. Remove it, or normalize_type.")
+        self._log_sums, self._losses = Tensor(), Tensor()
+
+    def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
+        super().reshape(bottoms, tops)
+        self._log_sums.reshape(self._labels.shape)
+        self._losses.reshape(self._labels.shape)
+
+    def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:
+        scores = bottoms[0].values.read().reshape(*self._sizes)
+        self._set_probabilities(ops, scores)
+        _, labels = self._pick(ops, scores, bottoms)
+        if self._weighs_classes:
+            self._weigh_labels(ops, labels)
+        # Unlikely classes count here too, so a floor under the probabilities would show.
+        ops.reduce(_log_sum_exp, self._probabilities.read(), scores, out=self._log_sums.overwrite())
+        terms = scores, self._log_sums.read(), *self._target_terms()
+        ops.reduce(_smoothed_loss, *terms, out=self._losses.overwrite())
+        sums = self._sum.overwrite(), self._count.overwrite()
+        ops.reduce(_loss_and_count, self._losses.read(), labels, out=sums)
+        ops.map(mean, self._sum.read(), self._normalizer(), out=tops[0].values.overwrite())
+        for top in tops[2:]:
+            out = top.values.overwrite().reshape(*self._labels.shape)
+            ops.map(identity, self._losses.read(), out=out)
+
+    def _target_terms(self) -> tuple[Operand, ...]:
+        """The arguments of `_target`."""
+        gains = self._class_weights.read() if self._weighs_classes else 1
+        shares = 1 - self._smoothing, self._smoothing / max(self._sizes[1], 1)
+        return self._class_numbers.read(), self._labels.read(), gains, *shares
+
+    def _score_grad(self, ops: Ops, weight: Array, *, out: Array) -> None:
+        gains: tuple[Operand, Operand] = 1, self._sizes[1]  # The label's, and the sum of all.
+        if self._weighs_classes:
+            gains = self._label_weights.read(), sum(self.spec.loss_param.class_weighting)
+        terms = self._probabilities.read(), *gains, weight, self._normalizer()
+        ops.map(_smoothed_loss_grad, *terms, *self._target_terms(), out=out.reshape(*self._sizes))
 
 
 def _surprise(probability: Value) -> Value:

@@ -1,7 +1,8 @@
-"""Update rules. Clipping, weight decay and schedules are the same for all, and live elsewhere."""
+"""Update rules. Clipping, weight decay and schedules serve all of them, and live elsewhere."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +17,8 @@ Values = Sequence[Value]
 class Rule(ABC):
     history_slots: ClassVar[int] = 1
     constants: ClassVar[tuple[str, ...]]  # The solver's fields that `compute` is given.
+    defaults: ClassVar[Mapping[str, float]] = {}  # For fields that the solver file leaves out.
+    decouples_decay: ClassVar[bool] = False  # Weight decay joins the step, and not the gradient.
 
     @staticmethod
     @abstractmethod
@@ -25,6 +28,11 @@ class Rule(ABC):
     @staticmethod
     def rate_factor(options: SolverParameter, iteration: int) -> float:
         return 1.0
+
+    @classmethod
+    def constants_at(cls, options: SolverParameter, iteration: int) -> list[float]:
+        """The values that `compute` is given as its `constants`, in that iteration."""
+        return [getattr(options, name) for name in cls.constants]
 
     @classmethod
     def check(cls, options: SolverParameter) -> None:
@@ -117,7 +125,42 @@ class Adam(Rule):
         return float(np.sqrt(1 - second) / (1 - first))
 
 
+class AdamW(Rule):
+    """PyTorch's: the weights decay apart from the moments, and delta is added after correction."""
+
+    history_slots = 2
+    constants = ("momentum", "momentum2", "delta")
+    defaults: ClassVar[Mapping[str, float]] = {"momentum": 0.9}
+    decouples_decay = True
+
+    @staticmethod
+    def compute(g: Value, rate: Value, history: Values, constants: Values) -> tuple[Value, Values]:
+        beta1, beta2, delta, correction1, correction2 = constants
+        mean, squares = _blend(history[0], g, beta1), _blend(history[1], g * g, beta2)
+        return rate * correction1 * mean / (sqrt(correction2 * squares) + delta), [mean, squares]
+
+    @classmethod
+    def constants_at(cls, options: SolverParameter, iteration: int) -> list[float]:
+        """Adam's bias corrections cannot be part of the rate here, as that also sets the decay."""
+        betas = np.array([options.momentum, options.momentum2])
+        corrections = 1 / (1 - betas ** (iteration + 1))
+        return [*super().constants_at(options, iteration), *corrections.tolist()]
+
+    @classmethod
+    def check(cls, options: SolverParameter) -> None:
+        for name in "momentum", "momentum2":
+            if not 0 <= (beta := getattr(options, name)) < 1:
+                raise DefinitionError(f"{name} is {beta:g}, but AdamW needs it in [0, 1).")
+        if not 0 < options.delta < math.inf:  # A weight with no gradient would become 0 / 0.
+            raise DefinitionError(f"delta is {options.delta:g}, but AdamW needs it above 0.")
+        if options.regularization_type == "L1":
+            raise DefinitionError(
+                "AdamW shrinks each weight by a share of itself, and so cannot take "
+                'regularization_type "L1". Remove that, or use type "Adam".'
+            )
+
+
 RULES: dict[str, type[Rule]] = {
     "SGD": Momentum,
-    **{rule.__name__: rule for rule in (Nesterov, AdaGrad, RMSProp, AdaDelta, Adam)},
+    **{rule.__name__: rule for rule in (Nesterov, AdaGrad, RMSProp, AdaDelta, Adam, AdamW)},
 }

@@ -31,6 +31,7 @@ class Overrides:
     signals: Mapping[str, Effect] = field(default_factory=dict)
     allow_nan: bool = False
     trace: str | None = None
+    tensorboard: str | None = None
 
 
 def train(
@@ -39,7 +40,7 @@ def train(
     """`options` are from `read_options`, if the caller has had to read them already."""
     options, source = options or read_options(solver_file, overrides), os.fsdecode(solver_file)
     _choose_device(options, source, overrides.gpus)
-    solver = start(options, source, overrides.snapshot)
+    solver = start(options, source, overrides)
     with trace.recording_to(overrides.trace), optimizing(solver, overrides.signals):
         solver.solve(allow_nan=overrides.allow_nan)
     return solver
@@ -57,8 +58,9 @@ def read_options(solver_file: AnyPath, overrides: Overrides) -> SolverParameter:
     return options
 
 
-def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
-    """With `latest`, one command both starts a run and resumes it."""
+def start(options: SolverParameter, source: str, overrides: Overrides) -> Solver:
+    """With the snapshot `latest`, one command both starts a run and resumes it."""
+    snapshot = overrides.snapshot
     state = find_state(snapshot, options, source) if snapshot else None
     starting_weights = weight_files(options, source)
     if state:
@@ -71,6 +73,8 @@ def start(options: SolverParameter, source: str, snapshot: str) -> Solver:
         reload_untrained_layers(solver.net, solver.test_nets, starting_weights)
         glog.info(f"Resuming from {state}")
         solver.restore(state)
+    if overrides.tensorboard is not None:
+        solver.log_to_tensorboard(overrides.tensorboard)
     return solver
 
 

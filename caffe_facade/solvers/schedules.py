@@ -10,7 +10,10 @@ from caffe_facade.formats.solverstate import Plateau
 from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.util import glog
 
-_POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid", "plateau", "multifixed")
+_POLICIES = (
+    "fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid", "cosine", "plateau",
+    "multifixed",
+)  # fmt: skip
 _POLY_NEEDS_MAX_ITER = 'lr_policy "poly" needs a positive max_iter.'
 
 
@@ -36,6 +39,8 @@ class Schedule:
         # SSD's users score a model with `max_iter: 0`, which needs no rate.
         if options.lr_policy == "poly" and options.max_iter < 0:
             raise DefinitionError(_POLY_NEEDS_MAX_ITER)
+        if options.lr_policy == "cosine" and options.max_iter:
+            self._check_cosine()
         counts = len(options.stagelr), len(options.stageiter)
         if options.lr_policy == "multifixed" and not 0 < counts[0] == counts[1]:
             raise DefinitionError(
@@ -47,6 +52,20 @@ class Schedule:
         if not 0 <= options.min_lr < math.inf:
             raise DefinitionError(
                 f"min_lr is {options.min_lr:g}, but must be finite and at least 0."
+            )
+
+    def _check_cosine(self) -> None:
+        options = self._options
+        if options.max_iter <= self._warmup:
+            needed = f"above the warm-up's {self._warmup} iterations" if self._warmup else "above 0"
+            raise DefinitionError(
+                f'lr_policy "cosine" ends at max_iter, which is {options.max_iter}, but must be '
+                f"{needed}."
+            )
+        if options.min_lr > options.base_lr:
+            raise DefinitionError(
+                f'lr_policy "cosine" falls from base_lr to min_lr, but those are '
+                f"{options.base_lr:g} and {options.min_lr:g}."
             )
 
     def needs_loss(self, iteration: int) -> bool:
@@ -87,7 +106,9 @@ class Schedule:
                 rate = self._between(options.rampup_lr, (iteration / options.rampup_interval) ** 2)
             else:
                 rate = self._by_policy(iteration)
-            return float(np.float32(max(rate, options.min_lr) if options.min_lr else rate))
+            # As in PyTorch, the cosine's min_lr is only its end, and a warm-up may start below it.
+            has_floor = options.min_lr and options.lr_policy != "cosine"
+            return float(np.float32(max(rate, options.min_lr) if has_floor else rate))
 
     def _between(self, low: float, share: float) -> float:
         return low + (self._options.base_lr - low) * share
@@ -106,6 +127,10 @@ class Schedule:
                     raise DefinitionError(_POLY_NEEDS_MAX_ITER)
                 share = np.float64(1 - iteration / options.max_iter) ** options.power
                 return self._between(options.min_lr, share)
+            case "cosine":
+                self._check_cosine()
+                done = min(1, (iteration - self._warmup) / (options.max_iter - self._warmup))
+                return self._between(options.min_lr, (1 + math.cos(math.pi * done)) / 2)
             case "step" | "multistep" | "plateau":
                 factor = gamma ** self._step_at(iteration)
             case "exp":
@@ -116,8 +141,13 @@ class Schedule:
                 factor = 1 / (1 + np.exp(-gamma * (iteration - options.stepsize)))
         return float(options.base_lr * factor)
 
+    @property
+    def _warmup(self) -> int:
+        """The number of iterations before the policy takes over."""
+        return max(0, self._options.warmup_iter, self._options.rampup_interval)
+
     def _is_warming_up(self, iteration: int) -> bool:
-        return 0 <= iteration < max(self._options.warmup_iter, self._options.rampup_interval)
+        return 0 <= iteration < self._warmup
 
     def _step_at(self, iteration: int) -> int:
         options, step = self._options, self.step

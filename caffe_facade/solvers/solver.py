@@ -23,6 +23,7 @@ from caffe_facade.proto.caffe_pb2 import SolverParameter
 from caffe_facade.solvers.divergence import BadLossError
 from caffe_facade.solvers.signals import Effect
 from caffe_facade.solvers.state import TrainingState
+from caffe_facade.solvers.tensorboard import Curves, scalars_of
 from caffe_facade.util import glog, trace
 
 
@@ -67,6 +68,19 @@ class Solver(Movable):
             on_start, on_gradients_ready = on_start.on_start, on_start.on_gradients_ready
         self._on_start.append(on_start)
         self._on_gradients_ready.append(on_gradients_ready)
+
+    @in_turn
+    def log_to_tensorboard(self, folder: AnyPath) -> None:
+        """From now on, also write what each display and test logs to `folder`, for TensorBoard.
+
+        Of several ranks, all should call it, and only the first writes.
+        """
+        curves = Curves(folder)
+        if self._state.strategy.leads:
+            curves.check_writable()
+            if not self.param.display:
+                glog.warning("The solver sets no `display`, so TensorBoard gets no training loss.")
+        self._state.curves = curves
 
     @in_turn
     def step(self, iterations: int) -> None:
@@ -138,7 +152,10 @@ class Solver(Movable):
             state.graph.faults.check()
             self._executor.run([state.losses.prepare(batches=1)])
             state.train_loss = None
-            glog.info(f"Iteration {state.iteration}, loss = {state.smoothed_loss():g}")
+            loss = state.smoothed_loss()
+            glog.info(f"Iteration {state.iteration}, loss = {loss:g}")
+            if curves := self._curves:
+                curves.add(state.iteration, {"solver/loss": loss})
         if self._is_due(options.test_interval):
             self.run_test()
         self.output_finish()
@@ -339,6 +356,11 @@ class Solver(Movable):
         """
         self._state.restore(state_file)
 
+    @property
+    def _curves(self) -> Curves | None:
+        """None unless this rank writes them. Another takes that over if the first dies."""
+        return self._state.curves if self._state.strategy.leads else None
+
     def _is_due(self, interval: int) -> bool:
         return interval != 0 and self._state.iteration % interval == 0
 
@@ -366,7 +388,8 @@ class Solver(Movable):
         state = self._state
         scores = Scores.of_last_batch(state.graph, self.param.ap_version)
         gather = state.strategy.gather
-        self._note_train_scores(scores.pooled(gather) if scores.fits_with(gather) else scores)
+        scores = scores.pooled(gather) if scores.fits_with(gather) else scores
+        self._note_train_scores(scores)
         loss, now = state.smoothed_loss(), perf_counter()
         seconds, done = now - self._last_display[0], state.iteration - self._last_display[1]
         self._last_display = now, state.iteration
@@ -375,6 +398,9 @@ class Solver(Movable):
             f"{seconds:g}s/{self.param.display} iters), loss = {loss:g}"
         )
         self.output_train_info()
+        if curves := self._curves:
+            own = {"solver/loss": loss, "solver/learning_rate": self.get_learning_rate()}
+            curves.add(state.iteration, own | scalars_of(scores, "train"))
 
     def _note_train_scores(self, scores: Scores) -> None:
         self.train_info = "\n".join(_output_lines("Train", scores))
@@ -384,6 +410,8 @@ class Solver(Movable):
     def _begin_solving(self, state_file: AnyPath | None) -> None:
         glog.info(f"Solving {self._state.graph.name}")
         glog.info(f"Learning Rate Policy: {self.param.lr_policy}")
+        if self._state.curves:
+            self._state.curves.restart()
         if state_file:
             glog.info(f"Restoring previous solver status from {os.fsdecode(state_file)}")
             self.restore(state_file)
@@ -413,6 +441,8 @@ class Solver(Movable):
         scores = scores.pooled(state.strategy.gather)
         by_class = scores.class_lines() if self.param.show_per_class_result else ()
         glog.info("\n".join([*by_class, *_output_lines("Test", scores)]))
+        if curves := self._curves:
+            curves.add(state.iteration, scalars_of(scores, f"test_{index}" if index else "test"))
         return scores
 
     def _snapshot_in_loop(self) -> None:
@@ -454,6 +484,12 @@ class AdamSolver(SGDSolver):
     """Adam, whatever `type` the file gives."""
 
     _fixed_type = "Adam"
+
+
+class AdamWSolver(SGDSolver):
+    """AdamW as PyTorch defines it, whatever `type` the file gives."""
+
+    _fixed_type = "AdamW"
 
 
 _CLASSES = {kind.__name__.removesuffix("Solver"): kind for kind in SGDSolver.__subclasses__()}

@@ -24,6 +24,7 @@ from caffe_facade.solvers.rules import RULES
 from caffe_facade.solvers.schedules import Schedule
 from caffe_facade.solvers.snapshots import Snapshots
 from caffe_facade.solvers.strategy import Strategy
+from caffe_facade.solvers.tensorboard import Curves
 from caffe_facade.solvers.updater import Updater
 from caffe_facade.util import glog
 from caffe_facade.util.fork_safety import cached_property
@@ -62,6 +63,7 @@ class TrainingState:
         self.outer_state: dict[int, list[HostArray]] = {}
         self.train_loss: float | None = 0.0  # None while it has not been fetched.
         self.show_progress: Callable[[], object] = lambda: None  # It must not look at the nets.
+        self.curves: Curves | None = None
         glog.info("Solver scaffolding done.")
 
     @property
@@ -135,6 +137,8 @@ class TrainingState:
             saved = self.snapshots.restore(state_file)
             self.iteration, self.outer_state = saved.iteration, {saved.iteration: saved.outer}
         self.positions.resume(self.iteration, saved.extras.rank, self.strategy)
+        if self.curves:
+            self.curves.restart()
 
 
 def _check(options: SolverParameter) -> None:

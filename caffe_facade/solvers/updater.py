@@ -20,7 +20,10 @@ from caffe_facade.util import glog
 
 @dataclass(frozen=True)
 class _Step:
-    """The formula of an update: clip, divide by iter_size, add weight decay, apply the rule."""
+    """The formula of an update: clip, divide by iter_size, add weight decay, apply the rule.
+
+    A rule that decouples the decay never sees it: it is added to the rule's step.
+    """
 
     rule: type[Rule]
     clips: bool
@@ -34,8 +37,12 @@ class _Step:
             norm = sqrt(squares)
             grad = grad * where(norm > clip, clip / norm, 1.0)
         pull = indicator(weight > 0.0) - indicator(weight < 0.0) if self.l1 else weight
-        grad = grad * share + weight_decay * decay_mult * pull
-        step, new_history = self.rule.compute(grad, rate * lr_mult, history, constants)
+        grad, decay, rate = grad * share, weight_decay * decay_mult * pull, rate * lr_mult
+        if self.rule.decouples_decay:
+            step, new_history = self.rule.compute(grad, rate, history, constants)
+            step = step + rate * decay
+        else:
+            step, new_history = self.rule.compute(grad + decay, rate, history, constants)
         step = where(fault > 0.0, 0.0, step)
         kept = [where(fault > 0.0, *pair) for pair in zip(history, new_history, strict=True)]
         return (step, *kept, weight - step) if self.applies else (step, *kept)
@@ -74,6 +81,9 @@ class Updater:
             raise DefinitionError(
                 f'regularization_type is {options.regularization_type!r}, not "L1" or "L2".'
             )
+        for name, default in rule.defaults.items():
+            if not options.HasField(name):
+                setattr(options, name, default)
         rule.check(options)
         self._options, self._rule = options, rule
         self._plans, self._choice = PlanCache(context, faults), context.choice
@@ -83,7 +93,7 @@ class Updater:
             Tensor(p.blob.shape) for _ in range(rule.history_slots) for p in self._parameters
         ]
         # Settings stay on the device, so that one recorded update serves whatever they become.
-        self._settings = [_DeviceScalar() for _ in range(4 + len(rule.constants))]
+        self._settings = [_DeviceScalar() for _ in range(4 + len(rule.constants_at(options, 0)))]
         self.squares = Tensor()
 
     def compute(self, iteration: int, rate: float, and_apply: bool) -> None:
@@ -96,7 +106,7 @@ class Updater:
         """
         device, options = self._choice.device, self._options
         rate *= self._rule.rate_factor(options, iteration)
-        constants = (getattr(options, name) for name in self._rule.constants)
+        constants = self._rule.constants_at(options, iteration)
         values = rate, options.clip_gradients, 1 / options.iter_size, options.weight_decay
         for setting, value in zip(self._settings, (*values, *constants), strict=True):
             setting.set(device, value)

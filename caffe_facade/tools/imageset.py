@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from caffe_facade import rng
 from caffe_facade.data import images
 from caffe_facade.data.datums import encode_datum
-from caffe_facade.data.db.databases import new_database
+from caffe_facade.data.db.databases import Put, new_database
 from caffe_facade.data.lists import Entry, read_image_list
 from caffe_facade.errors import DataError, FileError, located
 from caffe_facade.formats.files import read_bytes
@@ -46,6 +46,15 @@ class Conversion:
         size = self.resize_height, self.resize_width
         return size if min(size) > 0 else None
 
+    @property
+    def colors(self) -> images.Colors:
+        return images.Colors.GRAY if self.gray else images.Colors.COLOR
+
+    @property
+    def copies_files(self) -> bool:
+        """Caffe then stores each file itself, even if told to make it gray."""
+        return self.encoded and not (self.encode_type or self.size)
+
     def resized(self, pixels: images.Pixels) -> images.Pixels:
         return images.resize(pixels, *self.size) if self.size else pixels
 
@@ -53,7 +62,7 @@ class Conversion:
 def convert_imageset(root: str, list_file: Path, database: Path, options: Conversion) -> None:
     def record(entry: Entry, _: images.Pixels, stored: images.Pixels) -> bytes:
         with located(root + entry.name):
-            return _record(root + entry.name, stored, entry.label, options)
+            return image_record(root + entry.name, stored, entry.label, options)
 
     store_images(root, list_file, database, options, read_image_list, record)
 
@@ -66,10 +75,6 @@ def store_images(
     read_list: Callable[[Path], Sequence[Listed]],
     make_record: Callable[[Listed, images.Pixels, images.Pixels], bytes],
 ) -> None:
-    """`make_record` takes an entry, and its image before and after resizing.
-
-    An image that cannot be read is logged and left out, as in Caffe.
-    """
     if os.path.isdir(list_file):
         raise FileError(f"{list_file} is a folder, not a list. The order is ROOT/ LIST DB.")
     entries = read_list(list_file)
@@ -77,14 +82,27 @@ def store_images(
         glog.info("Shuffling data")
         entries = [entries[index] for index in rng.Stream().next().permutation(len(entries))]
     glog.info(f"A total of {len(entries)} images.")
-    _check(options)
-    colors = images.Colors.GRAY if options.gray else images.Colors.COLOR
+    check_options(options)
+    with new_database(database, options.backend) as put:
+        put_images(put, root, entries, str(list_file), options, options.colors, make_record)
+
+
+def put_images(
+    put: Put,
+    root: str,
+    entries: Sequence[Listed],
+    source: str,
+    options: Conversion,
+    colors: images.Colors,
+    make_record: Callable[[Listed, images.Pixels, images.Pixels], bytes],
+) -> None:
+    """`make_record` takes an entry, and its image before and after resizing.
+
+    An image that cannot be read is logged and left out, as in Caffe. `source` names the entries.
+    """
     count, first_failure = 0, ""
     first: Shape = ()
-    with (
-        new_database(database, options.backend) as put,
-        progress_bar("Converting", len(entries)) as advance,
-    ):
+    with progress_bar("Converting", len(entries)) as advance:
         for number, entry in enumerate(entries):
             advance()
             path = root + entry.name
@@ -103,16 +121,16 @@ def store_images(
             count += 1
             if count % _FILES_A_LINE == 0:
                 glog.info(f"Processed {count} files.")
-        if not count:
-            hint = "" if not root or root.endswith(("/", os.sep)) else _SLASH_HINT
-            raise DataError(f"None of the images in {list_file} can be read. {first_failure}{hint}")
+    if not count:
+        hint = "" if not root or root.endswith(("/", os.sep)) else _SLASH_HINT
+        raise DataError(f"None of the images in {source} can be read. {first_failure}{hint}")
     if count % _FILES_A_LINE:
         glog.info(f"Processed {count} files.")
     if count < len(entries):
         glog.warning(f"Left out {len(entries) - count} of {len(entries)} images.")
 
 
-def _check(options: Conversion) -> None:
+def check_options(options: Conversion) -> None:
     if options.encode_type:
         images.format_of(options.encode_type)
         if not options.encoded:
@@ -121,11 +139,11 @@ def _check(options: Conversion) -> None:
         glog.warning("Images keep their sizes unless resize_height and resize_width are both set.")
 
 
-def _record(path: str, pixels: images.Pixels, label: int, options: Conversion) -> bytes:
+def image_record(path: str, pixels: images.Pixels, label: int, options: Conversion) -> bytes:
     if not (options.encoded or options.encode_type):
         return encode_datum(pixels, label)
-    if options.encode_type or options.size:
-        content = images.encode(pixels, options.encode_type or os.path.splitext(path)[1])
+    if options.copies_files:
+        content = read_bytes(path)
     else:
-        content = read_bytes(path)  # Caffe stores the file itself, even if told to make it gray.
+        content = images.encode(pixels, options.encode_type or os.path.splitext(path)[1])
     return Datum(data=content, label=label, encoded=True).SerializeToString()

@@ -21,6 +21,7 @@ from tests.distributed.jobs import (
     troubled,
 )
 from tests.distributed.nets import make_solver, solver_file
+from tests.solvers.test_tensorboard import assert_as_logged, curves
 from tests.support import assert_all_close, layer, write
 
 pytestmark = pytest.mark.usefixtures("job_files")
@@ -29,8 +30,11 @@ LOGGED = "max_iter: 12 display: 4 test_interval: 6 test_iter: 7 test_compute_los
 
 @pytest.mark.parametrize("flags", ["-workers 3", "-workers 2 -strategy server -servers 2"])
 def test_the_log_and_the_snapshot_are_those_of_one_process(flags, capfd):
-    workers = int(flags.split()[1])
+    workers, flags = int(flags.split()[1]), f"{flags} -tensorboard events"
     log = run(*TRAIN, solver_file("small", 24 // workers, LOGGED), *flags.split())
+    assert len(os.listdir("events")) == 1
+    assert_as_logged(curves()["solver/loss"], ", loss", log)
+    assert_as_logged(curves()["test/accuracy"], "accuracy", log)
     together = saved_weights("run_iter_12.caffemodel")
     capfd.readouterr()
     (alone := make_solver("small", 24, LOGGED)).solve()

@@ -77,6 +77,7 @@ def assert_same_as_one_process(ranks, runs, gpu=False):
 
 CLIPPED = "clip_gradients: 0.3"
 ADAM = 'type: "Adam" base_lr: 0.002 delta: 0.0001'
+ADAMW = 'type: "AdamW" base_lr: 0.002 delta: 0.0001 weight_decay: 0.5'
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,9 @@ ADAM = 'type: "Adam" base_lr: 0.002 delta: 0.0001'
                 Run("allreduce", net="shared", steps=4),
                 Run("allreduce", net="shared", steps=4, solver="iter_size: 2", kind="naive"),
                 Run("allreduce", solver=f"{ADAM} {CLIPPED}"),
+                Run("allreduce", solver=f"{ADAMW} {CLIPPED}"),
+                Run("server", solver=f"{ADAMW} {CLIPPED}"),
+                Run("async", solver=f"{ADAMW} {CLIPPED}"),
             ],
         ),
         (

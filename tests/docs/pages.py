@@ -20,6 +20,7 @@ PAGES = [
 class Block(NamedTuple):
     place: str  # The page and the heading above it, as in a link.
     text: str
+    language: str
 
 
 def text_of(page):
@@ -53,7 +54,7 @@ def links(page):
 
 def blocks(*languages):
     return [
-        Block(f"{page}#{anchor}", token.content)
+        Block(f"{page}#{anchor}", token.content, token.info)
         for page in PAGES
         for anchor, token in _sections(page)
         if token.type == "fence" and token.info in languages

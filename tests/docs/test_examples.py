@@ -61,9 +61,9 @@ def demo():
 
 
 def test_every_python_example_has_a_test():
-    # tests/test_contributing.py follows that page.
+    followed = "CONTRIBUTING.md", "docs/tutorial.md"  # Each has a test that follows it through.
     places = [block.place for block in blocks("python", "py", "python3", "pycon")]
-    assert sorted(tested) == sorted(p for p in places if not p.startswith("CONTRIBUTING.md"))
+    assert sorted(tested) == sorted(p for p in places if not p.startswith(followed))
 
 
 @example("docs/fork-models.md#plug-ins")

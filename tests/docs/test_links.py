@@ -1,3 +1,4 @@
+import posixpath
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -17,5 +18,6 @@ def test_relative_links_lead_to_a_file_and_a_heading(page):
     assert [link.geturl() for link in relative if not leads_somewhere(link, page)] == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES) - set(links("README.md")) == {"README.md"}
+def test_the_index_leads_to_every_page():
+    listed = {posixpath.normpath(f"docs/{link}") for link in links("docs/README.md")}
+    assert set(PAGES) - listed - set(links("README.md")) == {"README.md"}

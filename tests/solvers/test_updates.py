@@ -160,7 +160,7 @@ def test_a_bad_label_stops_training_before_it_changes_a_weight(device):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("lr_policy: 'cosine'", "lr_policy is 'cosine'"),
+        ("lr_policy: 'cyclic'", "lr_policy is 'cyclic'"),
         ("lr_policy: 'multistpe'", "Did you mean 'multistep'"),
         ("type: 'adam'", "Did you mean 'Adam'"),
         ("lr_policy: 'step'", "positive stepsize"),
