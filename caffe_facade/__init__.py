@@ -70,11 +70,13 @@ _LAZY_MODULES = (
     "net_spec",
     "onnx_export",
     "pycaffe",
+    "torch_export",
 )
 _LAZY_NAMES = {
     "Classifier": "classifier",
     "Detector": "detector",
     "export_onnx": "onnx_export",
+    "export_torch": "torch_export",
     **dict.fromkeys(["NCCL", "has_nccl"], "distributed"),
     **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
 }
@@ -83,7 +85,7 @@ __all__ += [
     "NCCL", "Classifier", "Detector", "NetSpec", "classifier", "detector", "has_nccl", "io",
     "layers", "net_spec", "params", "proto", "pycaffe", "to_proto",
 ]  # fmt: skip
-__all__ += ["export_onnx", "forbid_python_layers"]
+__all__ += ["export_onnx", "export_torch", "forbid_python_layers"]
 
 if _TYPE_CHECKING:
     from caffe_facade.classifier import Classifier
@@ -91,6 +93,7 @@ if _TYPE_CHECKING:
     from caffe_facade.distributed import NCCL, has_nccl
     from caffe_facade.net_spec import NetSpec, layers, params, to_proto
     from caffe_facade.onnx_export import export_onnx
+    from caffe_facade.torch_export import export_torch
 else:
 
     def __getattr__(name: str) -> object:

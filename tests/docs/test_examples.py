@@ -184,6 +184,23 @@ def test_the_exported_model_takes_a_batch_of_eight(script):
     assert_close(runpy.run_path(script)["prob"], [[0.25, 0.75]] * 8)
 
 
+@pytest.mark.torch
+@example("docs/pytorch.md#exporting-to-pytorch")
+def test_the_exported_module_takes_a_batch_of_eight(script, demo, monkeypatch):
+    demo.save("lenet.caffemodel")
+    monkeypatch.syspath_prepend(".")
+    assert runpy.run_path(script)["prob"].argmax(1).tolist() == [7] * 8
+
+
+@pytest.mark.torch
+@example("docs/pytorch.md#training")
+def test_the_exported_module_takes_a_step_of_training(script, demo, monkeypatch):
+    demo.save("lenet.caffemodel")
+    monkeypatch.syspath_prepend(".")
+    tuned = runpy.run_path(script)["torch"].load("tuned.pt")
+    assert tuned["ip2.bias"][7] < 100
+
+
 @example("docs/opencv.md#an-ssd-detector")
 def test_the_detector_of_the_opencv_guide_finds_the_red_quarter(script):
     # A prior for each quarter of the image, whose score is the sigmoid of its mean red less 123.
