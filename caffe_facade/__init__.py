@@ -66,6 +66,7 @@ _LAZY_MODULES = (
     "detector",
     "distributed",
     "draw",
+    "folding",
     "io",
     "net_spec",
     "onnx_export",
@@ -77,6 +78,7 @@ _LAZY_NAMES = {
     "Detector": "detector",
     "export_onnx": "onnx_export",
     "export_torch": "torch_export",
+    "fold": "folding",
     **dict.fromkeys(["NCCL", "has_nccl"], "distributed"),
     **dict.fromkeys(["NetSpec", "layers", "params", "to_proto"], "net_spec"),
 }
@@ -85,12 +87,13 @@ __all__ += [
     "NCCL", "Classifier", "Detector", "NetSpec", "classifier", "detector", "has_nccl", "io",
     "layers", "net_spec", "params", "proto", "pycaffe", "to_proto",
 ]  # fmt: skip
-__all__ += ["export_onnx", "export_torch", "forbid_python_layers"]
+__all__ += ["export_onnx", "export_torch", "fold", "forbid_python_layers"]
 
 if _TYPE_CHECKING:
     from caffe_facade.classifier import Classifier
     from caffe_facade.detector import Detector
     from caffe_facade.distributed import NCCL, has_nccl
+    from caffe_facade.folding import fold
     from caffe_facade.net_spec import NetSpec, layers, params, to_proto
     from caffe_facade.onnx_export import export_onnx
     from caffe_facade.torch_export import export_torch

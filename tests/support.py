@@ -56,6 +56,18 @@ def make_net(text, phase=caffe.TRAIN, **options):
     return caffe.Net(write(text), phase, **options)
 
 
+def with_weights(text, random):
+    """A prototxt and a caffemodel. Weights are positive where they may be variances."""
+    path = write(text)
+    net = caffe.Net(path, caffe.TEST)
+    for name, blobs in net.params.items():
+        least = 0.5 if net.layer_dict[name].type in ("BatchNorm", "BN") else -1
+        for blob in blobs:
+            blob.data[...] = random.uniform(least, 1, blob.shape)
+    net.save("net.caffemodel")
+    return path, "net.caffemodel"
+
+
 def write_lmdb(path, images, labels):
     """Images of bytes are stored as such, and any others as floats."""
     with lmdb.open(str(path)) as environment, environment.begin(write=True) as transaction:

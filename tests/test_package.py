@@ -10,7 +10,7 @@ ORDER = [
     "__main__",
     "cli",
     "__init__ demo",
-    "classifier detector draw onnx_export tools torch_export",
+    "classifier detector draw folding onnx_export tools torch_export",
     "checkout_shims coord_map deploy io pycaffe",
     "_caffe alias",
     "distributed net_spec",

@@ -7,6 +7,7 @@ from typing import Any
 from caffe_facade import runtime
 from caffe_facade.backends.cuda import driver
 from caffe_facade.data.db.databases import BACKENDS
+from caffe_facade.deploy.comparison import TOLERANCE
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.util import glog
 
@@ -70,6 +71,33 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add_gpu_flag(parser, "none")
     add_precision_flag(parser)
     add_state_flags(parser)
+
+
+def add_deploy_flags(parser: ArgumentParser, output_help: str, peer: str) -> None:
+    """For a command that writes a deploy net in another form, and compares it with `peer`."""
+    add_flag(parser, "model", "the net's deploy prototxt", required=True)
+    add_flag(parser, "weights", "its caffemodel")
+    add_flag(parser, "output", output_help, required=True)
+    help = "an input's shape, as 1,3,224,224 or BLOB=1,3,224,224 (default: the prototxt's)"
+    add_flag(parser, "input_shape", help, type=named_shape, action="append", default=[])
+    help = "the blobs to stop at, separated by commas (default: the net's outputs)"
+    add_flag(parser, "outputs", help, type=comma_list, action="extend", default=[])
+    add_switch(parser, "check", f"compare with {peer} (the default; -nocheck does not)")
+    parser.set_defaults(check=True)
+    help = f"the greatest difference, relative to an output's largest value (default: {TOLERANCE})"
+    add_flag(parser, "tolerance", help, type=float, default=TOLERANCE)
+    add_state_flags(parser)
+
+
+def deploy_options(flags: Namespace) -> dict[str, Any]:
+    return {
+        "input_shape": dict(flags.input_shape),
+        "outputs": flags.outputs,
+        "check": flags.check,
+        "tolerance": flags.tolerance,
+        "level": flags.level or 0,
+        "stages": flags.stage,
+    }
 
 
 def chosen_gpus(flags: Namespace) -> list[int] | None:

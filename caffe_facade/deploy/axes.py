@@ -21,21 +21,23 @@ class Axes:
     """`names` has each axis that varies, with "" if it is not simply one of the inputs' axes.
 
     `stated` and `grown` are the inputs' shapes as given, and with each such axis made longer.
+    `sized` has the axes that depend on a free height or width, which `deploy.sizes` adds.
     """
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._refusal = graph, ""
         self.names: dict[Axis, str] = {}
+        self.sized: set[Axis] = set()
         self.stated = {name: graph.blobs[name].shape for name in graph.inputs}
         self.grown = dict(self.stated)
-        self._shapes = self._reshape(self.stated)
+        self._shapes = self.reshape(self.stated)
         sequences = _time_first(graph)
         self._find_groups([(name, int(name in sequences)) for name in graph.inputs], "batch")
         self._find_groups([(name, 0) for name in graph.inputs if name in sequences], "steps")
         if graph.inputs and "batch" not in self.names.values():
             glog.warning(f"The batch size is fixed, as the net takes no other. {self._refusal}")
         self._find_counted()
-        self._reshape(self.stated)
+        self.reshape(self.stated)
 
     def varying(self, blob: str) -> frozenset[int]:
         axes = range(len(self._shapes[blob]))
@@ -49,7 +51,7 @@ class Axes:
                 by_size[self.stated[name][axis]].append((name, axis))
         for size, alike in by_size.items():
             # A Slice or a Reshape may need a multiple.
-            for group, longer in product(_subsets(alike), sorted({size + 1, 2 * size})):
+            for group, longer in product(subsets(alike), sorted({size + 1, 2 * size})):
                 if self.names.keys().isdisjoint(group):
                     self._try_growing(group, size, longer, f"{group[0][0]}_{symbol}")
         first = next((self.names[axis] for axis in axes if axis in self.names), None)
@@ -60,7 +62,7 @@ class Axes:
         for name, axis in group:
             inputs[name] = _resized(inputs[name], axis, longer)
         try:
-            shapes = self._reshape(inputs)
+            shapes = self.reshape(inputs)
         except CaffeError as error:
             self._refusal = f"With {longer}, {error}"
             return
@@ -75,7 +77,7 @@ class Axes:
             # A Filter with one bottom prunes channels, by its weights.
             if (axis := _COUNTED.get(node.spec.type)) is None or len(node.bottoms) == 1:
                 continue
-            self._reshape(self.grown)
+            self.reshape(self.grown)
             for top in node.tops:
                 top.reshape(*_resized(top.shape, axis, 2 * top.shape[axis]))
             try:
@@ -92,7 +94,8 @@ class Axes:
                 if old != new:
                     yield (name, axis), (old, new)
 
-    def _reshape(self, inputs: dict[str, Shape]) -> dict[str, Shape]:
+    def reshape(self, inputs: dict[str, Shape]) -> dict[str, Shape]:
+        """Returns the shapes of all blobs."""
         for name, shape in inputs.items():
             self._graph.blobs[name].reshape(*shape)
         for node in self._graph.nodes:
@@ -114,7 +117,7 @@ def _time_first(graph: Graph) -> set[str]:
     return found
 
 
-def _subsets(axes: Sequence[Axis]) -> Iterator[Sequence[Axis]]:
+def subsets(axes: Sequence[Axis]) -> Iterator[Sequence[Axis]]:
     counts = range(1, len(axes) + 1) if len(axes) <= _MAX_COMBINED else (1, 2, len(axes))
     for count in counts:
         yield from combinations(axes, count)

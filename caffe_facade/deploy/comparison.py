@@ -1,7 +1,8 @@
 """Random inputs for a net, and how far another model's results on them are from the net's."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 
@@ -9,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade.errors import ExportError, UsageError
+from caffe_facade.formats.names import printable
+from caffe_facade.layer_types.recurrent import LSTM, RNN
 from caffe_facade.net.graph import Graph
+from caffe_facade.net.net import Net, executor_of
 from caffe_facade.net.node import Node
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import HostArray
@@ -18,6 +22,11 @@ from caffe_facade.util import glog
 TOLERANCE = 1e-3
 Dimensions = tuple[int | str, ...]  # A name, or "?", for each axis that varies.
 _MIN_SCALE = 1e-3  # An output that should be zero holds only rounding errors.
+_DECIDING = (
+    *("Accuracy", "ArgMax", "CTCGreedyDecoder", "DetectionOutput", "Filter", "Proposal"),
+    *("PSROIPooling", "ROIPooling", "Threshold", "YoloDetectionOutput", "Yolov3DetectionOutput"),
+    "Softmax",  # Random input often saturates it, and then its top would hide a wrong bottom.
+)
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,10 @@ class Difference:
 
     def __str__(self) -> str:
         shapes = ", ".join(map(spelled, self.input_shapes)) or "nothing"
+        start = f"{printable(self.blob)} from {shapes}"
         if math.isnan(self.relative):
-            return f"{self.blob} from {shapes}: not compared, as neither side has a finite value"
-        return f"{self.blob} from {shapes}: {self.relative:.1e} ({self.absolute:.1e} absolute)"
+            return f"{start}: not compared, as neither side has a finite value"
+        return f"{start}: {self.relative:.1e} ({self.absolute:.1e} absolute)"
 
 
 def spelled(sizes: Dimensions) -> str:
@@ -61,8 +71,50 @@ def require_agreement(differences: Sequence[Difference], tolerance: float, peer:
 
 def decides(node: Node) -> bool:
     """Whether a rounding error in the bottoms can change the tops by much."""
-    kinds = ("ArgMax", "DetectionOutput", "Filter", "PSROIPooling", "ROIPooling", "Threshold")
-    return node.spec.type in kinds or (node.spec.type == "Pooling" and len(node.tops) == 2)
+    return node.spec.type in _DECIDING or (node.spec.type == "Pooling" and len(node.tops) == 2)
+
+
+def run_beside(
+    net: Net,
+    inputs: Mapping[str, HostArray],
+    their_bottoms: Callable[[Node], Iterable[tuple[str, str, HostArray]]],
+) -> Iterator[tuple[str, HostArray, HostArray]]:
+    """Run the net. Before a layer that decides, yield its bottoms beside another model's.
+
+    Ours are then replaced by theirs. So both sides decide on the same numbers, and a near tie
+    cannot pass for a wrong export. `their_bottoms` gives a blob, its name in reports, and values.
+    """
+    for name, values in inputs.items():
+        net.blobs[name].data[...] = values
+    start = 0
+    for index, node in enumerate(executor_of(net).graph.nodes):
+        if isinstance(node.layer, LSTM | RNN):
+            node.layer.forget()
+        if decides(node):
+            net._forward(start, index - 1)
+            start = index
+            for blob, name, theirs in their_bottoms(node):
+                ours = net.blobs[blob].data
+                yield name, ours, theirs
+                if ours.shape == theirs.shape:
+                    ours[...] = theirs
+    net._forward(start, len(net.layers) - 1)
+
+
+@contextmanager
+def errors_of(peer: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A runtime's exceptions have no other common base.
+        raise ExportError(
+            f"{peer} cannot run the model, so nothing was written: {error}"
+        ) from error
+
+
+def greatest(differences: Iterable[Difference]) -> float | None:
+    """The greatest relative difference, which is NaN if any is."""
+    shares = [difference.relative for difference in differences]
+    return math.nan if any(map(math.isnan, shares)) else max(shares, default=None)
 
 
 def measure(peer: str, blob: str, ours: HostArray, theirs: HostArray) -> tuple[float, float]:
@@ -94,6 +146,12 @@ def _regions(random: np.random.Generator, node: Node, shape: Shape) -> NDArray[n
     return np.resize(table, shape)
 
 
+def _image_info(random: np.random.Generator, node: Node, shape: Shape) -> NDArray[np.generic]:
+    """The height, the width and the scale."""
+    size = np.multiply(node.bottoms[0].shape[2:], node.spec.proposal_param.feat_stride)
+    return np.resize([*size, 1, 1], shape)
+
+
 def _indices(count: Callable[[Node], int]) -> _Draw:
     return lambda random, node, shape: random.integers(count(node), size=shape)
 
@@ -103,6 +161,7 @@ _SPECIAL: dict[str, tuple[int, _Draw]] = {
     "BatchReindex": (1, _indices(lambda node: node.bottoms[0].shape[0])),
     "Embed": (0, _indices(lambda node: node.spec.embed_param.input_dim)),
     "Filter": (-1, lambda random, node, shape: np.resize([1, 0, 1], shape)),
+    "Proposal": (2, _image_info),
     "PSROIPooling": (1, _regions),
     "ROIPooling": (1, _regions),
     "Upsample": (1, _indices(lambda node: prod(node.tops[0].shape[2:]))),

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from caffe_facade.errors import UsageError
-from caffe_facade.io.loading import load_image
+from caffe_facade.io.loading import load_image, load_pixels
 from caffe_facade.io.messages import (
     array_to_blobproto,
     array_to_datum,
@@ -27,6 +27,7 @@ __all__ = [
     "caffe_pb2",
     "datum_to_array",
     "load_image",
+    "load_pixels",
     "oversample",
     "resize_image",
 ]

@@ -1,4 +1,4 @@
-"""Reads an image as pycaffe does through scikit-image."""
+"""Reads an image: as pycaffe does through scikit-image, or as the data layers do."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_facade.errors import located
+from caffe_facade.data.images import Colors, read_image
+from caffe_facade.errors import UsageError, located
 from caffe_facade.formats.files import AnyPath
 from caffe_facade.ops.protocol import HostArray
 
@@ -36,6 +37,21 @@ def load_image(filename: AnyPath | IO[bytes], color: bool = True) -> HostArray:
         if color and image.shape[2] == 1:
             image = image.repeat(3, axis=2)
     return image
+
+
+def load_pixels(
+    filename: AnyPath, color: bool = True, size: tuple[int, int] | None = None
+) -> HostArray:
+    """A file exactly as `convert_imageset` and `ImageData` read it, and so as training saw it.
+
+    It is float32 from 0 to 255, of shape (3, height, width) in BGR order, or without `color` of
+    one channel. `size` is a height and a width to resize to.
+    """
+    if size is not None and not (len(size) == 2 and all(0 < side < 2**15 for side in size)):
+        raise UsageError(f"The size is a height and a width, from 1 to 32767, not {size!r}.")
+    sides = None if size is None else (int(size[0]), int(size[1]))
+    colors = Colors.COLOR if color else Colors.GRAY
+    return read_image(os.fsdecode(filename), colors, sides).astype(np.float32)
 
 
 def _fetch(source: AnyPath | IO[bytes]) -> tuple[str, bytes]:

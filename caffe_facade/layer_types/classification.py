@@ -134,7 +134,10 @@ class Accuracy(Labelled):
         super().reshape(bottoms, tops)
         classes, top_k = self._sizes[1], self.spec.accuracy_param.top_k
         if top_k > classes:
-            raise ShapeError(f"top_k is {top_k}, but there are only {classes} classes.")
+            raise ShapeError(
+                f"top_k is {top_k}, but there are only {classes} classes. "
+                "Lower it, or remove the layer."
+            )
         self._ranks.reshape(self._labels.shape)
         self._class_sums.reshape((classes, 1))
         self._class_counts.reshape((classes, 1))

@@ -53,7 +53,7 @@ def matching_params(node: Node, saved_count: int) -> list[Blob]:
 
 def read_param(node: Node, index: int, saved: BlobProto) -> HostArray:
     needed = node.layer.blobs[index].shape
-    with _matching(f"blob {index} of layer {node.name!r}"):
+    with _matching(f"blob {index} of layer {node.name!r}", _hint(read_shape(saved), needed)):
         if _is_same_vector(node, read_shape(saved), needed):
             return read_data(saved).reshape(needed)
         return read_data_as(saved, needed)
@@ -148,12 +148,23 @@ def owned_blobs(graph: Graph) -> set[int]:
     return {id(parameter.blob) for parameter in graph.parameters.learnable}
 
 
+def _hint(saved: Shape, needed: Shape) -> str:
+    are_filters = len(saved) == len(needed) == 4 and (saved[0], *saved[2:]) == (
+        needed[0],
+        *needed[2:],
+    )
+    if are_filters and {saved[1], needed[1]} == {1, 3}:
+        kind = "grey" if saved[1] == 1 else "colour"
+        return f"They may be for {kind} images: see convert_imageset's -gray. {_RENAME_HINT}"
+    return _RENAME_HINT
+
+
 @contextmanager
-def _matching(place: str) -> Iterator[None]:
+def _matching(place: str, hint: str = _RENAME_HINT) -> Iterator[None]:
     try:
         yield
     except WeightsError as error:
-        raise WeightsError(f"{place}: {error} {_RENAME_HINT}") from None
+        raise WeightsError(f"{place}: {error} {hint}") from None
 
 
 def _wrong_count(node: Node, saved: int) -> WeightsError:

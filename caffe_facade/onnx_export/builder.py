@@ -44,16 +44,26 @@ class Value:
     def __mul__(self, other: Operand) -> Value:
         return self if _is_number(other, 1) else self.op("Mul", other)
 
+    __rmul__ = __mul__
+
     def __truediv__(self, other: Operand) -> Value:
         return self if _is_number(other, 1) else self.op("Div", other)
+
+    def __floordiv__(self, other: Operand) -> Value:
+        """For sizes. ONNX rounds integers towards zero, so neither may be negative."""
+        return self / other
 
     def cast(self, to: int) -> Value:
         return self.op("Cast", to=to)
 
     def size(self, axis: int) -> Size:
         if axis in self.varying:
-            return self.op("Shape", start=axis, end=axis + 1)
+            return self.measure(axis, axis + 1)
         return self.shape[axis]
+
+    def measure(self, start: int, stop: int) -> Value:
+        """The sizes of those axes at run time. The value need not stand for a blob."""
+        return self.op("Shape", start=start, end=stop)
 
     def sizes(self, start: int = 0, stop: int | None = None) -> list[Size]:
         return [self.size(axis) for axis in range(len(self.shape))[start:stop]]
@@ -146,6 +156,16 @@ class Builder:
         parts = (size if isinstance(size, Value) else [size] for size in sizes)
         return self.op("Concat", *parts, axis=0)
 
+    def reals(self, sizes: Sequence[Size]) -> Value:
+        """As `vector`, in float32."""
+        return self.vector(sizes).cast(FLOAT)
+
+    def count_to(self, size: Size) -> Value:
+        """From 0 to before `size`, in float32."""
+        if isinstance(size, Value):
+            return self.op("Range", 0, size.op("Squeeze"), 1).cast(FLOAT)
+        return self.constant(np.arange(size, dtype=np.float32))
+
     def op(self, kind: str, *inputs: Operand | None, **attributes: Any) -> Value:
         return self.ops(kind, inputs, 1, **attributes)[0]
 
@@ -185,6 +205,10 @@ class Builder:
                 kept.append(operation)
         self.operations = kept[::-1]
         self.constants = {label: a for label, a in self.constants.items() if label in needed}
+
+
+def at_most(size: Size, limit: int) -> Size:
+    return size.op("Min", [limit]) if isinstance(size, Value) else min(size, limit)
 
 
 def _is_number(operand: Operand, number: int) -> bool:

@@ -1,30 +1,31 @@
 """Runs a model in ONNX Runtime beside the net. Only this module needs that package."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from caffe_facade.backends.cpu.threads import thread_count
-from caffe_facade.deploy.comparison import Difference, decides, draw_inputs, measure
-from caffe_facade.errors import ExportError
-from caffe_facade.layer_types.recurrent import LSTM, RNN
+from caffe_facade.deploy.comparison import (
+    Difference,
+    decides,
+    draw_inputs,
+    errors_of,
+    measure,
+    run_beside,
+)
 from caffe_facade.net.net import Net, executor_of
+from caffe_facade.net.node import Node
 from caffe_facade.onnx_export.translation import Translation
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import HostArray
 
 _ONLY_FATAL = 4  # The others arrive as exceptions.
+_PEER = "ONNX Runtime"
 
 
 class Comparison:
-    """Before a layer that decides, its bottoms are compared, and ours replaced by theirs.
-
-    So both sides decide on the same numbers, and a near tie cannot pass for a wrong export.
-    """
-
     def __init__(self, net: Net, translation: Translation) -> None:
         self._net, self._outputs = net, translation.outputs
         live = {label for op in translation.builder.operations for label in op.outputs}
@@ -45,7 +46,7 @@ class Comparison:
         options, random = onnxruntime.SessionOptions(), np.random.default_rng(0)
         options.log_severity_level = _ONLY_FATAL
         options.intra_op_num_threads = thread_count()
-        with _runtime_errors():
+        with errors_of(_PEER):
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         differences: list[Difference] = []
         for shapes in trials:
@@ -53,10 +54,10 @@ class Comparison:
                 self._net.blobs[name].reshape(*shape)
             self._net.reshape()
             inputs = draw_inputs(executor_of(self._net).graph, random)
-            with _runtime_errors():
+            with errors_of(_PEER):
                 theirs = dict(zip(self.needed, session.run(self.needed, inputs), strict=True))
             differences += [
-                Difference(blob, tuple(shapes.values()), *measure("ONNX Runtime", blob, *pair))
+                Difference(blob, tuple(shapes.values()), *measure(_PEER, blob, *pair))
                 for blob, *pair in self._pairs(inputs, theirs)
             ]
         return differences
@@ -64,30 +65,9 @@ class Comparison:
     def _pairs(
         self, inputs: Mapping[str, HostArray], theirs: Mapping[str, HostArray]
     ) -> Iterator[tuple[str, HostArray, HostArray]]:
-        net, start = self._net, 0
-        for name, values in inputs.items():
-            net.blobs[name].data[...] = values
-        for index, node in enumerate(executor_of(net).graph.nodes):
-            if isinstance(node.layer, LSTM | RNN):
-                node.layer.forget()
-            if self._taps.get(node):
-                net._forward(start, index - 1)
-                start = index
-                for blob, name in self._taps[node].items():
-                    ours = net.blobs[blob].data
-                    yield name, ours, theirs[name]
-                    if ours.shape == theirs[name].shape:
-                        ours[...] = theirs[name]
-        net._forward(start, len(net.layers) - 1)
+        def bottoms(node: Node) -> list[tuple[str, str, HostArray]]:
+            return [(blob, name, theirs[name]) for blob, name in self._taps.get(node, {}).items()]
+
+        yield from run_beside(self._net, inputs, bottoms)
         for blob, value in self._outputs.items():
-            yield value.label.name, net.blobs[blob].data, theirs[value.label.name]
-
-
-@contextmanager
-def _runtime_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Its exceptions have no other common base.
-        raise ExportError(
-            f"ONNX Runtime cannot run the model, so nothing was written: {error}"
-        ) from error
+            yield value.label.name, self._net.blobs[blob].data, theirs[value.label.name]

@@ -15,14 +15,17 @@ from caffe_facade.deploy.comparison import (
     check_tolerance,
     require_agreement,
 )
-from caffe_facade.deploy.reading import Shapes, check_target, read_deploy_net
-from caffe_facade.errors import UsageError
+from caffe_facade.deploy.reading import Shapes, check_target, read_deploy_net, refuse
+from caffe_facade.deploy.sizes import free_sizes
+from caffe_facade.errors import ExportError, UsageError, located
 from caffe_facade.formats.files import AnyPath
+from caffe_facade.net.graph import Graph
 from caffe_facade.net.net import Net, executor_of
 from caffe_facade.onnx_export.builder import Value
-from caffe_facade.onnx_export.registry import objection_to
+from caffe_facade.onnx_export.registry import bound_to_size, objection_to
 from caffe_facade.onnx_export.report import Report
 from caffe_facade.onnx_export.translation import Translation
+from caffe_facade.ops.geometry import Shape
 
 if TYPE_CHECKING:
     from caffe_facade.onnx_export.model import Draft
@@ -36,6 +39,8 @@ def export_onnx(
     output: AnyPath,
     input_shape: Sequence[int] | Shapes | None = None,
     *,
+    outputs: Iterable[str] | None = None,
+    dynamic_size: bool = False,
     check: bool = True,
     tolerance: float = TOLERANCE,
     level: int = 0,
@@ -43,7 +48,8 @@ def export_onnx(
 ) -> Report:
     """Write a deploy net as an ONNX model. If this raises, nothing has been written.
 
-    `input_shape` is the first input's shape, or maps inputs' names to theirs. With `check`, the
+    `input_shape` is the first input's shape, or maps inputs' names to theirs. `outputs` names the
+    blobs to stop at, and `dynamic_size` lets the model take any height and width. With `check`, the
     model must agree with the net in ONNX Runtime, to `tolerance` of an output's largest value.
     """
     _require("onnx")
@@ -54,17 +60,32 @@ def export_onnx(
     check_tolerance(tolerance)
     target = Path(os.fsdecode(output))
     check_target(target, model, weights)
-    net = read_deploy_net(
-        model, weights, input_shape, level, stages, goal="exported to ONNX", objection=objection_to
-    ).net
-    axes = Axes(executor_of(net).graph)
-    translation = Translation(executor_of(net).graph, axes)
+    goal = "exported to ONNX"
+    net, definition, names = read_deploy_net(
+        model, weights, input_shape, level, stages, outputs, goal=goal, objection=objection_to
+    )
+    graph = executor_of(net).graph
+    axes = Axes(graph)
+    trials = [axes.stated] + [axes.grown] * (axes.grown != axes.stated)
+    if dynamic_size:
+        trials += free_sizes(graph, axes)
+        with located(graph.source):
+            refuse(bound_to_size(graph, axes), definition.layer, f"{goal} with -dynamic_size")
+    # Caffe counts an input that nothing reads among the outputs.
+    idle = set() if outputs else _untouched_inputs(graph)
+    if not (names := [name for name in names if name not in idle]):
+        raise ExportError(f"{graph.source}: it computes no output. Name some blobs with -outputs.")
+    translation = Translation(graph, axes, names)
     translation.builder.prune(value.label for value in translation.outputs.values())
-    with drafted(translation, axes, executor_of(net).graph.name or "net", target) as draft:
-        differences = _compare(net, translation, axes, draft, tolerance) if check else []
+    with drafted(translation, axes, graph.name or "net", target) as draft:
+        differences = _compare(net, translation, trials, draft, tolerance) if check else []
         files = draft.publish()
     ends = (_dimensions(values, axes) for values in (translation.inputs, translation.outputs))
     return Report(files, next(ends), next(ends), differences)
+
+
+def _untouched_inputs(graph: Graph) -> set[str]:
+    return set(graph.inputs).difference(*(node.spec.bottom for node in graph.nodes))
 
 
 def _require(package: str) -> ModuleType:
@@ -87,12 +108,15 @@ def _load_runtime() -> None:
 
 
 def _compare(
-    net: Net, translation: Translation, axes: Axes, draft: "Draft", tolerance: float
+    net: Net,
+    translation: Translation,
+    trials: list[dict[str, Shape]],
+    draft: "Draft",
+    tolerance: float,
 ) -> list[Difference]:
     from caffe_facade.onnx_export.comparison import Comparison
 
     comparison = Comparison(net, translation)
-    trials = [axes.stated] + [axes.grown] * (axes.grown != axes.stated)
     differences = comparison.run(draft.with_outputs(comparison.needed), trials)
     require_agreement(differences, tolerance, "ONNX Runtime")
     return differences

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from caffe_facade.deploy.axes import Axes
+from caffe_facade.formats.forks import origin
 from caffe_facade.layer_types.registry import layer_class
+from caffe_facade.net.graph import Graph
 from caffe_facade.net.node import Node
 from caffe_facade.onnx_export.builder import Builder, Value
 from caffe_facade.ops.geometry import Shape
@@ -18,6 +21,7 @@ class Site:
 
     builder: Builder
     node: Node
+    folded: list[HostArray] | None = None  # Parameters that also do the work of later layers.
 
     @property
     def spec(self) -> LayerParameter:
@@ -34,10 +38,13 @@ class Site:
     @property
     def arrays(self) -> list[HostArray]:
         """The parameters' values."""
-        return [blob.values.peek() for blob in self.node.layer.blobs]
+        return self.folded or [blob.values.peek() for blob in self.node.layer.blobs]
 
     def param(self, index: int, shape: Shape | None = None) -> Value:
         """A parameter as a constant, which the layers that share it share too."""
+        if self.folded:
+            array = self.folded[index]
+            return self.builder.constant(array.reshape(shape or array.shape), f"param{index}")
         values = self.node.layer.blobs[index].values
         array = values.peek() if shape is None else values.peek().reshape(shape)
         return self.builder.constant(array, f"param{index}", (values.storage, array.shape))
@@ -48,6 +55,7 @@ Converter = TypeVar("Converter", bound=Callable[..., Value | Sequence[Value]])
 Objection = Callable[[LayerParameter], str | None]
 CONVERTERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 _objections: dict[str, Objection] = {}
+_any_size: dict[str, bool | Objection] = {}
 
 REFUSED = {
     **dict.fromkeys(
@@ -65,11 +73,18 @@ REFUSED = {
 }
 
 
-def converts(*types: str, unless: Objection | None = None) -> Callable[[Converter], Converter]:
-    """`unless` says why a layer's options rule it out, if they do."""
+def converts(
+    *types: str, unless: Objection | None = None, any_size: bool | Objection = False
+) -> Callable[[Converter], Converter]:
+    """`unless` says why a layer's options rule it out, if they do.
+
+    `any_size` vouches that the converter takes the size of no varying axis from the net as it is
+    now. Without it, -dynamic_size refuses the layer. A function gives the exceptions, as `unless`.
+    """
 
     def register(converter: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(types, converter))
+        _any_size.update(dict.fromkeys(types, any_size))
         if unless:
             _objections.update(dict.fromkeys(types, unless))
         return converter
@@ -88,4 +103,15 @@ def objection_to(spec: LayerParameter) -> str | None:
         return REFUSED["Python"]
     if spec.type in CONVERTERS:
         return _objections[spec.type](spec) if spec.type in _objections else None
-    return REFUSED.get(spec.type, "its type is unknown.")
+    return REFUSED.get(spec.type, f"its type is unknown. {origin(spec.type)}".rstrip())
+
+
+def bound_to_size(graph: Graph, axes: Axes) -> list[tuple[LayerParameter, str]]:
+    """The layers that meet a free height or width, and would be right only at the present one."""
+    sized, problems = {blob for blob, _ in axes.sized}, []
+    for node in graph.nodes:
+        rule = _any_size[node.spec.type]
+        if sized.intersection(node.spec.bottom) and rule is not True:
+            why = rule(node.spec) if rule else "its converter works for one size only."
+            problems += [(node.spec, why)] if why else []
+    return problems

@@ -1,10 +1,10 @@
 """What an export wrote, and how well it agrees with the net."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe_facade.deploy.comparison import Difference, Dimensions, spelled
+from caffe_facade.deploy.comparison import Difference, Dimensions, greatest, spelled
+from caffe_facade.formats.names import printable
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,14 @@ class Report:
     @property
     def difference(self) -> float | None:
         """The greatest relative difference, which is NaN if any is."""
-        shares = [difference.relative for difference in self.differences]
-        return math.nan if any(map(math.isnan, shares)) else max(shares, default=None)
+        return greatest(self.differences)
 
     def __str__(self) -> str:
         lines = [f"Wrote {' and '.join(map(str, self.files))}"]
         for role, blobs in ("input ", self.inputs), ("output", self.outputs):
-            lines += [f"  {role} {name}: {spelled(sizes)}" for name, sizes in blobs.items()]
+            lines += [
+                f"  {role} {printable(name)}: {spelled(sizes)}" for name, sizes in blobs.items()
+            ]
         if self.differences:
             lines.append(
                 "ONNX Runtime's differences on random input, relative to the largest value:"

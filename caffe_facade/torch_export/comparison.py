@@ -2,36 +2,38 @@
 
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from caffe_facade.deploy.axes import Axes
-from caffe_facade.deploy.comparison import Difference, decides, draw_inputs, measure
-from caffe_facade.errors import CaffeError, ExportError
-from caffe_facade.layer_types.recurrent import LSTM, RNN
+from caffe_facade.deploy.comparison import (
+    Difference,
+    decides,
+    draw_inputs,
+    errors_of,
+    measure,
+    run_beside,
+)
+from caffe_facade.errors import CaffeError
 from caffe_facade.net.net import Net, executor_of
+from caffe_facade.net.node import Node
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.ops.protocol import HostArray
 from caffe_facade.torch_export.translation import Translation
 
 # Added to the height and the width. Odd numbers try the rounding, but many nets need multiples.
 _GROWTHS = (3, 5), (1, 1), (32, 64), (128, 128)
+_PEER = "PyTorch"
 
 
 class Comparison:
-    """Before a layer that decides, its bottoms are compared, and ours replaced by PyTorch's.
-
-    So both sides decide on the same numbers, and a near tie cannot pass for a wrong export.
-    """
-
     def __init__(self, net: Net, translation: Translation, source: Path) -> None:
         self._net, self._graph, self._outputs = net, executor_of(net).graph, translation.outputs
         self._random = np.random.default_rng(0)
         # New layers draw their first weights, which must not disturb a script's random numbers.
-        with _torch_errors(), torch.random.fork_rng(devices=[]):
+        with errors_of(_PEER), torch.random.fork_rng(devices=[]):
             self._module = runpy.run_path(str(source))["load"]()
         # What each layer that decides was given, in the order of the layers.
         self._tapped: list[Sequence[torch.Tensor]] = []
@@ -44,7 +46,7 @@ class Comparison:
         for inputs in self._trials():
             shapes = tuple(values.shape for values in inputs.values())
             differences += [
-                Difference(blob, shapes, *measure("PyTorch", blob, *pair))
+                Difference(blob, shapes, *measure(_PEER, blob, *pair))
                 for blob, *pair in self._pairs(inputs, self._run_module(inputs))
             ]
         return differences
@@ -82,36 +84,19 @@ class Comparison:
         for layer in self._module.children():
             if hasattr(layer, "forget"):
                 layer.forget()
-        with _torch_errors(), torch.no_grad():
+        with errors_of(_PEER), torch.no_grad():
             outputs = self._module(*map(torch.from_numpy, inputs.values()))
             return {name: values.numpy() for name, values in outputs.items()}
 
     def _pairs(
         self, inputs: Mapping[str, HostArray], outputs: Mapping[str, HostArray]
     ) -> Iterator[tuple[str, HostArray, HostArray]]:
-        net, start, tapped = self._net, 0, iter(self._tapped)
-        self._feed(inputs)
-        for index, node in enumerate(self._graph.nodes):
-            if isinstance(node.layer, LSTM | RNN):
-                node.layer.forget()
-            if decides(node):
-                net._forward(start, index - 1)
-                start = index
-                for blob, tensor in zip(node.spec.bottom, next(tapped), strict=False):
-                    ours, theirs = net.blobs[blob].data, tensor.numpy()
-                    yield blob, ours, theirs
-                    if ours.shape == theirs.shape:
-                        ours[...] = theirs
-        net._forward(start, len(net.layers) - 1)
+        tapped = iter(self._tapped)
+
+        def bottoms(node: Node) -> list[tuple[str, str, HostArray]]:
+            given = zip(node.spec.bottom, next(tapped), strict=False)
+            return [(blob, blob, tensor.numpy()) for blob, tensor in given]
+
+        yield from run_beside(self._net, inputs, bottoms)
         for blob in self._outputs:
-            yield blob, net.blobs[blob].data, outputs[blob]
-
-
-@contextmanager
-def _torch_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Its exceptions have no other common base.
-        raise ExportError(
-            f"PyTorch cannot run the model, so nothing was written: {error}"
-        ) from error
+            yield blob, self._net.blobs[blob].data, outputs[blob]

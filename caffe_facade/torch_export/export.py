@@ -45,6 +45,8 @@ def export_torch(
     if check:
         _require("torch", " Or skip the comparison, which is all that needs it (-nocheck).")
     check_tolerance(tolerance)
+    if not os.fsdecode(output):
+        raise UsageError("The output is empty, but must name a folder.")
     folder = Path(os.fsdecode(output))
     check_folder(folder)
     deployed = read_deploy_net(

@@ -1,10 +1,9 @@
 """What an export wrote, and how well it agrees with the net."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe_facade.deploy.comparison import Difference, spelled
+from caffe_facade.deploy.comparison import Difference, greatest, spelled
 from caffe_facade.formats.names import printable
 
 
@@ -23,8 +22,7 @@ class Report:
     @property
     def difference(self) -> float | None:
         """The greatest relative difference, which is NaN if any is."""
-        shares = [difference.relative for difference in self.differences]
-        return math.nan if any(map(math.isnan, shares)) else max(shares, default=None)
+        return greatest(self.differences)
 
     def __str__(self) -> str:
         lines = [f"Wrote {' and '.join(map(str, self.files))}"]

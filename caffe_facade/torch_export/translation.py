@@ -66,6 +66,8 @@ class Translation:
         if not site.layer.is_input:
             site.follower = self._follower(index, site)
             bottoms = [self.variables[blob] for blob in site.spec.bottom]
+            for position, propagates in enumerate(site.spec.propagate_down):
+                bottoms[position] += "" if propagates else ".detach()"
             with in_layer(site.spec):
                 results = CONVERTERS[site.spec.type](site, *bottoms)
             self.modules[site.node] = site.modules
@@ -83,7 +85,9 @@ class Translation:
         if index + 1 == len(self._nodes) or len(site.tops) != 1:
             return None
         follower = self._site(index + 1)
-        if list(follower.spec.bottom) != site.node.top_names:
+        if list(follower.spec.bottom) != site.node.top_names or not all(
+            follower.spec.propagate_down
+        ):
             return None
         seers = {*site.tops, *self._sharers[site.node.tops[0].values.storage]}
         is_needed = any(self._last_uses.get(variable, 0) > index + 1 for variable in seers)

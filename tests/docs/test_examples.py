@@ -201,6 +201,14 @@ def test_the_exported_module_takes_a_step_of_training(script, demo, monkeypatch)
     assert tuned["ip2.bias"][7] < 100
 
 
+@example("docs/onnx.md#quantising-to-int8")
+def test_the_quantiser_takes_every_convolution_of_a_resnet(script, random):
+    # Imported here, as a GPU host does without ONNX's packages.
+    from tests.onnx_export.quantised import assert_all_convolutions_are_quantised
+
+    assert_all_convolutions_are_quantised(lambda: runpy.run_path(script), random)
+
+
 @example("docs/opencv.md#an-ssd-detector")
 def test_the_detector_of_the_opencv_guide_finds_the_red_quarter(script):
     # A prior for each quarter of the image, whose score is the sigmoid of its mean red less 123.

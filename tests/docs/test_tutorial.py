@@ -1,5 +1,6 @@
 """Follows the tutorial from its first block to its last, on drawings of three shapes."""
 
+import re
 import runpy
 import shlex
 from pathlib import Path
@@ -33,7 +34,7 @@ def draw_photos(random):
 
 def run_commands(text, capfd):
     for program, *arguments in map(shlex.split, text.splitlines()):
-        if program == "caffe-facade":  # The others install and start TensorBoard.
+        if program == "caffe-facade":  # The others install packages and start TensorBoard.
             log = arguments[-2:] if "2>" in arguments else []
             capfd.readouterr()
             assert main(arguments[: len(arguments) - len(log)]) == 0, capfd.readouterr()
@@ -58,8 +59,7 @@ def test_the_tutorial_leads_from_images_to_models_that_tell_them_apart(random, c
             scripts.append(runpy.run_path(write(block.text, "script.py")))
     _, ours, onnx = scripts
 
-    accuracies = [line for line in Path("train.log").read_text().splitlines() if "accuracy =" in line]
-    assert float(accuracies[-1].split()[-1]) >= 0.9
+    assert float(re.findall(r"accuracy = (\S+)", Path("train.log").read_text())[-1]) >= 0.9
     assert Path("train.log.png").exists() and list(Path("runs/first").iterdir())
     assert ours["classes"][ours["probabilities"].argmax()] == ours["path"].parent.name
     np.testing.assert_allclose(onnx["probabilities"][0], ours["probabilities"], atol=1e-5)

@@ -189,3 +189,10 @@ def test_weights_in_the_wrong_place_among_the_arguments_are_refused():
         caffe.Net("net", caffe.TEST, "weights")
     with pytest.raises(UsageError, match="given twice"):
         caffe.Net("net", "weights", caffe.TEST, weights="others")
+
+
+def test_grey_weights_in_a_colour_net_get_a_hint():
+    convolution = layer("Convolution", options="convolution_param { num_output: 2 kernel_size: 1 }")
+    make_net(inputs(x=(1, 1, 2, 2)) + convolution).save("grey")
+    with pytest.raises(WeightsError, match=r"for grey images.*-gray"):
+        make_net(inputs(x=(1, 3, 2, 2)) + convolution, weights="grey")

@@ -5,19 +5,7 @@ import onnx
 import onnxruntime
 
 import caffe_facade as caffe
-from tests.support import write
-
-
-def with_weights(text, random):
-    """A prototxt and a caffemodel. Weights are positive where they may be variances."""
-    path = write(text)
-    net = caffe.Net(path, caffe.TEST)
-    for name, blobs in net.params.items():
-        least = 0.5 if net.layer_dict[name].type in ("BatchNorm", "BN") else -1
-        for blob in blobs:
-            blob.data[...] = random.uniform(least, 1, blob.shape)
-    net.save("net.caffemodel")
-    return path, "net.caffemodel"
+from tests.support import with_weights
 
 
 def run_onnx(path, arrays):
@@ -37,7 +25,7 @@ def run_caffe(files, arrays):
 
 
 def assert_same_results(files, arrays, report, path="net.onnx"):
-    theirs, ours = run_onnx(path, arrays), run_caffe(files, arrays)
+    ours, theirs = run_caffe(files, arrays), run_onnx(path, arrays)
     assert list(theirs) == list(ours)
     for name, expected in ours.items():
         assert theirs[name].shape == expected.shape

@@ -12,8 +12,8 @@ from caffe_facade.cli import main
 from caffe_facade.errors import ExportError, FileError, UsageError, WeightsError
 from caffe_facade.onnx_export import model
 from caffe_facade.onnx_export.registry import CONVERTERS
-from tests.onnx_export.support import assert_exports, assert_same_results, run_onnx, with_weights
-from tests.support import ROOT, inputs, layer, write
+from tests.onnx_export.support import assert_exports, assert_same_results, run_onnx
+from tests.support import ROOT, inputs, layer, with_weights, write
 
 SMALL = (
     inputs(data=(2, 3, 8, 8))

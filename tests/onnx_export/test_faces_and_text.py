@@ -4,8 +4,8 @@ import pytest
 
 import caffe_facade as caffe
 from caffe_facade.errors import ExportError
-from tests.onnx_export.support import assert_exports, with_weights
-from tests.support import inputs, layer, write
+from tests.onnx_export.support import assert_exports
+from tests.support import inputs, layer, with_weights, write
 
 UNIT_ROWS = "inner_product_param { num_output: 4 normalize: true axis: -1 }"
 FLAT = "lstm_param { num_output: 3 batch_size: 2 }"

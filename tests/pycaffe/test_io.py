@@ -10,8 +10,9 @@ import skimage.transform
 from PIL import Image
 
 from caffe_facade import io
+from caffe_facade.cli import main
 from caffe_facade.errors import ShapeError
-from tests.support import assert_close
+from tests.support import assert_close, data_layer, make_net
 
 
 def test_arrays_survive_blob_messages(random):
@@ -154,3 +155,15 @@ def test_a_grey_image_is_left_unchanged_and_comes_back():
 def test_settings_that_do_not_fit_the_input_are_refused(setter, name, value):
     with pytest.raises(ValueError, match=name):
         getattr(io.Transformer({"data": (1, 3, 4, 5)}), f"set_{setter}")(name, value)
+
+
+@pytest.mark.parametrize("color", [True, False])
+def test_load_pixels_gives_what_convert_imageset_stores(random, color):
+    Path("photos/only").mkdir(parents=True)
+    Image.fromarray(random.integers(256, size=(40, 30, 3), dtype=np.uint8)).save(
+        "photos/only/a.jpg"
+    )
+    flags = f"-gray={not color} -resize_height 9 -resize_width 7 photos db"
+    assert main(["convert_imageset", *flags.split()]) == 0
+    stored = make_net(data_layer("db", 1)).forward()["data"][0]
+    np.testing.assert_array_equal(io.load_pixels("photos/only/a.jpg", color, (9, 7)), stored)

@@ -6,19 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import caffe_facade as caffe
-from tests.support import write
-
-
-def with_weights(text, random):
-    """A prototxt and a caffemodel. Weights are positive where they may be variances."""
-    path = write(text)
-    net = caffe.Net(path, caffe.TEST)
-    for name, blobs in net.params.items():
-        least = 0.5 if net.layer_dict[name].type in ("BatchNorm", "BN") else -1
-        for blob in blobs:
-            blob.data[...] = random.uniform(least, 1, blob.shape)
-    net.save("net.caffemodel")
-    return path, "net.caffemodel"
+from tests.support import with_weights
 
 
 def load(folder="out"):

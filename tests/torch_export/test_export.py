@@ -15,14 +15,13 @@ from caffe_facade.errors import ExportError, FileError, UsageError
 from caffe_facade.torch_export import folder, registry
 from caffe_facade.torch_export.names import MODULE_ATTRIBUTES
 from tests.onnx_export.cases import block
-from tests.support import ROOT, inputs, layer, run_python, write
+from tests.support import ROOT, inputs, layer, run_python, with_weights, write
 from tests.torch_export.support import (
     assert_same_results,
     exported,
     load,
     source,
     tensors,
-    with_weights,
 )
 
 SMALL = (
@@ -55,7 +54,7 @@ def test_the_source_is_as_a_person_would_write_it_and_needs_no_pytorch(monkeypat
     def __init__(self) -> None:
         super().__init__()
         self.c_1 = nn.Conv2d(3, 4, kernel_size=3)
-        self.bn = nn.BatchNorm2d(4, momentum=0.001)
+        self.bn = nn.BatchNorm2d(4)
         self.relu = nn.ReLU()
         self.pooling = nn.MaxPool2d(kernel_size=3, stride=2, ceil_mode=True)
         self.softmax = nn.Softmax(dim=1)
@@ -253,3 +252,26 @@ def test_the_output_must_be_a_folder_or_a_new_name_in_one(output):
     write("", "a.prototxt")
     with pytest.raises(FileError, match="must be a folder"):
         export(output=output)
+
+
+@pytest.mark.torch
+def test_no_gradient_passes_where_propagate_down_is_false(random):
+    text = inputs(x=(2, 3)) + layer("Bias", "x", "a", name="first")
+    _, module = exported(text + layer("Bias", "a", "b", "propagate_down: false", "second"), random)
+    module(*tensors(np.ones((2, 3))))["b"].sum().backward()
+    assert [weights.grad is None for weights in module.parameters()] == [True, False]
+
+
+@pytest.mark.torch
+def test_a_batch_norm_with_no_statistics_learns_them_soon(random):
+    caffe.export_torch(write(inputs(x=(64, 1)) + layer("BatchNorm")), None, "out", check=False)
+    module = load().train()
+    for batch in tensors(*random.normal(5, 1, (100, 64, 1))):
+        module(batch)
+    assert abs(module.eval()(*tensors([[5]]))["y"].item()) < 0.2
+
+
+def test_a_trained_batch_norm_keeps_its_pace_of_forgetting(random):
+    files = with_weights(inputs(x=(2, 3)) + layer("BatchNorm"), random)
+    caffe.export_torch(*files, "out", check=False)
+    assert "nn.BatchNorm1d(3, momentum=0.001)" in source()

@@ -9,35 +9,35 @@ from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter
 _OPERATORS = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}
 
 
-@converts(*_OPERATORS)
+@converts(*_OPERATORS, any_size=True)
 def plain(site: Site, x: Value) -> Value:
     return x.op(_OPERATORS[site.spec.type])
 
 
-@converts("ReLU")
+@converts("ReLU", any_size=True)
 def relu(site: Site, x: Value) -> Value:
     slope = site.spec.relu_param.negative_slope
     return x.op("LeakyRelu", alpha=slope) if slope else x.op("Relu")
 
 
-@converts("ELU")
+@converts("ELU", any_size=True)
 def elu(site: Site, x: Value) -> Value:
     return x.op("Elu", alpha=site.spec.elu_param.alpha)
 
 
-@converts("Swish")
+@converts("Swish", any_size=True)
 def swish(site: Site, x: Value) -> Value:
     return x * (x * site.spec.swish_param.beta).op("Sigmoid")
 
 
-@converts("Clip")
+@converts("Clip", any_size=True)
 def clip(site: Site, x: Value) -> Value:
     options = site.spec.clip_param
     # If the bounds cross, Caffe gives the lower one, and ONNX the upper.
     return x.op("Clip", options.min, max(options.min, options.max))
 
 
-@converts("Power")
+@converts("Power", any_size=True)
 def power(site: Site, x: Value) -> Value:
     options = site.spec.power_param
     base = x * options.scale + options.shift
@@ -48,20 +48,20 @@ def _natural_log(base: float) -> float:
     return 1.0 if base == -1 else math.log(base)
 
 
-@converts("Exp")
+@converts("Exp", any_size=True)
 def exp(site: Site, x: Value) -> Value:
     options = site.spec.exp_param
     factor = _natural_log(options.base)
     return (x * (options.scale * factor) + options.shift * factor).op("Exp")
 
 
-@converts("Log")
+@converts("Log", any_size=True)
 def log(site: Site, x: Value) -> Value:
     options = site.spec.log_param
     return (x * options.scale + options.shift).op("Log") / _natural_log(options.base)
 
 
-@converts("Threshold")
+@converts("Threshold", any_size=True)
 def threshold(site: Site, x: Value) -> Value:
     return x.op("Greater", site.spec.threshold_param.threshold).cast(FLOAT)
 
@@ -72,18 +72,18 @@ def _drops(spec: LayerParameter) -> str | None:
     return "it drops at random, as its phase is TRAIN." if spec.phase == TRAIN else None
 
 
-@converts("Dropout", unless=_drops)
+@converts("Dropout", unless=_drops, any_size=True)
 def dropout(site: Site, x: Value) -> Value:
     options = site.spec.dropout_param
     return x if options.scale_train else x * (1 - options.dropout_ratio)
 
 
-@converts("Softmax")
+@converts("Softmax", any_size=True)
 def softmax(site: Site, x: Value) -> Value:
     return x.op("Softmax", axis=site.spec.softmax_param.axis)
 
 
-@converts("ReLU6")
+@converts("ReLU6", any_size=True)
 def relu6(site: Site, x: Value) -> Value:
     if slope := site.layer.slope:
         return x.op("LeakyRelu", alpha=slope).op("Min", 6.0)

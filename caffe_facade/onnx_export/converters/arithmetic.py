@@ -8,7 +8,7 @@ from caffe_facade.onnx_export.registry import Site, converts
 from caffe_facade.ops.geometry import Shape
 
 
-@converts("Eltwise")
+@converts("Eltwise", any_size=True)
 def eltwise(site: Site, *xs: Value) -> Value:
     options = site.spec.eltwise_param
     if options.operation == options.MAX:
@@ -20,7 +20,7 @@ def eltwise(site: Site, *xs: Value) -> Value:
     return total
 
 
-@converts("Reduction")
+@converts("Reduction", any_size=True)
 def reduction(site: Site, x: Value) -> Value:
     options = site.spec.reduction_param
     axes = list(range(len(x.shape))[options.axis :])
@@ -46,23 +46,23 @@ def _operands(site: Site, x: Value, given: tuple[Value, ...], axis: int) -> list
     return operands + [site.param(index, shape) for index, shape in enumerate(shapes)]
 
 
-@converts("Bias")
+@converts("Bias", any_size=True)
 def bias(site: Site, x: Value, *given: Value) -> Value:
     return x + _operands(site, x, given, site.spec.bias_param.axis)[0]
 
 
-@converts("Scale")
+@converts("Scale", any_size=True)
 def scale(site: Site, x: Value, *given: Value) -> Value:
     factor, *shift = _operands(site, x, given, site.spec.scale_param.axis)
     return x * factor + shift[0] if shift else x * factor
 
 
-@converts("PReLU")
+@converts("PReLU", any_size=True)
 def prelu(site: Site, x: Value) -> Value:
     return x.op("PRelu", *_operands(site, x, (), 1))
 
 
-@converts("Axpy")
+@converts("Axpy", any_size=True)
 def axpy(site: Site, a: Value, x: Value, y: Value) -> Value:
     if len(a.shape) != len(x.shape):
         a = a.reshape(0, 0, *[1] * (len(x.shape) - 2))

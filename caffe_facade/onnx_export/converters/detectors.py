@@ -11,5 +11,5 @@ refuses(
 )
 refuses(
     "YoloDetectionOutput Yolov3DetectionOutput",
-    "its decoding and suppression have no converter. Remove it, and decode its bottoms afterwards.",
+    "its decoding and suppression have no converter. Decode its bottoms afterwards.",
 )

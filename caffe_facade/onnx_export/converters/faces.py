@@ -17,6 +17,6 @@ def _is_random(spec: LayerParameter) -> str | None:
     return "its slopes are random, as its phase is TRAIN." if spec.phase == TRAIN else None
 
 
-@converts("Insanity", unless=_is_random)
+@converts("Insanity", unless=_is_random, any_size=True)
 def insanity(site: Site, x: Value) -> Value:
     return x.op("LeakyRelu", alpha=site.layer.mean_slope)

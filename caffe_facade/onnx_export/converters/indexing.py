@@ -5,18 +5,18 @@ from caffe_facade.onnx_export.builder import END, FLOAT, INT64, Value
 from caffe_facade.onnx_export.registry import Site, converts
 
 
-@converts("Embed")
+@converts("Embed", any_size=True)
 def embed(site: Site, indices: Value) -> Value:
     rows = site.param(0).op("Gather", indices.cast(INT64))
     return rows + site.param(1) if site.spec.embed_param.bias_term else rows
 
 
-@converts("BatchReindex")
+@converts("BatchReindex", any_size=True)
 def batch_reindex(site: Site, x: Value, indices: Value) -> Value:
     return x.op("Gather", indices.cast(INT64))
 
 
-@converts("Filter")
+@converts("Filter", any_size=True)
 def filter_(site: Site, *bottoms: Value) -> list[Value]:
     if isinstance(site.layer, ChannelFilter):
         return [bottoms[0].op("Gather", site.layer.kept(), axis=site.layer.axis)]
@@ -35,7 +35,7 @@ def _greatest(x: Value, axis: int, count: int) -> tuple[Value, Value]:
     return x.op("GatherElements", places, axis=axis), places.cast(FLOAT)
 
 
-@converts("ArgMax")
+@converts("ArgMax", any_size=True)
 def arg_max(site: Site, x: Value) -> Value:
     options = site.spec.argmax_param
     if options.HasField("axis"):
@@ -46,6 +46,6 @@ def arg_max(site: Site, x: Value) -> Value:
     return rows.reshape(0, *site.top_shape[1:])
 
 
-@converts("Triu")
+@converts("Triu", any_size=True)
 def triu(site: Site, x: Value) -> Value:
     return x.op("Trilu", site.spec.triu_param.diagonal)

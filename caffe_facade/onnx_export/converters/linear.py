@@ -10,7 +10,7 @@ from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
 
 
-@converts("InnerProduct")
+@converts("InnerProduct", any_size=True)
 def inner_product(site: Site, x: Value, *given: Value) -> Value:
     """caffe-windows may give the weights and the bias as bottoms."""
     options, rank = site.spec.inner_product_param, len(x.shape)
@@ -21,7 +21,7 @@ def inner_product(site: Site, x: Value, *given: Value) -> Value:
         if not options.bias_term:
             return y
         return y + (given[1].reshape(-1) if given[1:] else site.param(0))
-    weights, bias = site.arrays[0], [site.param(1)] if options.bias_term else []
+    weights, bias = site.arrays[0], [site.param(1)] if site.arrays[1:] else []
     if options.normalize:
         weights = weights / np.sqrt(np.square(weights).sum(1, keepdims=True) + site.layer.row_eps)
     if axis == 1:
@@ -36,7 +36,7 @@ def _window_attributes(site: Site, x: Value, is_transposed: bool) -> dict[str, A
     if not geometry.kernel:
         return {"kernel_shape": [1]}
     ends = list(geometry.pad)
-    if not is_transposed:  # Caffe may lengthen an input that the kernel overhangs.
+    if not (is_transposed or _has_free_size(site, x)):  # The kernel may overhang the input.
         sizes = zip(ends, geometry.in_size, x.shape[-len(ends) :], strict=True)
         ends = [pad + lengthened - size for pad, lengthened, size in sizes]
     return {
@@ -47,16 +47,41 @@ def _window_attributes(site: Site, x: Value, is_transposed: bool) -> dict[str, A
     }
 
 
+def _has_free_size(site: Site, x: Value) -> bool:
+    return any(axis >= len(x.shape) - len(site.layer.geometry.kernel) for axis in x.varying)
+
+
+def _lengthened(site: Site, images: Value) -> Value:
+    """Caffe adds zeros to an input that the kernel overhangs by less than a stride."""
+    geometry = site.layer.geometry
+    least = np.subtract(geometry.reach, np.multiply(2, geometry.pad))
+    most_added = np.minimum(np.subtract(geometry.stride, 1), least - 1).clip(0)
+    if not most_added.any():  # As for most layers, whose padding covers the kernel.
+        return images
+    lacking = images.builder.op("Sub", least, images.measure(2, 2 + least.size))
+    added = lacking.op("Max", 0).op("Min", most_added)
+    return images.op("Pad", images.builder.op("Concat", [0] * (4 + least.size), added, axis=0))
+
+
 def _on_images(site: Site, x: Value, apply: Callable[[Value], Value]) -> Value:
     """ONNX needs one axis before the channels and at least one after. Caffe takes any number."""
-    axis = len(x.shape) - len(site.layer.geometry.kernel) - 1
-    if axis == 1 and len(x.shape) > 2:
-        return apply(x)
-    images = x.reshape(-1, x.shape[axis], *(x.shape[axis + 1 :] or [1]))
-    return apply(images).reshape(*x.sizes(0, axis), *site.top_shape[axis:])
+    rank = len(site.layer.geometry.kernel)
+    axis, is_free = len(x.shape) - rank - 1, _has_free_size(site, x)
+    is_plain = axis == 1 and rank > 0
+    images = x if is_plain else x.reshape(-1, x.shape[axis], *(x.sizes(axis + 1) or [1]))
+    y = apply(
+        _lengthened(site, images) if is_free and site.spec.type != "Deconvolution" else images
+    )
+    if is_plain:
+        return y
+    return y.reshape(
+        *x.sizes(0, axis), *([y.measure(1, 2 + rank)] if is_free else site.top_shape[axis:])
+    )
 
 
-@converts("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution")
+@converts(
+    "Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", any_size=True
+)
 def convolution(site: Site, *xs: Value) -> list[Value]:
     geometry, is_transposed = site.layer.geometry, site.spec.type == "Deconvolution"
     attributes = _window_attributes(site, xs[0], is_transposed) | {"group": geometry.groups}
@@ -66,7 +91,7 @@ def convolution(site: Site, *xs: Value) -> list[Value]:
     return [_on_images(site, x, lambda images: images.op(kind, *params, **attributes)) for x in xs]
 
 
-@converts("Im2col")
+@converts("Im2col", any_size=True)
 def im2col(site: Site, x: Value) -> Value:
     """A convolution in which each filter picks one tap."""
     attributes = _window_attributes(site, x, is_transposed=False)

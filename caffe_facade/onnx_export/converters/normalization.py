@@ -1,8 +1,10 @@
 """Layers that divide by a local or a stored measure of size."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from caffe_facade.layer_types.forks.normalize import WindowsNormalize
 from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
@@ -19,7 +21,7 @@ def standardized(x: Value, eps: float) -> Value:
     return centred / (_mean_square(centred, axes) + eps).op("Sqrt")
 
 
-def normalized_and_scaled(x: Value, eps: float, *vectors: HostArray) -> Value:
+def normalized_and_scaled(x: Value, eps: float, *vectors: NDArray[Any]) -> Value:
     """`vectors` are scales and shifts, then means and variances unless the batch's own serve."""
     if vectors[2:]:
         return x.op("BatchNormalization", *(vector.ravel() for vector in vectors), epsilon=eps)
@@ -31,6 +33,14 @@ def scaled(x: Value, rank: int, scales: HostArray, shifts: HostArray) -> Value:
     return x * scales.reshape(shape) + shifts.reshape(shape)
 
 
+def gain_and_shift(x: Value, gain: NDArray[np.float64], shift: NDArray[np.float64]) -> Value:
+    """For each channel, as one operator. Some engines take no smaller epsilon."""
+    eps = 1e-5
+    return normalized_and_scaled(
+        x, eps, gain, shift, np.zeros_like(gain), np.full_like(gain, 1 - eps)
+    )
+
+
 def _centred(x: Value, axes: Sequence[int]) -> Value:
     return x - x.op("ReduceMean", axes=axes)
 
@@ -39,7 +49,7 @@ def _mean_square(x: Value, axes: Sequence[int]) -> Value:
     return (x * x).op("ReduceMean", axes=axes)
 
 
-@converts("BatchNorm")
+@converts("BatchNorm", any_size=True)
 def batch_norm(site: Site, x: Value) -> Value:
     if isinstance(site.layer, ScaledBatchNorm):
         mean, variance, _, *affine = site.arrays
@@ -54,7 +64,7 @@ def batch_norm(site: Site, x: Value) -> Value:
     return normalized_and_scaled(x, eps, *neutral, mean * share, variance * share)
 
 
-@converts("MVN")
+@converts("MVN", any_size=True)
 def mvn(site: Site, x: Value) -> Value:
     options, rank = site.spec.mvn_param, len(x.shape)
     axes = list(range(1 if options.across_channels else 2, 4))
@@ -65,7 +75,7 @@ def mvn(site: Site, x: Value) -> Value:
     return y if len(site.top_shape) == 4 else y.op("Squeeze", list(range(rank, 4)))
 
 
-@converts("LRN")
+@converts("LRN", any_size=True)
 def lrn(site: Site, x: Value) -> Value:
     options = site.spec.lrn_param
     size, alpha, beta = options.local_size, options.alpha, options.beta
@@ -86,7 +96,7 @@ def _gives_statistics(spec: LayerParameter) -> str | None:
     return "its tops for the statistics are for training. Remove them." if spec.top[1:] else None
 
 
-@converts("BN", unless=_gives_statistics)
+@converts("BN", unless=_gives_statistics, any_size=True)
 def bn(site: Site, x: Value) -> Value:
     layer, vectors = site.layer, site.arrays
     if not layer.use_global_stats:
@@ -107,7 +117,7 @@ def _windows_normalize(site: Site, x: Value) -> list[Value]:
     ]
 
 
-@converts("Normalize")
+@converts("Normalize", any_size=True)
 def normalize(site: Site, x: Value) -> Value | list[Value]:
     if isinstance(site.layer, WindowsNormalize):
         return _windows_normalize(site, x)

@@ -57,7 +57,7 @@ def _unroll(site: Site, bottoms: Sequence[Value], cell: _Cell) -> list[Value]:
     return [hs, *(last.op("Unsqueeze", [0]) for last in lasts if options.expose_hidden)]
 
 
-@converts("LSTM")
+@converts("LSTM", any_size=True)
 def lstm(site: Site, *bottoms: Value) -> list[Value]:
     return _unroll(site, bottoms, _lstm_cell)
 
@@ -70,7 +70,7 @@ def _whole_sequences(site: Site, x: Value, size: int) -> Value:
     return x.op("LSTM", x_weights, h_weights, biases, hidden_size=size).op("Squeeze", [1])
 
 
-@converts("Lstm")
+@converts("Lstm", any_size=True)
 def fork_lstm(site: Site, x: Value, cont: Value | None = None) -> Value:
     options, is_flat = site.spec.lstm_param, site.layer.is_flat
     (x_weights, h_weights, bias), size = site.arrays, options.num_output
@@ -86,13 +86,13 @@ def fork_lstm(site: Site, x: Value, cont: Value | None = None) -> Value:
     return hs.reshape(-1, size) if is_flat else hs
 
 
-@converts("RNN")
+@converts("RNN", any_size=True)
 def rnn(site: Site, *bottoms: Value) -> list[Value]:
     hs, *lasts = _unroll(site, bottoms, lambda gates, cont: [gates.op("Tanh")])
     *_, weights, bias = site.arrays
     return [(hs.op("MatMul", weights.T) + bias).op("Tanh"), *lasts]
 
 
-@converts("LSTMUnit")
+@converts("LSTMUnit", any_size=True)
 def lstm_unit(site: Site, before: Value, gates: Value, cont: Value) -> list[Value]:
     return _lstm_cell(gates, cont.op("Unsqueeze", [2]), before)[::-1]

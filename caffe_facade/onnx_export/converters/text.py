@@ -9,19 +9,19 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter
 refuses("CtcLoss LabelsequenceAccuracy WarpCTCLoss", "it scores a net against labels. Remove it.")
 
 
-@converts("Transpose")
+@converts("Transpose", any_size=True)
 def transpose(site: Site, x: Value) -> Value:
     return x.transpose(*site.layer.order) if x.shape else x
 
 
-@converts("Flip", "Reverse")
+@converts("Flip", "Reverse", any_size=True)
 def reverse(site: Site, x: Value) -> Value:
     axes = site.layer.reversed_axes
     back = [-1] * len(axes)
     return x.op("Slice", back, [-END] * len(axes), axes, back) if axes else x
 
 
-@converts("ContinuationIndicator")
+@converts("ContinuationIndicator", any_size=True)
 def continuation_indicator(site: Site) -> Value:
     cont = np.ones(site.top_shape, np.float32)
     cont[0] = 0
@@ -32,7 +32,7 @@ def _takes_labels(spec: LayerParameter) -> str | None:
     return "it scores a net against labels. Remove its second bottom." if spec.bottom[1:] else None
 
 
-@converts("CTCGreedyDecoder", unless=_takes_labels)
+@converts("CTCGreedyDecoder", unless=_takes_labels, any_size=True)
 def ctc_greedy_decoder(site: Site, scores: Value) -> Value:
     paths = scores.merge(2, len(scores.shape)).op("ArgMax", axis=2, keepdims=0).transpose(1, 0)
     dropped = paths.op("Equal", site.layer.blank)

@@ -12,7 +12,7 @@ from caffe_facade.ops.geometry import Taps
 from caffe_facade.ops.protocol import HostArray
 
 refuses("VideoData", "it reads files. Put an Input layer in its place.")
-converts("NdConvolution")(convolution)
+converts("NdConvolution", any_size=True)(convolution)
 
 
 @converts("Correlation")
@@ -58,17 +58,17 @@ def warp(site: Site, x: Value, points: Value) -> Value:
     return y * inside.cast(FLOAT).op("ReduceMin", axes=[1])
 
 
-@converts("ChannelNorm")
+@converts("ChannelNorm", any_size=True)
 def channel_norm(site: Site, x: Value) -> Value:
     return x.op("ReduceL2", axes=[1])
 
 
-@converts("NegSquare")
+@converts("NegSquare", any_size=True)
 def neg_square(site: Site, x: Value) -> Value:
     return (x * x).op("Neg")
 
 
-@converts("ExpMax")
+@converts("ExpMax", any_size=True)
 def exp_max(site: Site, x: Value) -> Value:
     return (x - x.op("ReduceMax", axes=[1])).op("Exp")
 

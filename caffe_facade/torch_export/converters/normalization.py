@@ -45,6 +45,9 @@ def _normalized(
     elif is_frozen:
         kind = "FrozenBatchNorm"
     else:
+        # Caffe's first batch replaces statistics that are unset. At its slow decay, PyTorch's
+        # would stay near zero for thousands of batches, so those get PyTorch's own momentum.
+        decay = decay if statistics["running_var"].values.any() else 0.9
         kind, momentum = _BY_RANK.get(rank, "nn.BatchNorm1d"), unless(1 - as_written(decay), 0.1)
     channels, eps = site.shape[1] if rank > 1 else 1, unless(site.layer.eps, 1e-5)
     constructor = call(kind, channels, eps=eps, momentum=momentum, affine=None if affine else False)
