@@ -1,6 +1,7 @@
 """Convert a folder of class folders, or a list of image files and labels, to a database."""
 
 import os
+import re
 from argparse import Action, ArgumentParser, Namespace
 from dataclasses import fields, replace
 from pathlib import Path
@@ -18,7 +19,6 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] FOLDER DB\n       %(prog)s [FLAGS] ROOT/ LIST DB"
     # With nargs="?", argparse would not look for the third argument beyond a flag.
     add_list_flags(parser).required = False
-    parser.set_defaults(shuffle=None)
     parser.epilog = (
         "FOLDER has a folder of images for each class. They are shuffled, unless -noshuffle is "
         "given. The flags marked FOLDER are only for that form."
@@ -49,11 +49,12 @@ def add_list_flags(parser: ArgumentParser) -> Action:
 def run(flags: Namespace) -> None:
     options = Conversion(*(getattr(flags, field.name) for field in fields(Conversion)))
     if flags.database is None:
-        _run_on_folder(flags, replace(options, shuffle=flags.shuffle is not False))
+        # The flag is off by default, as for a list, but a folder is shuffled unless told not to be.
+        is_stated = any(re.fullmatch(r"--?(no)?shuffle(=.*)?", word) for word in flags.command_line)
+        _run_on_folder(flags, replace(options, shuffle=flags.shuffle or not is_stated))
     elif given := [name for name in _FOLDER_FLAGS if getattr(flags, name) is not None]:
         raise UsageError(f"-{given[0]} is for a folder of class folders, not for a list. {_FORMS}")
     else:
-        options = replace(options, shuffle=bool(flags.shuffle))
         convert_imageset(flags.root, flags.list, flags.database, options)
 
 

@@ -274,4 +274,4 @@ def test_a_batch_norm_with_no_statistics_learns_them_soon(random):
 def test_a_trained_batch_norm_keeps_its_pace_of_forgetting(random):
     files = with_weights(inputs(x=(2, 3)) + layer("BatchNorm"), random)
     caffe.export_torch(*files, "out", check=False)
-    assert "nn.BatchNorm1d(3, momentum=0.001)" in source()
+    assert "nn.BatchNorm1d(3, momentum=0.001, affine=False)" in source()
