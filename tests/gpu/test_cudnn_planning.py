@@ -50,7 +50,8 @@ def convolutions_of(model):
     for layer in deploy.layer:
         layer.inner_product_param.ClearField("weight_filler")  # These would take seconds.
     blobs = caffe.Net(write(str(deploy)), caffe.TEST).blobs
-    batches = {1, training.layer[0].data_param.batch_size}
+    source = training.layer[0]
+    batches = {1, source.data_param.batch_size or source.dense_image_data_param.batch_size}
     for layer, images in itertools.product(deploy.layer, batches):
         if layer.type == "Convolution":
             _, channels, *size = blobs[layer.bottom[0]].shape
