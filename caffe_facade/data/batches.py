@@ -51,13 +51,10 @@ class BatchReader:
         self._shard = shard
         self._order.follow(shard.key)
 
-    def first_shape(self) -> Shape:
-        return self.first_shapes()[0]
-
     def first_shapes(self) -> list[Shape]:
         """Those of a batch of images and labels like the first record's."""
         records, _ = self._database.read(Position().key, 1)
-        return _shapes_like(self._batch(records, UNSHARDED.batch_slice(0, 1)), self._size)
+        return shapes_like(self._batch(records, UNSHARDED.batch_slice(0, 1)), self._size)
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         """The batch at `position`, and the position after it."""
@@ -68,7 +65,7 @@ class BatchReader:
                 position.key, shard.size * size, shard.records(size)
             )
         else:
-            keys = list(_in_order(self._keys, self._order, batch_slice))
+            keys = list(in_order(self._keys, self._order, batch_slice))
             records, next_key = self._database.look_up(keys), b""
         return self._batch(records, batch_slice), Position(position.batches + 1, next_key)
 
@@ -99,7 +96,7 @@ def _distinct_keys(database: Database) -> list[bytes]:
     return keys
 
 
-def _in_order(
+def in_order(
     items: Sequence[Item], order: Order, batch_slice: BatchSlice, skipped: int = 0
 ) -> Iterator[Item]:
     """That slice of the endless sequence in which each epoch has every item once."""
@@ -109,7 +106,7 @@ def _in_order(
         yield items[order.of(epoch, len(items))[place]]
 
 
-def _shapes_like(batch: Batch, size: int) -> list[Shape]:
+def shapes_like(batch: Sequence[HostArray], size: int) -> list[Shape]:
     return [(size, *array.shape[1:]) for array in batch]
 
 
@@ -138,12 +135,9 @@ class ListReader(ABC, Generic[Item]):
             self._skip_stream.rename(shard.key + self._shuffles)
         self._log_skip()
 
-    def first_shape(self) -> Shape:
-        return self.first_shapes()[0]
-
     def first_shapes(self) -> list[Shape]:
         """Those of a batch of images and labels like the first entry's."""
-        return _shapes_like(self._batch(UNSHARDED.batch_slice(0, 1)), self._size)
+        return shapes_like(self._batch(UNSHARDED.batch_slice(0, 1)), self._size)
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         batch = self._batch(self._shard.batch_slice(position.batches, self._size))
@@ -163,7 +157,7 @@ class ListReader(ABC, Generic[Item]):
         )
 
     def _items(self, batch_slice: BatchSlice) -> list[Item]:
-        return list(_in_order(self._entries, self._order, batch_slice, self._skipped))
+        return list(in_order(self._entries, self._order, batch_slice, self._skipped))
 
     @abstractmethod
     def _describe(self, entry: Item) -> str: ...

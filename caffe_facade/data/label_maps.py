@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_facade import rng
+from caffe_facade.data.batches import in_order, shapes_like
 from caffe_facade.data.images import Colors, Pixels, read_image, resize
 from caffe_facade.data.lists import Pair
 from caffe_facade.data.parallel import map_images
 from caffe_facade.data.sampler import UNSHARDED, BatchSlice, Order, Position, Shard
-from caffe_facade.data.transform import read_mean
+from caffe_facade.data.transform import check_mean, read_mean
 from caffe_facade.errors import DataError, located
 from caffe_facade.ops.geometry import Shape, require_blob_shape
 from caffe_facade.ops.protocol import HostArray
@@ -87,8 +88,7 @@ class LabelMapReader:
         self._skip_stream.rename(shard.key + self._options.shuffle)
 
     def first_shapes(self) -> list[Shape]:
-        first = self._batch(UNSHARDED.batch_slice(0, 1))
-        return [(self._options.batch_size, *array.shape[1:]) for array in first]
+        return shapes_like(self._batch(UNSHARDED.batch_slice(0, 1)), self._options.batch_size)
 
     def read(self, position: Position) -> tuple[Batch, Position]:
         batch = self._batch(self._shard.batch_slice(position.batches, self._options.batch_size))
@@ -96,10 +96,7 @@ class LabelMapReader:
 
     def _chosen_pairs(self, batch_slice: BatchSlice) -> list[Pair]:
         skipped = int(self._skip_stream.at(0).integers(self._options.rand_skip or 1))
-        first, count = skipped + batch_slice.batch * batch_slice.batch_size, len(self._pairs)
-        numbers = range(first, first + batch_slice.batch_size)[batch_slice.rows]
-        places = (divmod(number, count) for number in numbers)
-        return [self._pairs[self._order.of(epoch, count)[place]] for epoch, place in places]
+        return list(in_order(self._pairs, self._order, batch_slice, skipped))
 
     def _batch(self, batch_slice: BatchSlice) -> Batch:
         pairs = self._chosen_pairs(batch_slice)
@@ -160,15 +157,10 @@ class LabelMapReader:
         return Batch(np.asarray(values, np.float32), labels, sizes.reshape(1, 1, 2))
 
     def _normalized(self, image: NDArray[Any]) -> HostArray:
-        values, mean = image.astype(np.float32), self._mean
-        if mean is not None:
-            if self._mean_file and mean.shape != image.shape:
-                raise DataError(
-                    f"its shape is {image.shape}, but {self._mean_file} is {mean.shape}."
-                )
-            if len(mean) not in (1, len(image)):
-                raise DataError(f"it has {len(image)} channels, but mean_value has {len(mean)}.")
-            values -= mean
+        check_mean(self._mean, self._mean_file, image.shape)
+        values = image.astype(np.float32)
+        if self._mean is not None:
+            values -= self._mean
         values *= self._scale
         return values
 

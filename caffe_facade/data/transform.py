@@ -33,7 +33,7 @@ class Transform:
         self._mirror, self._scale, self._reverses_flow = options.mirror, options.scale, options.flow
         self._training = training
         self._mean_file = options.mean_file if options.HasField("mean_file") else None
-        self._mean = read_mean(options)
+        self.mean = read_mean(options)
         if options.force_color and options.force_gray:
             raise DefinitionError("give force_color or force_gray, not both.")
         forced = Colors.COLOR if options.force_color else Colors.GRAY
@@ -46,13 +46,7 @@ class Transform:
             names = self._crop_fields
             crop = " and ".join(f"{name} {n}" for name, n in zip(names, self._crop, strict=False))
             raise DataError(f"its shape {image} is too small for {crop}.")
-        if self._mean is not None and self._mean_file is not None:
-            if self._mean.shape != image:
-                raise DataError(
-                    f"its shape is {image}, but {self._mean_file} is {self._mean.shape}."
-                )
-        elif self._mean is not None and len(self._mean) not in (1, channels):
-            raise DataError(f"it has {channels} channels, but mean_value has {len(self._mean)}.")
+        check_mean(self.mean, self._mean_file, image)
         return channels, *(self._crop or (height, width))
 
     def apply(
@@ -62,7 +56,7 @@ class Transform:
         batch = np.empty((len(images), *shape), np.float32)
         is_plain = not self._crop and not self._mirror
         if is_plain and isinstance(images, np.ndarray):
-            self._convert(images, self._mean, batch)
+            self._convert(images, self.mean, batch)
             return batch
         choices = (
             stream.at(batch_slice.batch)
@@ -86,7 +80,7 @@ class Transform:
         height, width = self._crop or image.shape[1:]
         top = self._offset(image.shape[1] - height, draws[0])
         left = self._offset(image.shape[2] - width, draws[1])
-        window, mean = np.s_[:, top : top + height, left : left + width], self._mean
+        window, mean = np.s_[:, top : top + height, left : left + width], self.mean
         return image[window], mean if mean is None or self._mean_file is None else mean[window]
 
     def _horizontal_flow(self, channels: int) -> NDArray[np.bool_] | None:
@@ -124,6 +118,16 @@ def read_mean(options: TransformationParameter) -> HostArray | None:
     return (
         np.array(options.mean_value, np.float32).reshape(-1, 1, 1) if options.mean_value else None
     )
+
+
+def check_mean(mean: HostArray | None, mean_file: str | None, image: Shape) -> None:
+    """Whether what `read_mean` gave can be subtracted from such an image."""
+    if mean is None:
+        return
+    if mean_file and mean.shape != image:
+        raise DataError(f"its shape is {image}, but {mean_file} is {mean.shape}.")
+    if len(mean) not in (1, image[0]):
+        raise DataError(f"it has {image[0]} channels, but mean_value has {len(mean)}.")
 
 
 def _read_mean_file(path: str) -> HostArray:

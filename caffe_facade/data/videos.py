@@ -149,13 +149,13 @@ class VideoTransform(Transform):
 
     def output_shape(self, image: Shape) -> Shape:
         """The first call repeats a short list of mean values over the channels."""
-        if self._mean is not None and self._mean_file is None and not image[0] % len(self._mean):
-            self._mean = np.resize(self._mean, (image[0], 1, 1))
+        if self.mean is not None and self._mean_file is None and not image[0] % len(self.mean):
+            self.mean = np.resize(self.mean, (image[0], 1, 1))
         return super().output_shape(image)
 
     def _cropped(self, image: Image, draws: Sequence[float]) -> tuple[Image, HostArray | None]:
         if not self._crop:
-            return image, self._mean
+            return image, self.mean
         options, size = self._options, self._crop
         if self._training and options.multi_scale:
             ratios = self._ratio_pairs[int(draws[3] * len(self._ratio_pairs))]
@@ -167,7 +167,7 @@ class VideoTransform(Transform):
             top, left = room[0] // 4 * down, room[1] // 4 * across
         else:
             top, left = self._offset(room[0], draws[0]), self._offset(room[1], draws[1])
-        pixels, mean = image[:, top : top + size[0], left : left + size[1]], self._mean
+        pixels, mean = image[:, top : top + size[0], left : left + size[1]], self.mean
         if mean is not None and self._mean_file is not None:
             # With multi_scale the fork takes the mean's top left corner, in either phase.
             top, left = (0, 0) if options.multi_scale else (top, left)

@@ -1,7 +1,6 @@
 """Writes layers as a prototxt and a caffemodel that hold nothing of this package's own."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,6 @@ from caffe_facade.formats.blobs import blob_pieces, blobs_fit
 from caffe_facade.formats.files import AnyPath, file_errors
 from caffe_facade.formats.outline import Entry, outline
 from caffe_facade.formats.prototxt import format_text, read_text
-from caffe_facade.formats.syntax import LISTS_OF_FORKS
 from caffe_facade.formats.unknown_fields import own_blocks
 from caffe_facade.formats.wire import Pieces, as_field
 from caffe_facade.proto.caffe_pb2 import LayerParameter, NetParameter
@@ -66,8 +64,6 @@ def _layer_text(spec: LayerParameter, root: Entry, text: str) -> bytes:
     for name in {block.name for block in blocks}.intersection(plain.DESCRIPTOR.fields_by_name):
         plain.ClearField(name)
     fields = format_text(plain).decode("ascii")
-    for (_, name), list_name in LISTS_OF_FORKS.items():
-        fields = re.sub(rf"^( +){list_name}:", rf"\1{name}:", fields, flags=re.MULTILINE)
     copied = "".join(f"  {text[block.span]}\n" for block in blocks)
     return f"layer {{\n{indent(fields, '  ')}{copied}}}\n".encode("utf-8", "surrogateescape")
 

@@ -97,6 +97,19 @@ class Labelled(Layer):
         return self._picked.read(), self._labels.read()
 
 
+class Metric(Labelled):
+    """It measures how well the scores fit the labels, and has no gradient."""
+
+    def can_force_backward(self, bottom: int) -> bool:
+        return False
+
+    def backward(
+        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
+    ) -> None:
+        self.refuse_gradient(propagate_down, 0, "scores")
+        self.refuse_gradient(propagate_down, 1, "labels")
+
+
 def _outranks(score: Value, number: Value, picked: Value, label: Value) -> Value:
     # Among equal scores Caffe 1.0 ranks the later class higher. NaN is never a right answer.
     behind = (score < picked) | (equal(score, picked) & (number <= label))
@@ -112,7 +125,7 @@ def _class_hits(rank: Value, label: Value, top_k: Value, number: Value) -> tuple
 
 
 @register
-class Accuracy(Labelled):
+class Accuracy(Metric):
     """The share of labels among the `top_k` best scores. A second top gets it for each class."""
 
     top_counts = (1, 2)
@@ -160,15 +173,6 @@ class Accuracy(Labelled):
 
     def _scored_count(self) -> Operand:
         return self._count.read()
-
-    def can_force_backward(self, bottom: int) -> bool:
-        return False
-
-    def backward(
-        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
-    ) -> None:
-        self.refuse_gradient(propagate_down, 0, "scores")
-        self.refuse_gradient(propagate_down, 1, "labels")
 
 
 def _is_segnets(spec: LayerParameter) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from caffe_facade.deploy.axes import Axes
+from caffe_facade.deploy.reading import Objection
 from caffe_facade.formats.forks import origin
 from caffe_facade.layer_types.registry import layer_class
 from caffe_facade.net.graph import Graph
@@ -52,7 +53,6 @@ class Site:
 
 # Takes a site and the bottoms, and returns the tops.
 Converter = TypeVar("Converter", bound=Callable[..., Value | Sequence[Value]])
-Objection = Callable[[LayerParameter], str | None]
 CONVERTERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 _objections: dict[str, Objection] = {}
 _any_size: dict[str, bool | Objection] = {}

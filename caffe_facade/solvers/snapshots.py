@@ -83,8 +83,12 @@ class Snapshots:
         if (path := find_state(os.fsdecode(name), self._options, self._source)) is None:
             raise FileError(f"There is no snapshot {self._prefix}_iter_N.solverstate yet.")
         outer_shapes = [parameter.blob.shape for parameter in self._graph.parameters.learnable] * 2
-        self._check_forks(read_state(path, None).extras.forked, path)
-        state = read_state(path, [tensor.shape for tensor in self._history], outer_shapes)
+        try:
+            state = read_state(path, [tensor.shape for tensor in self._history], outer_shapes)
+        except WeightsError:  # A forgotten fork may be why the history does not fit.
+            self._check_forks(read_state(path, None).extras.forked, path)
+            raise
+        self._check_forks(state.extras.forked, path)
         if (weights := find_weights(path, state)) is not None:
             with located(path):
                 if have_changed(weights, state):

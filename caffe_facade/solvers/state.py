@@ -72,10 +72,8 @@ class TrainingState:
 
     @cached_property
     def history_blobs(self) -> list[Blob]:
-        blobs, context = (
-            [Blob(tensor.shape) for tensor in self.updater.history],
-            self.executor.context,
-        )
+        blobs = [Blob(tensor.shape) for tensor in self.updater.history]
+        context = self.executor.context
         for blob, tensor in zip(blobs, self.updater.history, strict=True):
             blob.values, tensor.choice, tensor.segments = tensor, context.choice, context.segments
         return blobs

@@ -7,7 +7,7 @@ from caffe_facade.data.ssd.distortion import check_distortion, distorted
 from caffe_facade.data.ssd.options import require_rising
 from caffe_facade.data.ssd.resizing import exact_size, on_canvas, resized
 from caffe_facade.data.ssd.samplers import WindowSampler
-from caffe_facade.data.transform import Transform, read_mean
+from caffe_facade.data.transform import Transform
 from caffe_facade.errors import DataError, located
 from caffe_facade.proto.caffe_pb2 import LayerParameter, TransformationParameter
 
@@ -23,8 +23,8 @@ class Augmentation:
         samplers = spec.annotated_data_param.batch_sampler
         self._sampler = WindowSampler(samplers) if samplers else None
         self._emit = options.emit_constraint if options.HasField("emit_constraint") else None
-        self._crop = options.crop_size or options.crop_h, options.crop_size or options.crop_w
-        self._transform, self._mean = Transform(options, training), read_mean(options)
+        self._transform = Transform(options, training)
+        self._mean = self._transform.mean
         self._canvas_color = [0.0] if self._mean is None else self._mean.mean((1, 2)).tolist()
         self.colors = self._transform.colors
 
@@ -45,8 +45,7 @@ class Augmentation:
         options, resize = self._options, self._options.resize_param
         resizes = options.HasField("resize_param")
         image, boxes = resized(example, resize, random) if resizes else example
-        self._transform.output_shape(image.shape)  # Checks it against the crop and the mean.
-        height, width = self._crop if all(self._crop) else image.shape[1:]
+        _, height, width = self._transform.output_shape(image.shape)
         top, left = (
             int(random.integers(slack + 1)) if self._training else slack // 2
             for slack in (image.shape[1] - height, image.shape[2] - width)

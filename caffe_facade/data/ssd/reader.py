@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from caffe_facade import rng
 from caffe_facade.data.batches import Batch
-from caffe_facade.data.datums import decode_datum
+from caffe_facade.data.datums import datum_image
 from caffe_facade.data.db.records import Database, Record
 from caffe_facade.data.parallel import map_images
 from caffe_facade.data.sampler import UNSHARDED, Position, Shard
@@ -75,8 +75,7 @@ class AnnotatedReader:
     def _example(self, record: AnnotatedDatum) -> Example:
         if self._gives_labels:
             self._check_kind(record)
-        image, _ = decode_datum(record.datum.SerializeToString(), self._augmentation.colors)
-        return Example(image, _boxes(record))
+        return Example(datum_image(record.datum, self._augmentation.colors), _boxes(record))
 
     def _check_kind(self, record: AnnotatedDatum) -> None:
         if self._has_boxes and not record.HasField("type"):

@@ -6,7 +6,7 @@ from caffe_facade.data.ssd.reader import AnnotatedReader
 from caffe_facade.errors import DefinitionError
 from caffe_facade.formats.files import on_disk
 from caffe_facade.layer_types.base import Blobs, require_range
-from caffe_facade.layer_types.data.prefetched import Prefetched, with_labels
+from caffe_facade.layer_types.data.prefetched import Prefetched, logged
 from caffe_facade.layer_types.registry import register
 
 
@@ -31,5 +31,4 @@ class AnnotatedData(Prefetched):
         augmentation = Augmentation(self.spec, self.training)
         database = open_database(on_disk(options.source), options.DB.Name(options.backend).lower())
         reader = AnnotatedReader(database, self.spec, augmentation)
-        images, _ = with_labels(reader.image_shape)
-        self.start_reading(tops, [images, reader.label_shape], reader)
+        self.start_reading(tops, logged([reader.image_shape, reader.label_shape]), reader)

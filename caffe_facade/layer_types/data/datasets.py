@@ -17,7 +17,7 @@ from caffe_facade.layer_types.base import (
     Source,
     require_range,
 )
-from caffe_facade.layer_types.data.prefetched import Prefetched, fill_tops, with_labels
+from caffe_facade.layer_types.data.prefetched import Prefetched, fill_tops, logged
 from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.geometry import Shape
@@ -47,10 +47,6 @@ def _slices_labels(spec: LayerParameter, layer: LayerParameter) -> bool:
     return layer.type == "Slice" and axis == 1 and list(layer.bottom) == spec.top[1:]
 
 
-def _logged(shapes: list[Shape]) -> list[Shape]:
-    return [with_labels(shapes[0])[0], shapes[1]]
-
-
 @register
 class Data(Prefetched):
     """Images and labels from a database, in key order or shuffled, and round again."""
@@ -73,7 +69,7 @@ class Data(Prefetched):
         database = open_database(on_disk(options.source), options.DB.Name(options.backend).lower())
         labels = DatumLabels(self.spec.fork, options.source) if len(tops) == 2 else None
         reader = BatchReader(database, options.batch_size, transform, labels, options.shuffle)
-        self.start_reading(tops, _logged(reader.first_shapes()), reader)
+        self.start_reading(tops, logged(reader.first_shapes()), reader)
 
 
 @register
@@ -108,7 +104,7 @@ class ImageData(Prefetched):
             glog.warning(f"Layer {self.spec.name!r} has no new_dim, so bicubic has no effect.")
         transform = Transform(self.spec.transform_param, self.training)
         reader = ImageListReader(options, transform, several_labels=self.spec.fork == "caffe_ocr")
-        self.start_reading(tops, _logged(reader.first_shapes()), reader)
+        self.start_reading(tops, logged(reader.first_shapes()), reader)
 
 
 @register
@@ -120,7 +116,7 @@ class WindowData(Prefetched):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         require_range("batch_size", [self.spec.window_data_param.batch_size], 1)
         reader = WindowReader(self.spec.window_data_param, self.spec.transform_param)
-        self.start_reading(tops, with_labels(reader.shape), reader)
+        self.start_reading(tops, logged([reader.shape, reader.shape[:1]]), reader)
 
 
 @register

@@ -10,7 +10,7 @@ from caffe_facade.data.label_maps import LabelMapReader, ListOptions, Recipe, Si
 from caffe_facade.data.lists import Pair, read_image_list, read_image_names, read_pair_list
 from caffe_facade.errors import DataError, DefinitionError
 from caffe_facade.layer_types.base import Blobs, require_range
-from caffe_facade.layer_types.data.prefetched import Prefetched
+from caffe_facade.layer_types.data.prefetched import Prefetched, logged
 from caffe_facade.layer_types.edge_forks import EDGE_FORKS, guess_edge_fork
 from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.registry import register
@@ -48,9 +48,7 @@ class _LabelMapSource(Prefetched):
         require_range("batch_size", [options.batch_size], 1)
         recipe = self._recipe(_size(options, "new_height", "new_width"))
         reader = LabelMapReader(options, self.spec.transform_param, recipe, self._read_list)
-        shapes = reader.first_shapes()
-        glog.info(f"output data size: {','.join(map(str, shapes[0]))}")
-        self.start_reading(tops, shapes, reader)
+        self.start_reading(tops, logged(reader.first_shapes()), reader)
 
 
 @register

@@ -84,9 +84,10 @@ class Prefetched(Source):
             top.values.storage.stage(device, values)
 
 
-def with_labels(images: Shape) -> tuple[Shape, Shape]:
-    glog.info(f"output data size: {','.join(map(str, images))}")
-    return images, images[:1]
+def logged(shapes: Sequence[Shape]) -> Sequence[Shape]:
+    """Logs the first, which is that of the images, in Caffe's words."""
+    glog.info(f"output data size: {','.join(map(str, shapes[0]))}")
+    return shapes
 
 
 def fill_tops(device: Device, tops: Blobs, batch: Sequence[HostArray]) -> None:

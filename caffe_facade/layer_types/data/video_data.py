@@ -3,7 +3,7 @@
 from caffe_facade.data.videos import VideoReader, VideoTransform, frame_pattern
 from caffe_facade.errors import DefinitionError
 from caffe_facade.layer_types.base import Blobs, require_range
-from caffe_facade.layer_types.data.prefetched import Prefetched, with_labels
+from caffe_facade.layer_types.data.prefetched import Prefetched, logged
 from caffe_facade.layer_types.evidence import Evidence, Guess
 from caffe_facade.layer_types.registry import register
 from caffe_facade.proto.caffe_pb2 import LayerParameter
@@ -50,5 +50,4 @@ class VideoData(Prefetched):
         flow_run = options.new_length if options.length_first else 1
         transform = VideoTransform(self.spec.transform_param, self.training, flow_run)
         reader = VideoReader(options, transform, self.training)
-        images, labels = reader.first_shapes()
-        self.start_reading(tops, [with_labels(images)[0], labels], reader)
+        self.start_reading(tops, logged(reader.first_shapes()), reader)

@@ -81,13 +81,13 @@ class Interp(Layer):
             raise DefinitionError("pad_beg and pad_end crop, and must be 0 or negative.")
         factors = sum(map(options.HasField, ("shrink_factor", "zoom_factor")))
         # In the forks, a lone factor overrules a size, but a size overrules two factors.
-        self._has_size = factors != 1 and options.HasField("height") and options.HasField("width")
+        self.has_size = factors != 1 and options.HasField("height") and options.HasField("width")
         if len(bottoms) == 2:
             if factors or options.HasField("height") or options.HasField("width"):
                 raise DefinitionError(
                     "its second bottom gives the size, so it takes no height, width or factor."
                 )
-        elif self._has_size:
+        elif self.has_size:
             require_range("height and width", [options.height, options.width], 1)
         elif not factors:
             raise DefinitionError(
@@ -104,7 +104,7 @@ class Interp(Layer):
         if min(lengths) < 1:
             raise ShapeError(f"pad_beg and pad_end leave nothing of a bottom {bottoms[0].shape}.")
         scaled = [(n - 1) // options.shrink_factor * options.zoom_factor + 1 for n in lengths]
-        out_size = [options.height, options.width] if self._has_size else scaled
+        out_size = [options.height, options.width] if self.has_size else scaled
         for pattern in bottoms[1:]:
             out_size = list(image_shape(pattern)[2:])
         tops[0].reshape(images, channels, *out_size)

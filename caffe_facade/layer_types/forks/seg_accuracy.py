@@ -1,11 +1,9 @@
 """DeepLab's scores for a segmentation."""
 
-from collections.abc import Sequence
-
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.formats.blobs import read_data, read_shape, write_blob
 from caffe_facade.layer_types.base import Blobs, LayerMark
-from caffe_facade.layer_types.classification import Labelled
+from caffe_facade.layer_types.classification import Metric
 from caffe_facade.layer_types.losses import mean, truncates_to
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import Value, equal, indicator, where
@@ -36,7 +34,7 @@ def _scores(
 
 
 @register
-class SegAccuracy(Labelled):
+class SegAccuracy(Metric):
     """Pixel accuracy, the mean recall of the classes present, and the mean IoU of all classes.
 
     A class that is neither present nor predicted has an IoU of 1. Without `reset`, the scores are
@@ -100,12 +98,3 @@ class SegAccuracy(Labelled):
         top = tops[0].values.overwrite().reshape(3)
         terms = (total.read() for total in self._totals)
         ops.map(_scores, *terms, self._sizes[1], out=[top[index] for index in range(3)])
-
-    def can_force_backward(self, bottom: int) -> bool:
-        return False
-
-    def backward(
-        self, ops: Ops, tops: Blobs, propagate_down: Sequence[bool], bottoms: Blobs
-    ) -> None:
-        self.refuse_gradient(propagate_down, 0, "scores")
-        self.refuse_gradient(propagate_down, 1, "labels")

@@ -2,6 +2,7 @@
 
 from caffe_facade.onnx_export.registry import refuses
 
+refuses("AnnotatedData", "it reads files. Put an Input layer in its place.")
 refuses("MultiBoxLoss DetectionEvaluate", "it scores a net against labels. Remove it.")
 refuses("BoxAnnotatorOHEM SmoothL1LossOHEM", "it serves only to train a net. Remove it.")
 refuses(

@@ -4,7 +4,6 @@ from math import inf
 
 import numpy as np
 
-from caffe_facade.layer_types.forks.detection import prior_layouts
 from caffe_facade.layer_types.forks.detection.box_geometry import around
 from caffe_facade.onnx_export.builder import BOOL, END, FLOAT, INT64, Size, Value, at_most
 from caffe_facade.onnx_export.registry import Site, converts
@@ -16,21 +15,19 @@ from caffe_facade.proto.caffe_pb2 import LayerParameter
 def prior_box(site: Site, cells: Value, image: Value) -> Value:
     if (cells.varying | image.varying).isdisjoint([2, 3]):
         return site.builder.constant(site.layer.priors.peek(), "priors")
-    options, fork, builder = site.spec.prior_box_param, site.spec.fork, site.builder
+    options, priors, builder = site.spec.prior_box_param, site.layer.cell, site.builder
     # Each of these has a number for each of a box's x1, y1, x2 and y2.
     stated_image = [options.img_size or side for side in (options.img_w, options.img_h)] * 2
     stated_steps = [options.step or side for side in (options.step_w, options.step_h)] * 2
     whole = builder.reals(stated_image if all(stated_image) else image.sizes(2)[::-1] * 2)
     counts = builder.reals(cells.sizes(2)[::-1] * 2)
     steps = np.array(stated_steps) if all(stated_steps) else whole / counts
-    priors = np.array(prior_layouts.priors_of_a_cell(options, fork), float)
     sizes, shifts, is_lowered = priors[:, :2], priors[:, 2:4], priors[:, 4]
     offsets = np.tile(np.where(np.outer(is_lowered, [0, 1]), 1, options.offset), 2)
     rows = builder.count_to(cells.size(2)).reshape(-1, 1, 1, 1) * np.array([0.0, 1, 0, 1])
     columns = builder.count_to(cells.size(3)).reshape(-1, 1, 1) * np.array([1.0, 0, 1, 0])
     corners = ((rows + columns + offsets) * steps + around(shifts, sizes)) / whole
-    clips_by_default = prior_layouts.is_first_textboxes(options, fork)
-    if options.clip if options.HasField("clip") else clips_by_default:
+    if site.layer.clips:
         corners = corners.op("Clip", 0.0, 1.0)
     variances = builder.op("Expand", np.array(options.variance or [0.1]), corners.op("Shape"))
     return corners.op("Concat", variances, axis=0).reshape(1, 2, -1)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from caffe_facade.deploy.options import gives_statistics
 from caffe_facade.layer_types.forks.normalize import WindowsNormalize
 from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
 from caffe_facade.onnx_export.builder import Value
 from caffe_facade.onnx_export.registry import Site, converts
 from caffe_facade.ops.protocol import HostArray
-from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 def standardized(x: Value, eps: float) -> Value:
@@ -92,11 +92,7 @@ def _window_mean(x: Value, kernel: list[int]) -> Value:
     return x.op("AveragePool", kernel_shape=kernel, pads=pads, count_include_pad=1)
 
 
-def _gives_statistics(spec: LayerParameter) -> str | None:
-    return "its tops for the statistics are for training. Remove them." if spec.top[1:] else None
-
-
-@converts("BN", unless=_gives_statistics, any_size=True)
+@converts("BN", unless=gives_statistics, any_size=True)
 def bn(site: Site, x: Value) -> Value:
     layer, vectors = site.layer, site.arrays
     if not layer.use_global_stats:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from caffe_facade.deploy.options import pooling_method
 from caffe_facade.onnx_export.builder import DOUBLE, FLOAT, INT64, Size, Value
 from caffe_facade.onnx_export.registry import Site, converts
 from caffe_facade.ops.geometry import Pooling
@@ -195,14 +196,8 @@ def _by_method(method: str, x: Value, maximum: _Reduce, average: _Reduce) -> Val
     return mean.op("Greater", 0.0).op("Where", average(x * x) / mean, 0.0)
 
 
-def _method(spec: LayerParameter) -> str:
-    if spec.type == "SPP":
-        return spec.spp_param.PoolMethod.Name(spec.spp_param.pool)
-    return spec.pooling_param.PoolMethod.Name(spec.pooling_param.pool)
-
-
 def _samples(spec: LayerParameter) -> str | None:
-    is_random = _method(spec) == "STOCHASTIC" and spec.phase == TRAIN
+    is_random = pooling_method(spec) == "STOCHASTIC" and spec.phase == TRAIN
     return "it pools at random, as its phase is TRAIN." if is_random else None
 
 
@@ -213,7 +208,7 @@ def pooling(site: Site, x: Value) -> Value | list[Value]:
     def over(w: Pooling) -> _Windows:
         return _FreeWindows(w, site) if is_free else _FixedWindows(w)
 
-    windows, method = over(site.layer.windows), _method(site.spec)
+    windows, method = over(site.layer.windows), pooling_method(site.spec)
     if len(site.spec.top) == 2:
         return windows.maximum_and_mask(x)
     if len(x.shape) == 4:
@@ -248,7 +243,7 @@ def _bins_of_any_size(method: str, x: Value, bins: int) -> Value:
 
 @converts("SPP", unless=_samples, any_size=True)
 def pyramid(site: Site, x: Value) -> Value:
-    method, is_free = _method(site.spec), not x.varying.isdisjoint([2, 3])
+    method, is_free = pooling_method(site.spec), not x.varying.isdisjoint([2, 3])
     levels = [
         _bins_of_any_size(method, x, 2**level) if is_free else _FixedWindows(w).pool(method, x)
         for level, w in enumerate(site.layer.windows)

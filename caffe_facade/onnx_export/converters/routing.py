@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
+from caffe_facade.deploy.options import draws_at_random
 from caffe_facade.onnx_export.builder import END, Value
 from caffe_facade.onnx_export.registry import Site, converts
-from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 
 @converts("Input", "MemoryData", "Silence", any_size=True)
@@ -18,13 +18,7 @@ def parameter(site: Site) -> Value:
     return site.param(0)
 
 
-def _draws(spec: LayerParameter) -> str | None:
-    if any(filler.type != "constant" for filler in spec.dummy_data_param.data_filler):
-        return "its filler is not constant. Put an Input layer in its place."
-    return None
-
-
-@converts("DummyData", unless=_draws, any_size=True)
+@converts("DummyData", unless=draws_at_random, any_size=True)
 def dummy_data(site: Site) -> list[Value]:
     return [site.builder.constant(top.data.copy()) for top in site.node.tops]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from caffe_facade.deploy.options import takes_labels
 from caffe_facade.onnx_export.builder import END, FLOAT, Value
 from caffe_facade.onnx_export.registry import Site, converts, refuses
-from caffe_facade.proto.caffe_pb2 import LayerParameter
 
 refuses("CtcLoss LabelsequenceAccuracy WarpCTCLoss", "it scores a net against labels. Remove it.")
 
@@ -28,11 +28,7 @@ def continuation_indicator(site: Site) -> Value:
     return site.builder.constant(cont)
 
 
-def _takes_labels(spec: LayerParameter) -> str | None:
-    return "it scores a net against labels. Remove its second bottom." if spec.bottom[1:] else None
-
-
-@converts("CTCGreedyDecoder", unless=_takes_labels, any_size=True)
+@converts("CTCGreedyDecoder", unless=takes_labels, any_size=True)
 def ctc_greedy_decoder(site: Site, scores: Value) -> Value:
     paths = scores.merge(2, len(scores.shape)).op("ArgMax", axis=2, keepdims=0).transpose(1, 0)
     dropped = paths.op("Equal", site.layer.blank)

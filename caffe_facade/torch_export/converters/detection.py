@@ -19,12 +19,11 @@ def prior_box(site: Site, features: str, image: str) -> str:
     options, fork = site.spec.prior_box_param, site.spec.fork
     priors = prior_layouts.priors_of_a_cell(options, fork)
     shifts, lowered = [(p.right, p.down) for p in priors], [p.is_lowered for p in priors]
-    clips_by_default = prior_layouts.is_first_textboxes(options, fork)
     constructor = call(
         "PriorBox",
         [(prior.width, prior.height) for prior in priors],
         variance=tuple(options.variance) or None,
-        clip=unless(options.clip if options.HasField("clip") else clips_by_default, False),
+        clip=unless(site.layer.clips, False),
         offset=unless(options.offset, 0.5),
         step=_pair(options, "step", "step"),
         image_size=_pair(options, "img_size", "img"),

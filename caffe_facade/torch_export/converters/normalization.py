@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from caffe_facade.deploy.options import gives_statistics
 from caffe_facade.layer_types.forks.normalize import WindowsNormalize
 from caffe_facade.layer_types.normalization.batch_norm import ScaledBatchNorm
-from caffe_facade.proto.caffe_pb2 import LayerParameter
 from caffe_facade.torch_export.module import Weight
 from caffe_facade.torch_export.registry import Site, converts
 from caffe_facade.torch_export.syntax import as_written, call, unless, with_new_axes
@@ -78,11 +78,7 @@ def batch_norm(site: Site, x: str) -> str:
     return _normalized(site, x, _absorbed_scale(site), statistics, decay, options.use_global_stats)
 
 
-def _gives_statistics(spec: LayerParameter) -> str | None:
-    return "its tops for the statistics are for training. Remove them." if spec.top[1:] else None
-
-
-@converts("BN", unless=_gives_statistics)
+@converts("BN", unless=gives_statistics)
 def bn(site: Site, x: str) -> str:
     layer, options = site.layer, site.spec.bn_param
     if layer.use_global_stats and not layer.has_statistics:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from caffe_facade.deploy.options import pooling_method
 from caffe_facade.ops.geometry import Shape
 from caffe_facade.proto.caffe_pb2 import TRAIN, LayerParameter
 from caffe_facade.torch_export.registry import Site, converts
@@ -46,19 +47,13 @@ def _windows(site: Site) -> _Windows:
     return _Windows(kernel, stride, pad, not site.layer.rounds_down)
 
 
-def _method(spec: LayerParameter) -> str:
-    if spec.type == "SPP":
-        return spec.spp_param.PoolMethod.Name(spec.spp_param.pool)
-    return spec.pooling_param.PoolMethod.Name(spec.pooling_param.pool)
-
-
 def _samples(spec: LayerParameter) -> str | None:
-    is_random = _method(spec) == "STOCHASTIC" and spec.phase == TRAIN
+    is_random = pooling_method(spec) == "STOCHASTIC" and spec.phase == TRAIN
     return "phase: TRAIN has it pool at random in testing too." if is_random else None
 
 
 def _constructor(site: Site, has_mask: bool) -> str:
-    method, w = _method(site.spec), _windows(site)
+    method, w = pooling_method(site.spec), _windows(site)
     helper, indices = _HELPERS[method], unless(has_mask, False)
     builtin = f"{helper}{len(w.kernel)}d"
     if site.spec.pooling_param.global_pooling:
@@ -93,4 +88,4 @@ def pooling(site: Site, x: str) -> str:
 @converts("SPP", unless=_samples)
 def pyramid(site: Site, x: str) -> str:
     levels = site.spec.spp_param.pyramid_height
-    return site.apply(call("SpatialPyramid", levels, _HELPERS[_method(site.spec)]), x)
+    return site.apply(call("SpatialPyramid", levels, _HELPERS[pooling_method(site.spec)]), x)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffe_facade.proto.caffe_pb2 import LayerParameter
+from caffe_facade.deploy.options import takes_labels
 from caffe_facade.torch_export.module import Weight
 from caffe_facade.torch_export.registry import Site, converts
 from caffe_facade.torch_export.syntax import call, unless
@@ -60,11 +60,7 @@ def continuation_indicator(site: Site) -> str:
     return call("whole_sequences", site.apply(call("Constant", site.node.tops[0].shape, 1.0)))
 
 
-def _takes_labels(spec: LayerParameter) -> str | None:
-    return "it scores a net against labels. Remove its second bottom." if spec.bottom[1:] else None
-
-
-@converts("CTCGreedyDecoder", unless=_takes_labels)
+@converts("CTCGreedyDecoder", unless=takes_labels)
 def ctc_greedy_decoder(site: Site, scores: str) -> str:
     merges = unless(site.spec.ctc_decoder_param.ctc_merge_repeated, True)
     constructor = call("CTCGreedyDecoder", blank=site.layer.blank, merge_repeated=merges)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from caffe_facade.deploy.options import draws_at_random
 from caffe_facade.layer_types.forks.channel_filter import ChannelFilter
-from caffe_facade.proto.caffe_pb2 import LayerParameter
 from caffe_facade.torch_export.module import Weight
 from caffe_facade.torch_export.registry import Site, converts
 from caffe_facade.torch_export.syntax import call, once, quoted, unless
@@ -20,13 +20,7 @@ def parameter(site: Site) -> str:
     return site.apply(call("Learned", site.node.tops[0].shape), **site.weights("weight"))
 
 
-def _draws(spec: LayerParameter) -> str | None:
-    if any(filler.type != "constant" for filler in spec.dummy_data_param.data_filler):
-        return "its filler is not constant. Put an Input layer in its place."
-    return None
-
-
-@converts("DummyData", unless=_draws)
+@converts("DummyData", unless=draws_at_random)
 def dummy_data(site: Site) -> list[str]:
     values = [filler.value for filler in site.spec.dummy_data_param.data_filler] or [0.0]
     return [
@@ -124,9 +118,7 @@ def interp(site: Site, x: str, like: str = "") -> str:
     bilinear: dict[str, str | bool] = {"mode": quoted("bilinear"), "align_corners": True}
     if like:
         return call("F.interpolate", x, f"{like}.shape[2:]", **bilinear)
-    # As in the fork, a size yields to one factor, but overrides both together.
-    factors = sum(map(options.HasField, ("shrink_factor", "zoom_factor")))
-    if factors != 1 and options.HasField("height") and options.HasField("width"):
+    if site.layer.has_size:
         return site.apply(call("nn.Upsample", (options.height, options.width), **bilinear), x)
     zoom, shrink = unless(options.zoom_factor, 1), unless(options.shrink_factor, 1)
     return site.apply(call("Interp", zoom=zoom, shrink=shrink), x)

@@ -46,9 +46,10 @@ class PriorBox(Layer):
         if len(options.variance) not in (0, 1, 4):
             raise DefinitionError(f"give variance once or 4 times, not {len(options.variance)}.")
         self._image, self._steps = self._pair("img_size", "img"), self._pair("step", "step")
-        self._cell = np.array(prior_layouts.priors_of_a_cell(options, self.spec.fork), float)
+        # A row for each prior of a cell, with the fields of a `Prior`.
+        self.cell = np.array(prior_layouts.priors_of_a_cell(options, self.spec.fork), float)
         clips_by_default = prior_layouts.is_first_textboxes(options, self.spec.fork)
-        self._clips = options.clip if options.HasField("clip") else clips_by_default
+        self.clips = options.clip if options.HasField("clip") else clips_by_default
         self.priors = Tensor()
         self._made_for: tuple[Shape, Sequence[float]] | None = None
 
@@ -91,7 +92,7 @@ class PriorBox(Layer):
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         cells, image = image_shape(bottoms[0])[2:], self._image or image_shape(bottoms[1])[2:]
-        tops[0].reshape(1, 2, 4 * math.prod(cells) * len(self._cell))
+        tops[0].reshape(1, 2, 4 * math.prod(cells) * len(self.cell))
         if self._made_for != (cells, image):
             self.priors.reshape(tops[0].shape)
             self.priors.storage.write_host(tops[0].shape, self._lay_out(cells, image))
@@ -99,12 +100,12 @@ class PriorBox(Layer):
 
     def _lay_out(self, cells: Shape, image: Sequence[float]) -> HostArray:
         options, steps = self._options, self._steps or np.divide(image, cells)
-        sizes, shifts, is_lowered = self._cell[:, :2], self._cell[:, 2:4], self._cell[:, 4]
+        sizes, shifts, is_lowered = self.cell[:, :2], self.cell[:, 2:4], self.cell[:, 4]
         offsets = np.where(np.outer(is_lowered, [1, 0]), 1, options.offset)
         centres = (np.moveaxis(np.indices(cells), 0, -1)[:, :, None] + offsets) * steps
         corners = around(centres[..., ::-1] + shifts, sizes) / np.tile(image[::-1], 2)
         variances = np.broadcast_to(list(options.variance) or [0.1], corners.shape)
-        parts = corners.clip(0, 1) if self._clips else corners, variances
+        parts = corners.clip(0, 1) if self.clips else corners, variances
         return np.array(parts, np.float32).reshape(1, 2, -1)
 
     def forward(self, ops: Ops, bottoms: Blobs, tops: Blobs) -> None:

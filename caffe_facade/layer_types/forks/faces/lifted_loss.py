@@ -2,13 +2,12 @@
 
 from math import prod
 
-import numpy as np
-
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import ShapeError
 from caffe_facade.layer_types.base import Blobs
 from caffe_facade.layer_types.forks.log_sums import LOG_ZERO, LogSums, log_add
 from caffe_facade.layer_types.losses import ScoreLoss, mean
+from caffe_facade.layer_types.ramp import Ramp
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import (
     Value,
@@ -80,7 +79,7 @@ class LiftedStructSimilaritySoftmaxLoss(ScoreLoss):
     def setup(self, bottoms: Blobs, tops: Blobs) -> None:
         self._distances, self._nearness, self._hinges, self._pulls = (Tensor() for _ in range(4))
         self._crowding, self._crowding_grads = LogSums(), Tensor()
-        self._item_numbers, self._sum, self._pairs = Tensor(), Tensor(), Tensor()
+        self._ramp, self._sum, self._pairs = Ramp(), Tensor(), Tensor()
 
     def reshape(self, bottoms: Blobs, tops: Blobs) -> None:
         shape, items = bottoms[0].shape, bottoms[1].count
@@ -94,9 +93,7 @@ class LiftedStructSimilaritySoftmaxLoss(ScoreLoss):
             tensor.reshape((items, items))
         self._crowding.reshape(items)
         self._crowding_grads.reshape((items, 1))
-        if self._item_numbers.shape != (items,):
-            self._item_numbers.reshape((items,))
-            self._item_numbers.host()[...] = np.arange(items)
+        self._ramp.reshape(items)
         tops[0].reshape()
 
     def _features_of_both_ends(self) -> tuple[Array, Array]:
@@ -111,7 +108,7 @@ class LiftedStructSimilaritySoftmaxLoss(ScoreLoss):
         outputs = distances, self._nearness.overwrite()
         ops.map(_distance_and_nearness, distances, *labels, margin, out=outputs)
         crowding = _both_ends(self._crowding.record(ops, self._nearness.read()))
-        pair = *labels, *_both_ends(self._item_numbers.read())
+        pair = *labels, *_both_ends(self._ramp.along(bottoms[1].count))
         ops.map(_hinge, self._distances.read(), *crowding, *pair, out=self._hinges.overwrite())
         sums = self._sum.overwrite(), self._pairs.overwrite()
         ops.reduce(_loss_and_count, self._hinges.read(), *pair, out=sums)

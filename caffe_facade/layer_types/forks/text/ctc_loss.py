@@ -11,13 +11,12 @@ All of this runs on the net's device, with probabilities held as logarithms.
 from math import prod
 from typing import ClassVar
 
-import numpy as np
-
 from caffe_facade.blob.tensor import Tensor
 from caffe_facade.errors import DefinitionError, ShapeError
 from caffe_facade.layer_types.base import Blobs
 from caffe_facade.layer_types.forks.log_sums import LOG_ZERO, LogSums, log_add
 from caffe_facade.layer_types.losses import ScoreLoss, mean
+from caffe_facade.layer_types.ramp import EXACT_INDICES, Ramp
 from caffe_facade.layer_types.registry import register
 from caffe_facade.ops.formula import Value, equal, exp, identity, indicator, maximum, where, zero
 from caffe_facade.ops.protocol import Array, Operand, Ops
@@ -28,7 +27,6 @@ _BAD_SYMBOL = (
     "with the blank."
 )
 _PAD = 2  # Unreachable states at both ends, so that every state has two neighbours on each side.
-_EXACT_INDICES = 2**24  # In a float32.
 _MAX_STEPS = 100_000  # Each is recorded, which takes time and memory.
 
 
@@ -122,7 +120,7 @@ class _Ctc(ScoreLoss):
         for field in "blank_label", "blank_index":
             if options.HasField(field) and getattr(options, field) != self._blank:
                 raise DefinitionError(f"it takes its blank from {self.blank_field}, not {field}.")
-        self._numbers, self._log_sums = Tensor((0,)), LogSums()
+        self._ramp, self._log_sums = Ramp(), LogSums()
         self._labels, self._ranks, self._lengths = Tensor(), Tensor(), Tensor()
         self._symbols, self._rows = Tensor(), Tensor()  # Of each state.
         self._by_symbol, self._by_state, self._emissions = Tensor(), Tensor(), Tensor()
@@ -137,16 +135,14 @@ class _Ctc(ScoreLoss):
         for field, size in ("time_step", steps), ("alphabet_size", symbols):
             if (stated := getattr(options, field)) not in (0, size):
                 raise ShapeError(f"{field} is {stated}, but scores of {self._sizes} need {size}.")
-        if items * symbols > _EXACT_INDICES or steps > _MAX_STEPS:
+        if items * symbols > EXACT_INDICES or steps > _MAX_STEPS:
             raise ShapeError(
                 f"its scores are {self._sizes}, and it takes {_MAX_STEPS} steps of "
-                f"{_EXACT_INDICES} scores each. Use a smaller batch, with iter_size."
+                f"{EXACT_INDICES} scores each. Use a smaller batch, with iter_size."
             )
         self._scores, states = bottoms[0].values, 2 * length + 1
         self._states = states
-        if self._numbers.count < (count := max(items, symbols, states)):
-            self._numbers.reshape((count,))
-            self._numbers.host()[...] = np.arange(count)
+        self._ramp.reshape(items, symbols, states)
         for tensors, shape in (
             ([self._labels, self._ranks], (items, length, 1)),
             ([self._lengths, self._likelihoods], (items, 1)),
@@ -161,9 +157,6 @@ class _Ctc(ScoreLoss):
                 tensor.reshape(shape)
         self._log_sums.reshape(steps, items)
         tops[0].reshape()
-
-    def _range(self, count: int) -> Array:
-        return self._numbers.read()[:count]
 
     def _shifted(self, padded: Array, shift: int = 0) -> Array:
         """For each state, the entry of the one so many places after it."""
@@ -180,16 +173,18 @@ class _Ctc(ScoreLoss):
         (_, items, symbols), length, blank = self._sizes, self._labels.shape[1], self._blank
         ops.check_indices(given, symbols, self.faults.site(self.spec.name, _BAD_SYMBOL))
         whole = self._labels.overwrite().reshape(given.size, 1)
-        ops.gather(self._range(symbols).reshape(symbols, 1), given, out=whole)  # This truncates.
-        labels, places = self._labels.read(), self._range(length)
+        ops.gather(
+            self._ramp.along(symbols).reshape(symbols, 1), given, out=whole
+        )  # This truncates.
+        labels, places = self._labels.read(), self._ramp.along(length)
         ops.reduce(_counts, labels[:, :, 0], blank, out=self._lengths.overwrite())
         others, ranks = labels.transpose(0, 2, 1), self._ranks.overwrite()
         ops.reduce(_counts_before, others, places, places[:, None], blank, out=ranks)
         ops.map(identity, blank, out=self._symbols.overwrite())
         own = self._shifted(self._symbols.modify())
-        placed = labels, self._ranks.read(), self._range(self._states), blank
+        placed = labels, self._ranks.read(), self._ramp.along(self._states), blank
         ops.reduce(_offset_from_blank, *placed, out=own[:, None], accumulate=True)
-        ops.map(_row, self._range(items)[:, None], own, symbols, out=self._rows.overwrite())
+        ops.map(_row, self._ramp.along(items)[:, None], own, symbols, out=self._rows.overwrite())
 
     def _find_emissions(self, ops: Ops) -> None:
         """The probability of each state's symbol at each step."""
@@ -207,7 +202,7 @@ class _Ctc(ScoreLoss):
         ops.map(identity, LOG_ZERO, out=sums.overwrite())
         table, emissions = sums.modify()[::direction], self._emissions.read()[::direction]
         passed = 0.0 if direction == 1 else self._lengths.read()
-        ops.map(_only_at, self._range(self._states), passed, out=self._shifted(table[0]))
+        ops.map(_only_at, self._ramp.along(self._states), passed, out=self._shifted(table[0]))
         symbols = [self._shifted(self._symbols.read(), -direction * far) for far in (0, 2)]
         for t in range(self._sizes[0]):
             sources = [self._shifted(table[t], -direction * far) for far in (0, 1, 2)]
@@ -218,7 +213,7 @@ class _Ctc(ScoreLoss):
         self._find_emissions(ops)
         self._sum_paths(ops, self._alphas, 1)
         ends = [self._shifted(self._alphas.read()[-1], shift) for shift in (0, -1)]
-        states, lengths = self._range(self._states), self._lengths.read()
+        states, lengths = self._ramp.along(self._states), self._lengths.read()
         ops.reduce(_at_the_end, *ends, states, lengths, out=self._likelihoods.overwrite())
         sums = self._sum.overwrite(), self._count.overwrite()
         ops.reduce(_loss_and_count, self._likelihoods.read(), out=sums)
