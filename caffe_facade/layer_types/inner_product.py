@@ -62,7 +62,9 @@ class InnerProduct(Layer):
         return self._unit_rows if uses_copy else self.blobs[0].values
 
     def _weights(self) -> Array:
-        return self._applied_weights.read().reshape(*self._weight_shape)
+        values = self._applied_weights
+        weights = values.read() if self.training else values.read_lasting()
+        return weights.reshape(*self._weight_shape)
 
     def _normalize_rows(self, ops: Ops) -> None:
         stored = self.blobs[0].values.read().reshape(*self._weight_shape)

@@ -5,6 +5,7 @@ search.
 """
 
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -213,7 +214,8 @@ def test_an_input_gradient_goes_on_through_the_activation_before_it(random, monk
 
 
 @seeds
-def test_a_depthwise_convolution_joined_with_the_next(random, monkeypatch):
+@pytest.mark.parametrize("is_bf16", [False, True])
+def test_a_depthwise_convolution_joined_with_the_next(random, monkeypatch, is_bf16):
     monkeypatch.setattr(separable, "_BAND_FLOATS", 2**11)
     (size, window), channels, outputs = (
         window_of(random, 2),
@@ -226,7 +228,7 @@ def test_a_depthwise_convolution_joined_with_the_next(random, monkeypatch):
     pointwise = f"convolution_param {{ num_output: {outputs} kernel_size: 1 }}"
     layers = (
         layer("Convolution", "a", "b", options, "depthwise")
-        + layer("TanH", "b", "b")
+        + layer("ReLU" if is_bf16 else "TanH", "b", "b")
         + layer("Convolution", "b", "y", pointwise, "pointwise")
     )
     net = after_a_convolution((3, channels, *size), layers, caffe.TEST)
@@ -234,10 +236,15 @@ def test_a_depthwise_convolution_joined_with_the_next(random, monkeypatch):
     blobs = net.reuse_memory().blobs["x"], *net.params["depthwise"], *net.params["pointwise"]
     for blob in blobs:
         blob.data[...] = random.standard_normal(blob.shape)
-    assert "convolve_separable" in kinds(ops_of(net.forward))
     x, filters, bias, matrix, last_bias = (blob.data for blob in blobs)
+    if is_bf16:  # These sums are exact, and so cannot round the other way than the reference's.
+        for array in x, filters, bias:
+            array[...] = np.rint(array * 16) / 16
+    with bf16_products() if is_bf16 else nullcontext():
+        assert "convolve_separable" in kinds(ops_of(net.forward))
     b = reference.convolution(x, filters, like, *window[1:], channels)[0] + bias[:, None, None]
-    y = np.einsum("oc,nchw->nohw", matrix[:, :, 0, 0], np.tanh(b)) + last_bias[:, None, None]
+    matrix, b = (rounded(matrix), rounded(np.maximum(b, 0))) if is_bf16 else (matrix, np.tanh(b))
+    y = np.einsum("oc,nchw->nohw", matrix[:, :, 0, 0], b) + last_bias[:, None, None]
     assert_close(net.blobs["y"].data, y)
 
 
@@ -287,3 +294,42 @@ def test_bf16_convolutions_round_their_factors_and_nothing_else(random, taps):
     assert_close(y, narrow[0])
     assert_close(dx, narrow[1] if taps == 1 else reference.convolution(*factors, *geometry)[1])
     assert_close(weights.diff, narrow[2])
+
+
+@seeds
+@pytest.mark.parametrize("taps", [1, 4])
+def test_a_bf16_forward_pass_takes_any_shape_and_keeps_a_nan_in_its_windows(
+    random, monkeypatch, taps
+):
+    monkeypatch.setattr(winograd, "_MIN_GAIN", np.inf)
+    size, (kernel, stride, pad, dilation) = window_of(random, random.choice([1, 2, 2, 3]), taps)
+    pad, groups = pad if taps > 1 else [0] * len(pad), int(random.choice([1, 1, 2]))
+    channels, outputs = (groups * channels_of(random) for _ in range(2))
+    options = (
+        f"num_output: {outputs} group: {groups} kernel_size: {kernel} stride: {stride} pad: {pad} "
+        f'dilation: {dilation} weight_filler {{ type: "gaussian" }}'
+    )
+    x = random.standard_normal((3, channels, *size), np.float32)
+    x[0, 0].flat[random.integers(0, np.prod(size), 3)] = np.nan
+    convolution = layer("Convolution", options=f"convolution_param {{ {options} }}")
+    net = make_net(inputs(x=x.shape) + convolution, caffe.TEST)
+    with bf16_products():
+        y = net.forward(x=x)["y"]
+    factors = rounded(x), rounded(net.params["convolution"][0].data), np.zeros(y.shape)
+    expected = reference.convolution(*factors, stride, pad, dilation, groups)[0]
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
+    assert_close(np.nan_to_num(y), np.nan_to_num(expected))
+
+
+@seeds
+@pytest.mark.parametrize("transpose", ["false", "true"])
+def test_a_thin_bf16_product_sees_each_change_of_the_weights_that_it_keeps(random, transpose):
+    rows, depth, columns = random.integers(1, [32, 700, 200]).tolist()
+    options = f"inner_product_param {{ num_output: {columns} transpose: {transpose} }}"
+    net = make_net(inputs(x=(rows, depth)) + layer("InnerProduct", options=options), caffe.TEST)
+    weights, x = net.params["innerproduct"][0], random.standard_normal((rows, depth), np.float32)
+    for _ in range(2):
+        weights.data[...] = w = random.standard_normal(weights.shape, np.float32)
+        with bf16_products():
+            y = net.forward(x=x)["y"]
+        assert_close(y, rounded(x) @ rounded(w if transpose == "true" else w.T))

@@ -23,7 +23,7 @@ _MIN_PART_DEPTH = 768  # Less would not pay for a private copy of the result.
 _SMALL_RESULT = 2**16
 _STREAMED_FLOATS = 65536
 _FEW_ROWS = 4
-_THIN = 32
+THIN = 32  # With fewer rows, reading the right factor takes longer than the arithmetic.
 _TRANSPOSED_FLOATS = 8192  # By one task.
 
 
@@ -91,7 +91,7 @@ def launch_gemm(
     if not m * n * k:
         if not adds:
             loops.launch_clear(program, out)
-    elif _is_transposed(b) and not _is_transposed(a) and m < min(n, _THIN) and not direct:
+    elif _is_transposed(b) and not _is_transposed(a) and m < min(n, THIN) and not direct:
         # The large factor is then the one that is read where it lies, in long runs. Memory limits
         # such a product, so bf16 would gain nothing.
         with program.workspace(m * n) as (start,):
@@ -124,7 +124,7 @@ def _launch_product(
     panels, row_block, depth_block, parts = _cut(m, n, k, transposes[0] or is_bf16, may_split)
     pitch = odd_lines(depth_block + 2 * LANES) * (transposes[0] or is_bf16)
     streams = transposes == (True, False)
-    offsets = np.arange(kernels.STRIP) * (pitch or a.strides[0])
+    offsets = np.arange(kernels.STRIP) * (pitch or a.strides[0]) * (1 + is_bf16)
     with program.workspace(parts * m * n * (parts > 1)) as (partial,):
         finishes = ADD if adds and parts == 1 else STORE, ADD
         program.launch(
@@ -134,7 +134,6 @@ def _launch_product(
             (program.table(offsets), program.counting(1)),
             (_rows(a), _rows(b), (partial, n) if parts > 1 else _rows(out)),
             packer(transposes[1], is_bf16),
-            is_bf16 and packing.narrow.address(),
             panels.multiplier(finishes[0], is_bf16=is_bf16),
             panels.multiplier(finishes[k > depth_block], is_bf16=is_bf16),
             scratch=kernels.STRIP * pitch + (depth_block + 1) * panels.widest_block,

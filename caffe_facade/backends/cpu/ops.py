@@ -8,10 +8,11 @@ from typing import Any
 
 from caffe_facade.backends.cpu import CPU, loops
 from caffe_facade.backends.cpu.convolutions import Method, choose_method
+from caffe_facade.backends.cpu.convolutions.direct import Direct
 from caffe_facade.backends.cpu.convolutions.output import Output
 from caffe_facade.backends.cpu.convolutions.separable import launch_separable
 from caffe_facade.backends.cpu.fork_ops import ForkOps
-from caffe_facade.backends.cpu.gemm import launch_gemm, launch_transpose
+from caffe_facade.backends.cpu.gemm import THIN, launch_gemm, launch_transpose
 from caffe_facade.backends.cpu.kernels import classification, indexing, random, resampling
 from caffe_facade.backends.cpu.kernels.primitives import HAS_BF16_DOT
 from caffe_facade.backends.cpu.pooling import Pool, launch_lrn
@@ -90,6 +91,11 @@ class CpuOps(ForkOps):
         accumulate: bool = False,
         direct: bool = False,
     ) -> None:
+        is_bf16 = self._is_bf16 and not direct
+        is_thin = 0 < out.shape[0] < THIN and a.size and not (transpose_a or accumulate)
+        if is_bf16 and is_thin and b.lasting is not None:
+            self._product_with_kept_weights(a, b, out, transpose_b)
+            return
         # One row would leave a tile's lanes empty.
         if out.shape[0] == 1 and transpose_b and a.size and not direct:
             row, sums = a.reshape(1, a.size), out.reshape(out.size, 1)
@@ -99,8 +105,17 @@ class CpuOps(ForkOps):
             x.transpose(1, 0) if flag else x for x, flag in [(a, transpose_a), (b, transpose_b)]
         )
         a, b, out = map(self._placed, (a, b, out))
-        is_bf16 = self._is_bf16 and not direct
         launch_gemm(self._program, a, b, out, accumulate, direct=direct, is_bf16=is_bf16)
+
+    def _product_with_kept_weights(self, a: Array, b: Array, out: Array, transpose_b: bool) -> None:
+        """Memory limits a thin product. As a 1x1 convolution, it keeps its weights in bf16."""
+        (rows, depth), columns = a.shape, out.shape[1]
+        shape = Convolution(rows, depth, columns, 1, (1,), (1,), (1,), (0,), (1,))
+        method, output = (
+            Direct(self._program, shape, True),
+            Output.plain(self._resolve(out), columns),
+        )
+        method.forward(self._resolve(a), self._placed(b), output, not transpose_b)
 
     def convolve(
         self, shape: Convolution, x: Array, weights: Array, epilogue: Epilogue, *, out: Array
@@ -141,7 +156,9 @@ class CpuOps(ForkOps):
             parts.append(
                 (shape, self._placed(weights), Output.of(self._placed_epilogue(epilogue), rest))
             )
-        launch_separable(self._program, self._resolve(x), *zip(*parts, strict=True))
+        shapes, filters, ends = zip(*parts, strict=True)
+        is_bf16 = self._is_bf16 and not shape.direct
+        launch_separable(self._program, self._resolve(x), shapes, filters, ends, is_bf16)
 
     def convolve_input_grad(
         self, shape: Convolution, dy: Array, weights: Array, *, out: Array

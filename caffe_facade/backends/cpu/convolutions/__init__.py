@@ -16,6 +16,6 @@ Method = Direct | Depthwise | Winograd
 def choose_method(program: ProgramBuilder, shape: Convolution, is_bf16: bool) -> Method:
     if shape.is_depthwise:
         return Depthwise(program, shape)
-    if not shape.direct and (axes := choose_tiles(shape)):
+    if not shape.direct and (axes := choose_tiles(shape, is_bf16)):
         return Winograd(program, shape, axes)
     return Direct(program, shape, is_bf16)

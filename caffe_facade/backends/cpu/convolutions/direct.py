@@ -13,11 +13,12 @@ from caffe_facade.backends.cpu import gemm, loops, threads
 from caffe_facade.backends.cpu.convolutions.output import Output
 from caffe_facade.backends.cpu.gemm import Panels
 from caffe_facade.backends.cpu.kernels import direct as kernels
-from caffe_facade.backends.cpu.kernels import packing
-from caffe_facade.backends.cpu.kernels.epilogue import ADD
+from caffe_facade.backends.cpu.kernels.epilogue import ADD, Finish
 from caffe_facade.backends.cpu.kernels.primitives import LANES
-from caffe_facade.backends.cpu.kernels.tiles import PANEL, ROW_STEP
+from caffe_facade.backends.cpu.kernels.tiles import LINE, PANEL, ROW_STEP
+from caffe_facade.backends.cpu.memory import odd_lines, whole_lines
 from caffe_facade.backends.cpu.program import ProgramBuilder, address_of, array_at
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.geometry import Convolution, Shape
 from caffe_facade.ops.loops import ceil_div, even_share
 from caffe_facade.ops.protocol import FLOAT_BYTES, Array
@@ -28,6 +29,7 @@ _SHORT_RUN = 15  # As in a filter of 5x5 on a colour image.
 _TASKS_A_THREAD = 4
 _MIN_PRODUCTS = 320_000  # Of a task. Fewer would not pay for passing the results between cores.
 _COPIED_FLOATS = 2**20  # At a time, so that the last cache holds them.
+_PADDED_FLOATS = 8192  # By one task.
 _BAND_FLOATS = 32768
 _MIN_BAND_PIXELS = 96  # Fewer would not pay for reading the filters.
 _WANTED_TASKS = 32
@@ -55,42 +57,59 @@ class Direct:
         self._image_floats = prod(self._padded) * shape.in_channels
         self._taps, self._out_pixels = prod(shape.kernel), prod(shape.out_size)
         self._is_pointwise = self._taps == 1 and not any(shape.pad)
+        self._window_runs = self._runs(joins=shape.groups == 1)
+        self._run_floats = shape.fan_in // prod(self._window_runs)
+        self._run_steps = ceil_div(self._run_floats, 1 + is_bf16)
+        self.depth = prod(self._window_runs) * self._run_steps  # Of the forward pass's product.
 
     def forward(self, x: int, weights: Array, output: Output, is_transposed: bool = False) -> None:
         """If transposed, a 1x1 convolution's weights have its inputs as their first axis."""
         shape, program = self._shape, self._program
-        is_bf16 = self._is_bf16 and shape.group_inputs % 2 == 0
-        per_word = 1 + is_bf16
-        runs = self._runs(joins=shape.groups == 1)
-        offsets = grid_offsets(runs, self._floats(shape.dilation)) // per_word
-        length = shape.fan_in // len(offsets) // per_word
-        short = length if length <= _SHORT_RUN else None
-        with self.packed_filters(weights, is_transposed, is_bf16) as (packed, panels):
-            multiplier = panels.multiplier(output.finish, is_bf16=is_bf16, run_length=short)
-            for first, images, start in self._padded_images(x, is_bf16):
+        offsets = grid_offsets(self._window_runs, self._floats(shape.dilation))
+        # Overlapping windows are rounded once, beforehand. Single pixels can wait for their task.
+        rounds = self._is_bf16 and self._is_pointwise
+        dtype = DType.BFLOAT16 if self._is_bf16 and not rounds else DType.FLOAT32
+        pitch = odd_lines(ceil_div(shape.in_channels, 2)) * rounds
+        with self.packed_filters(weights, is_transposed) as (packed, panels):
+            for first, images, start in self._padded_images(x, dtype):
                 pixels = images * self._out_pixels
                 pixel_block, blocks = self._cut_forward(pixels, panels)
                 program.launch(
-                    kernels.forward.address(),
+                    kernels.forward.address(dtype=dtype, rounds=rounds),
                     ceil_div(pixels, pixel_block) * _task_count(*blocks),
-                    self._windows(start, images, per_word),
-                    (program.table(offsets), len(offsets), length),
+                    self._windows(start, images),
+                    (program.table(offsets), len(offsets), self._run_steps),
                     (first * self._out_pixels, pixels, pixel_block, blocks, packed),
-                    (multiplier, program.table(output.words)),
-                    scratch=2 * pixel_block,
+                    (
+                        self.multiplier(panels, output.finish),
+                        program.table(output.words),
+                        2 * pitch,
+                    ),
+                    scratch=2 * LINE + whole_lines(2 * pixel_block) + pixel_block * pitch,
                 )
+
+    def multiplier(self, panels: Panels, finish: Finish) -> tuple[int, int]:
+        """For the forward pass."""
+        steps = self._run_steps
+        short = steps if steps <= _SHORT_RUN else None
+        return panels.multiplier(
+            finish, is_bf16=self._is_bf16, is_odd=self._is_odd, run_length=short
+        )
+
+    @property
+    def _is_odd(self) -> bool:
+        return self._is_bf16 and self._run_floats % 2 == 1
 
     @contextmanager
     def packed_filters(
-        self, weights: Array, is_transposed: bool = False, is_bf16: bool = False
+        self, weights: Array, is_transposed: bool = False
     ) -> Iterator[tuple[int, Panels]]:
-        shape, depth = self._shape, self._shape.fan_in // (1 + is_bf16)
-        panels = Panels.of(shape.group_outputs, _BLOCK_FLOATS // depth)
-        pack = partial(self._pack_filters, weights, is_transposed, panels, is_bf16)
-        key = "direct", shape.groups, shape.group_inputs, shape.kernel, is_bf16
-        with self._program.packed(
-            weights, key, shape.groups * panels.padded * depth, pack
-        ) as packed:
+        shape = self._shape
+        panels = Panels.of(shape.group_outputs, _BLOCK_FLOATS // self.depth)
+        pack = partial(self._pack_filters, weights, is_transposed, panels)
+        form = shape.groups, shape.group_inputs, shape.kernel, self._window_runs, is_transposed
+        floats = shape.groups * panels.padded * self.depth
+        with self._program.packed(weights, ("direct", form, self._is_bf16), floats, pack) as packed:
             yield packed, panels
 
     def _cut_forward(self, pixels: int, panels: Panels) -> tuple[int, tuple[int, Panels, int]]:
@@ -112,27 +131,27 @@ class Direct:
         return self._shape.groups, panels, max(1, 4 * PANEL // panels.columns)
 
     def _pack_filters(
-        self,
-        weights: Array,
-        is_transposed: bool,
-        panels: Panels,
-        is_bf16: bool,
-        program: ProgramBuilder,
-        out: int,
+        self, weights: Array, is_transposed: bool, panels: Panels, program: ProgramBuilder, out: int
     ) -> None:
-        shape, start = self._shape, address_of(weights)
+        shape, start, depth = self._shape, address_of(weights), self._shape.fan_in
         is_reordered = min(self._taps, shape.group_inputs) > 1
-        with program.workspace(weights.size * is_reordered) as (reordered,):
+        runs, length = shape.out_channels * prod(self._window_runs), self._run_floats
+        has_gaps = self._is_odd and length < depth  # Each run must begin a new pair.
+        counts = runs * length * is_reordered, runs * (length + 1) * has_gaps
+        with program.workspace(*counts) as (reordered, spaced):
             if is_reordered:
                 sizes = shape.out_channels, shape.group_inputs, self._taps
                 gemm.launch_transpose(program, start, sizes, reordered)
                 start = reordered
+            if has_gaps:
+                _launch_pad(program, start, length, np.arange(runs + 1) * (length + 1), spaced)
+                start, depth = spaced, 2 * self.depth
             if is_transposed:
-                filters = array_at(start, shape.groups, shape.fan_in, shape.group_outputs)
+                filters = array_at(start, shape.groups, depth, shape.group_outputs)
             else:
-                filters = array_at(start, shape.groups, shape.group_outputs, shape.fan_in)
+                filters = array_at(start, shape.groups, shape.group_outputs, depth)
                 filters = filters.transpose(0, 2, 1)
-            gemm.launch_pack(program, filters, panels, out, is_bf16)
+            gemm.launch_pack(program, filters, panels, out, self._is_bf16)
 
     def weight_grad(self, x: int, dy: int, out: int, adds: bool) -> None:
         shape = self._shape
@@ -296,41 +315,33 @@ class Direct:
             table(np.arange(corners.size) * shape.out_channels),
         )
 
-    def _padded_images(self, x: int, is_bf16: bool = False) -> Iterator[tuple[int, int, int]]:
+    def _padded_images(
+        self, x: int, dtype: DType = DType.FLOAT32
+    ) -> Iterator[tuple[int, int, int]]:
         """Some at a time: the first one's number, their count and their address."""
-        shape, program = self._shape, self._program
-        pads = any(shape.pad)
-        if not (pads or is_bf16):
+        shape, program, image = self._shape, self._program, self._image_floats
+        if not any(shape.pad) and dtype is DType.FLOAT32:
             yield 0, shape.images, x
             return
-        most = even_share(shape.images, max(1, _COPIED_FLOATS // self._image_floats))
-        floats = most * self._image_floats
-        inside = [slice(p, p + size) for p, size in zip(shape.pad, shape.in_size, strict=True)]
-        images = array_at(x, shape.images, *shape.in_size, shape.in_channels)
-        with program.workspace(floats * pads, (floats // 2 + LANES) * is_bf16) as (wide, narrow):
-            padded = array_at(wide, most, *self._padded, shape.in_channels)
-            if pads:
-                loops.launch_clear(program, padded)
+        most = even_share(shape.images, max(1, _COPIED_FLOATS // image))
+        steps = self._floats((1,) * len(shape.pad))[:-1]
+        # Half a pair may be loaded from just past the end.
+        with program.workspace(most * image * dtype.size // FLOAT_BYTES + 1) as (padded,):
             for first in range(0, shape.images, most):
-                some = images[first : first + most]
-                count, start = some.shape[0], address_of(some)
-                if pads:
-                    loops.launch_copy(program, some, padded[slice(count), *inside])
-                    start = wide
-                if is_bf16:
-                    size = count * self._image_floats
-                    tasks = ceil_div(size, packing.NARROWED_FLOATS)
-                    program.launch(packing.narrow.address(), tasks, start, size, narrow)
-                    start = narrow
-                yield first, count, start
+                count = min(most, shape.images - first)
+                lines = grid_offsets((count, *shape.in_size[:-1]), [image, *steps])
+                places = np.append(lines + sum(self._floats(shape.pad)), count * image)
+                start = x + first * prod(shape.in_size) * shape.in_channels * FLOAT_BYTES
+                length = shape.in_size[-1] * shape.in_channels
+                _launch_pad(program, start, length, places, padded, dtype)
+                yield first, count, padded
 
-    def _windows(self, start: int, images: int, per_word: int = 1) -> tuple[int, ...]:
+    def _windows(self, start: int, images: int) -> tuple[int, ...]:
         """The fields of `kernels.Windows`."""
         shape = self._shape
-        *steps, step = (floats // per_word for floats in self._floats(shape.stride))
-        extents, image_step = (images, *shape.out_size[:-1]), self._image_floats // per_word
-        lines = self._program.table(grid_offsets(extents, [image_step, *steps]))
-        return start, lines, shape.out_size[-1], step, shape.group_inputs // per_word
+        *steps, step = self._floats(shape.stride)
+        lines = grid_offsets((images, *shape.out_size[:-1]), [self._image_floats, *steps])
+        return start, self._program.table(lines), shape.out_size[-1], step, shape.group_inputs
 
     def _runs(self, joins: bool) -> Shape:
         """How many a window has along each axis. Those along the last may join into one."""
@@ -343,6 +354,21 @@ class Direct:
 
     def _floats(self, distances: Shape) -> list[int]:
         return [pixels * self._shape.in_channels for pixels in self._pixels(distances)]
+
+
+def _launch_pad(
+    program: ProgramBuilder,
+    start: int,
+    length: int,
+    places: NDArray[np.int64],
+    out: int,
+    dtype: DType = DType.FLOAT32,
+) -> None:
+    """Lines of that length lie one after another. `kernels.pad` says where they go."""
+    lines, share = len(places) - 1, ceil_div(_PADDED_FLOATS, length)
+    kernel = kernels.pad.address(is_bf16=dtype is DType.BFLOAT16)
+    arguments = start, length, lines, share, program.table(places), out
+    program.launch(kernel, ceil_div(lines, share), arguments)
 
 
 def _task_count(groups: int, panels: Panels, share: int) -> int:

@@ -29,6 +29,7 @@ def launch_separable(
     shapes: tuple[Convolution, Convolution],
     weights: tuple[Array, Array],
     outputs: tuple[Output, Output],
+    is_bf16: bool,
 ) -> None:
     """The first output has one array, whose address is ignored."""
     shape, count = shapes[0], threads.thread_count()
@@ -41,9 +42,10 @@ def launch_separable(
         range(most, max(least, most // 2) - 1, -1), key=lambda n: n * ceil_div(rows, n * count)
     )
     band = max(least, min(band, ceil_div(rows, count)))
-    depthwise, pointwise = Depthwise(program, shape), Direct(program, shapes[1], is_bf16=False)
+    depthwise, pointwise = Depthwise(program, shape), Direct(program, shapes[1], is_bf16)
+    between = outputs[0]._replace(finish=outputs[0].finish._replace(is_narrow=is_bf16))
     with (
-        depthwise.into_scratch(x, weights[0], outputs[0], band) as (kernel, arguments),
+        depthwise.into_scratch(x, weights[0], between, band) as (kernel, arguments),
         pointwise.packed_filters(weights[1]) as (packed, panels),
     ):
         panels = panels.with_blocks(ceil_div(count, ceil_div(rows, band)))
@@ -52,7 +54,9 @@ def launch_separable(
             ceil_div(rows, band) * panels.blocks,
             (kernel, program.table(words_of(arguments))),
             (x, prod(shape.in_size) * channels * band // height, shape.in_size[1] * channels),
-            (pixels, band * width, channels, program.table(np.arange(band * width) * channels)),
-            (panels, packed, panels.multiplier(outputs[1].finish), program.table(outputs[1].words)),
+            (pixels, band * width, pointwise.depth),
+            program.table(np.arange(band * width) * channels),
+            (panels, packed, pointwise.multiplier(panels, outputs[1].finish)),
+            program.table(outputs[1].words),
             scratch=LINE + band * width * channels,
         )

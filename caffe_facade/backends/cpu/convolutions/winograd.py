@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from math import prod
+from math import hypot, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +43,18 @@ _POINTS = {
 }
 _CHUNK_FLOATS = 2**21
 _SUM_FLOATS = 2**15  # A task's sums, where the filters are packed already.
+_MAX_SUM_POINTS = 2048  # Over all tiles of a task whose filters are large.
 _OWN_FILTER_TILES = 256  # A task that transforms its own filters needs many tiles to pay for that.
 _GRAD_FLOATS = 80000  # A task's transformed dy.
 _MAX_PACKED_FLOATS = 2**20  # More would leave the cache between being written and read.
 _SPREAD_FLOATS = 2**15  # By one task.
 _PARTIAL_FLOATS = 2**21
 _MIN_TILES = 8
-# What a transform costs for each point and channel, in multiplications.
-_IMAGE_COST, _FILTER_COST = 14, 7
+# Costs in multiplications, fitted to timings.
+_IMAGE_COST = 14  # Of transforming an image, for each point and channel.
+_NEAR_FILTER_COST, _FAR_FILTER_COST = 7, 21  # Of a transformed weight, in a cache or from memory.
+_DIRECT_FILTER_COST = 10
+_NEAR_FLOATS = 2**18
 _MIN_GAIN = 1.15
 
 
@@ -89,8 +93,11 @@ def _constants(matrices: Iterable[NDArray[np.float64]]) -> tuple[kernels.Matrix,
     return tuple(tuple(map(tuple, matrix.astype(np.float32).tolist())) for matrix in matrices)
 
 
-def choose_tiles(shape: Convolution) -> tuple[Axis, ...] | None:
-    """The cheapest, by the shape alone, or None if the direct method is about as good."""
+def choose_tiles(shape: Convolution, is_bf16: bool) -> tuple[Axis, ...] | None:
+    """The cheapest, by the shape alone, or None if the direct method is about as good.
+
+    In bf16 that is twice as fast. This method stays float32, as it would magnify the rounding.
+    """
     axes = zip(shape.stride, shape.dilation, shape.pad, shape.kernel, strict=True)
     if len(shape.kernel) != 2 or any((s, d) != (1, 1) or p >= taps for s, d, p, taps in axes):
         return None
@@ -100,10 +107,14 @@ def choose_tiles(shape: Convolution) -> tuple[Axis, ...] | None:
         tiles = shape.images * prod(map(ceil_div, shape.out_size, (a.outputs for a in axes)))
         # A product of little depth costs as much again to begin and end.
         per_tile = (shape.group_inputs + 8) * outputs + _IMAGE_COST * (inputs + outputs)
-        return prod(a.inputs for a in axes) * (tiles * per_tile + _FILTER_COST * inputs * outputs)
+        points = prod(a.inputs for a in axes)
+        weights = points * inputs * outputs
+        fetching = weights * (_NEAR_FILTER_COST if weights <= _NEAR_FLOATS else _FAR_FILTER_COST)
+        return hypot(points * tiles * per_tile, fetching)  # They overlap, but not fully.
 
     best = min(product(*map(_candidates, shape.kernel)), key=cost, default=None)
-    direct = shape.images * prod(shape.out_size) * shape.fan_in * outputs
+    pixels = shape.images * prod(shape.out_size)
+    direct = (pixels + _DIRECT_FILTER_COST) * shape.fan_in * outputs / (1 + is_bf16)
     return best if best and prod(shape.kernel) > 1 and cost(best) * _MIN_GAIN < direct else None
 
 
@@ -189,7 +200,10 @@ class Winograd:
 
     def _forward_share(self, panels: Panels, packs: bool) -> int:
         """No sum is split, so it may follow the number of threads."""
-        most = _SUM_FLOATS // (self._points * PANEL) if packs else _OWN_FILTER_TILES
+        # Each share reads all the filters, so large ones are worth more sums in the cache.
+        for_filters = min(self._inputs // 2, _MAX_SUM_POINTS // self._points)
+        most = max(_SUM_FLOATS // (self._points * PANEL), for_filters)
+        most = most if packs else _OWN_FILTER_TILES
         shares, count = ceil_div(self._tiles, most), threads.thread_count()
         if shares > 1 or self._tiles > self._shape.group_outputs or panels.blocks < 2 * count:
             shares = max(shares, min(shares + -shares % count, self._tiles // _MIN_TILES))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.bf16 import narrow_if
 from caffe_facade.backends.cpu.kernels.emitter import (
     Int,
     Pointer,
@@ -96,7 +97,7 @@ def convolve(
     results, origin = stencil.results if stencil else 1, finish.origin(words)
     if to_scratch:
         first = task * s.share * s.columns.size
-        origin.words[-1] = (scratch + (0 - first * s.channels)).address
+        origin.words[-1] = (narrow_if(finish.is_narrow, scratch) + (0 - first * s.channels)).address
     for window in windows_of(task, s, span, results):
         sums = [window.variables(Real.of(0)) for _ in range(results)]
         corner = origin.moved(window.pixel, window.channel)
@@ -167,7 +168,7 @@ def separable(
     row_floats: Int,
     pixels: Int,
     band: Int,
-    channels: Int,
+    depth: Int,
     offsets: Table,
     columns: Columns,
     packed: Pointer,
@@ -184,8 +185,8 @@ def separable(
         depthwise.call_with(number, between, arguments)
         memo[0] = number
     count, (column, panels, tail) = least(pixels - number * band, band), columns.block(block)
-    left = Left(between, offsets, count, offsets, Int.of(1), channels, Int.of(1))
-    filters, floats = packed + column * channels, (panels * PANEL + tail) * channels
+    left = Left(between, offsets, count, offsets, Int.of(1), depth, Int.of(1))
+    filters, floats = packed + column * depth, (panels * PANEL + tail) * depth
     share = band_floats // columns.blocks
     next_band = Ahead(x + (number + 1) * band_floats + row_floats + block * share, share)
     out = Target(words, number * band, column)

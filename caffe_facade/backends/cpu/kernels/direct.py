@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.bf16 import narrow_if
 from caffe_facade.backends.cpu.kernels.emitter import (
     Int,
     Pointer,
+    Real,
     Table,
     greatest,
     least,
@@ -20,9 +22,10 @@ from caffe_facade.backends.cpu.kernels.emitter import (
     when,
 )
 from caffe_facade.backends.cpu.kernels.epilogue import matrix_words
-from caffe_facade.backends.cpu.kernels.packing import Packer, Rows
+from caffe_facade.backends.cpu.kernels.packing import Packer, Rows, copy_row
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.kernels.tiles import (
+    LINE,
     PANEL,
     Ahead,
     Columns,
@@ -30,6 +33,8 @@ from caffe_facade.backends.cpu.kernels.tiles import (
     Multiplier,
     Target,
 )
+from caffe_facade.ops.array import DType
+from caffe_facade.ops.protocol import FLOAT_BYTES
 
 
 class Windows(NamedTuple):
@@ -40,6 +45,10 @@ class Windows(NamedTuple):
     length: Int
     step: Int
     group_step: Int
+
+    def corner(self, pixel: Int) -> Int:
+        line, i = divmod(pixel, self.length)
+        return self.lines[line] + i * self.step
 
 
 class Blocks(NamedTuple):
@@ -66,6 +75,29 @@ def _padded(columns: Columns) -> Int:
 
 
 @Generated
+def pad(
+    task: Int,
+    _: Pointer,
+    x: Rows,
+    lines: Int,
+    share: Int,
+    places: Table,
+    out: Pointer,
+    *,
+    is_bf16: bool,
+) -> None:
+    """Copy each line to its place, with zeros around. A last entry of `places` is the end."""
+    out = narrow_if(is_bf16, out)
+    for line in loop(task * share, least(lines, (task + 1) * share)):
+        start, stop = places[line], places[line] + x.step
+        for i, lanes in vectors_of(x.step):
+            (out + start + i).store(x.at(line, i).load(lanes), lanes)
+        for first, end in (select(line > 0, start, Int.of(0)), start), (stop, places[line + 1]):
+            for i, lanes in vectors_of(end - first):
+                (out + first + i).store(Real.of(0), lanes)
+
+
+@Generated
 def forward(
     task: Int,
     scratch: Pointer,
@@ -80,21 +112,36 @@ def forward(
     packed: Pointer,
     multiply: Multiplier,
     words: Table,
+    pitch: Int,
+    *,
+    dtype: DType,
+    rounds: bool,
 ) -> None:
-    """y[pixel, output] = the sum over the window of x * filters[:, output]."""
+    """y[pixel, output] = the sum over the window of x * filters[:, output].
+
+    If it `rounds`, a window is one pixel. A thread then multiplies its own copy of them in bf16,
+    `pitch` elements apart, which it keeps for its next task.
+    """
     down, across = divmod(task, blocks.tasks)
-    first = down * pixel_block
+    first, image = down * pixel_block, narrow_if(dtype is DType.BFLOAT16, x.start)
     count, depth = least(pixels - first, pixel_block), run_count * run_length
-    rows = scratch.as_table()
-    for line in loop(first // x.length, (first + count).parts_of(x.length)):
-        corner, skipped = x.lines[line], line * x.length - first
-        for i in loop(greatest(0 - skipped, 0), least(count - skipped, x.length)):
-            rows[skipped + i] = corner + i * x.step
+    memo, rows = scratch.as_table(), (scratch + LINE).as_table()
+    copy = narrow_if(True, scratch + LINE + (2 * pixel_block).parts_of(LINE) * LINE)
+    with when(~memo[0].equals(down)):
+        memo[0] = down
+        for line in loop(first // x.length, (first + count).parts_of(x.length)):
+            corner, skipped = x.lines[line], line * x.length - first
+            for i in loop(greatest(0 - skipped, 0), least(count - skipped, x.length)):
+                row, offset = skipped + i, corner + i * x.step
+                rows[row] = row * pitch if rounds else offset
+                if rounds:
+                    copy_row(image + offset, blocks.groups * x.group_step, copy + row * pitch)
     # The tasks of a block of pixels each fetch a share of the next block.
     share = count * x.step // blocks.tasks
-    next_pixels = Ahead(x.start + rows[count - 1] + runs[run_count - 1] + across * share, share)
+    coming = image + x.corner(first + count - 1) + runs[run_count - 1] + across * share
+    next_pixels = Ahead(coming, share * dtype.size // FLOAT_BYTES)
     for group, start, panels, tail in blocks.of(across):
-        windows = x.start + group * x.group_step
+        windows = (copy if rounds else image) + group * x.group_step
         left = Left(windows, rows, count, runs, run_count, run_length, Int.of(1))
         filters = packed + (group * _padded(blocks.columns) + start) * depth
         floats = (panels * PANEL + tail) * depth

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from caffe_facade.backends.cpu.kernels.bf16 import narrow_if
 from caffe_facade.backends.cpu.kernels.emitter import Count, Int, Pointer, Real, Table, table_of
 from caffe_facade.backends.cpu.kernels.functions import Expression
+from caffe_facade.ops.array import DType
 from caffe_facade.ops.formula import identity, total
-from caffe_facade.ops.protocol import FLOAT_BYTES
 
 # What an operand has a value for. The sums are a matrix, with a row for each pixel.
-NUMBER, ALL, COLUMN, ELEMENT = range(4)
+NUMBER, ALL, COLUMN, ELEMENT, _NARROW_ELEMENT = range(5)
 _WORDS = 2  # For each operand and then each output: its address or bits, and its step a row.
 
 
@@ -20,6 +21,7 @@ class Finish(NamedTuple):
     others: tuple[int, ...] = ()
     has_gain: bool = False
     has_bias: bool = False
+    is_narrow: bool = False  # Whether the outputs are bf16.
 
     @property
     def kinds(self) -> tuple[int, ...]:
@@ -41,8 +43,9 @@ class Place(NamedTuple):
     def moved(self, rows: Int | int, columns: Int | int) -> "Place":
         words = []
         for kind, word, step in zip(self._kinds, self.words, self.steps, strict=True):
-            floats = {COLUMN: columns, ELEMENT: step * rows + columns}.get(kind, 0)
-            words.append(word + floats * FLOAT_BYTES)
+            elements = {NUMBER: 0, ALL: 0, COLUMN: columns}.get(kind, step * rows + columns)
+            dtype = DType.BFLOAT16 if kind == _NARROW_ELEMENT else DType.FLOAT32
+            words.append(word + elements * dtype.size)
         return self._replace(words=words)
 
     def storer(self, count: Count) -> Callable[[Int | int, Real], None]:
@@ -61,7 +64,7 @@ class Place(NamedTuple):
                 sums += operands.pop(0)
             results = finish.expression.evaluate([sums, *operands])
             for address, result in zip(here.words[inputs:], results, strict=True):
-                Pointer.at(address).store(result, count)
+                narrow_if(finish.is_narrow, Pointer.at(address)).store(result, count)
 
         return store
 
@@ -78,7 +81,8 @@ class Place(NamedTuple):
 
     @property
     def _kinds(self) -> tuple[int, ...]:
-        return self.finish.kinds + (ELEMENT,) * len(self.finish.expression.results)
+        output = _NARROW_ELEMENT if self.finish.is_narrow else ELEMENT
+        return self.finish.kinds + (output,) * len(self.finish.expression.results)
 
 
 STORE = Finish(Expression.of(identity, 1))

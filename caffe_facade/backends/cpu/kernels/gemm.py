@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels.bf16 import narrow_if
 from caffe_facade.backends.cpu.kernels.emitter import Int, Pointer, Table, least, loop, select
 from caffe_facade.backends.cpu.kernels.epilogue import matrix_words
-from caffe_facade.backends.cpu.kernels.packing import Packer, Rows
+from caffe_facade.backends.cpu.kernels.packing import Packer, Rows, copy_row
 from caffe_facade.backends.cpu.kernels.primitives import LANES
 from caffe_facade.backends.cpu.kernels.tiles import (
     ROW_STEP,
@@ -43,7 +44,6 @@ def product(
     b: Rows,
     out: Rows,
     packer: Packer,
-    narrower: Int,
     first_pass: Multiplier,
     later_passes: Multiplier,
     *,
@@ -72,7 +72,7 @@ def product(
                 left = strip
             if is_bf16:
                 for i in loop(0, count):
-                    narrower.call(0, scratch, left.at(i, 0), depth, strip.at(i, 0))
+                    copy_row(left.at(i, 0), depth, narrow_if(True, strip.at(i, 0)))
                 left = strip
             words = depth.parts_of(2) if is_bf16 else depth
             rows = Left(left.start, s.offsets, count, s.counting, Int.of(1), words, Int.of(1))

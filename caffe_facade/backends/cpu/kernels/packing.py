@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels import bf16
 from caffe_facade.backends.cpu.kernels.emitter import (
     Int,
     Pointer,
@@ -19,12 +20,11 @@ from caffe_facade.backends.cpu.kernels.emitter import (
     vectors_of,
     when,
 )
-from caffe_facade.backends.cpu.kernels.primitives import I32, LANES, LLVM_WORDS
+from caffe_facade.backends.cpu.kernels.primitives import I32, LANES
 from caffe_facade.backends.cpu.kernels.tiles import PANEL, Columns
 from caffe_facade.backends.cpu.kernels.transpose import emit_transposed
 
 _ROWS_AT_ONCE = 8  # As many runs as the hardware's prefetcher follows with ease.
-NARROWED_FLOATS = 16384
 
 
 class Rows(NamedTuple):
@@ -181,7 +181,7 @@ def pack(
         for k in loop(0, depth, 2):
             for j in loop(0, width, LANES):
                 odd = select(k + 1 < depth, rows.at(k + 1, j).load(), Real.of(0))
-                pairs.at(k // 2, j).store(_paired(rows.at(k, j).load(), odd))
+                pairs.at(k // 2, j).store(bf16.paired(rows.at(k, j).load(), odd))
 
 
 @Generated
@@ -206,29 +206,7 @@ def pack_matrices(
     packer(corner, depth, panels, tail, scratch, out + matrix * out_step + column * packed_depth)
 
 
-@Generated
-def narrow(task: Int, _: Pointer, source: Pointer, count: Int, out: Pointer) -> None:
-    """To bf16, in whole vectors that end with zeros. `out` may be `source` if there is one task."""
-    first = task * NARROWED_FLOATS
-    for i in loop(first, least(count, first + NARROWED_FLOATS), 2 * LANES):
-        low, high = ((source + i + n).load(count - i - n).llvm for n in (0, LANES))
-        lanes = (LLVM_WORDS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
-        evens, odds = (Real(builder().shuffle_vector(low, high, each)) for each in lanes)
-        (out + i // 2).store(_paired(evens, odds))
-
-
-def _paired(lower: Real, upper: Real) -> Real:
-    emit = builder()
-    return Real.of_words(emit.or_(_rounded(lower), emit.shl(_rounded(upper), _words(16))))
-
-
-def _rounded(x: Real) -> object:
-    """The nearest bf16, with ties to even, in the lower half of each word."""
-    emit = builder()
-    is_odd = emit.and_(emit.lshr(x.words, _words(16)), _words(1))
-    nearest = Real.of_words(emit.add(x.words, emit.add(is_odd, _words(0x7FFF))))
-    return emit.lshr(select(x.equals(x), nearest, Real.of(float("nan"))).words, _words(16))
-
-
-def _words(number: int) -> object:
-    return LLVM_WORDS([number] * LANES)
+def copy_row(source: Pointer, count: Int, out: Pointer) -> None:
+    """With zeros to the end of a vector. A narrow `out` may lie where the source does."""
+    for i, lanes in vectors_of(count):
+        (out + i).store((source + i).load(lanes))

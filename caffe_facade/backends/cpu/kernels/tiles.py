@@ -4,35 +4,28 @@ The left matrix is read where it lies, through tables of offsets, which can expr
 any convolution. The right one is packed in *panels*: each is a few vectors wide, and has its rows
 one after another. The last panel, the *tail*, may have another width.
 
-In bf16, each word of both matrices holds two neighbours along the depth.
+In bf16, each step along the depth takes a *pair* of neighbours from both matrices.
 """
 
 from contextlib import nullcontext
 from itertools import product
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from caffe_facade.backends.cpu.compiler import Generated
+from caffe_facade.backends.cpu.kernels import bf16
 from caffe_facade.backends.cpu.kernels.emitter import (
     Int,
     Pointer,
     Real,
     Table,
     Variable,
-    builder,
     least,
     loop,
     select,
     when,
 )
 from caffe_facade.backends.cpu.kernels.epilogue import Finish
-from caffe_facade.backends.cpu.kernels.primitives import (
-    LANES,
-    LLVM_VECTOR,
-    REGISTERS,
-    emit_call,
-)
+from caffe_facade.backends.cpu.kernels.primitives import LANES, REGISTERS
 
 # For panels of 1, 2, ... vectors, the height of a tile and that of the ones that finish a matrix.
 # The sums, a panel's row and one broadcast value must fit the vector registers, and the pointers to
@@ -43,10 +36,15 @@ PANEL = (4 if REGISTERS == 32 else 2) * LANES
 WIDEST = len(_HEIGHTS) * LANES
 _UNROLLED = 2
 LINE = 16  # Floats in a cache line.
+# Lines of each `Ahead` in so many steps: a quarter of what they read from the panel, or at least 1.
+_FETCHES = max(1, _UNROLLED * PANEL // LINE // 4)
 
 
 class Left(NamedTuple):
-    """Row i holds start[rows[i] + runs[r] + k * step] for each run r, and k up to `length`."""
+    """Row i holds start[rows[i] + runs[r] + k * step] for each run r, and k up to `length`.
+
+    In bf16 the offsets count bf16 elements, and `length` counts pairs.
+    """
 
     start: Pointer
     rows: Table
@@ -117,6 +115,7 @@ class Tile(NamedTuple):
     width: int  # The columns of a panel.
     finish: Finish
     is_bf16: bool = False
+    is_odd: bool = False  # Whether each run ends in half a pair.
     is_scattered: bool = False
     is_strided: bool = False  # Whether the left matrix has a `step` other than 1.
     run_length: int | None = None  # If runs are so short that they should be unrolled.
@@ -147,8 +146,9 @@ def multiply(
     takes_two = (rest > 0) & (rest + tall <= 2 * low) & (whole > 0)
     tall_rows = tall * select(takes_two, whole - 1, whole)
     rounds = a.height.parts_of(tall) * columns.parts_of(tile.width) * depth // _UNROLLED + 1
-    fetches = [
-        (Variable(x.start), least(x.floats.parts_of(rounds), LINE)) for x in (ahead, also_ahead)
+    fetches = _FETCHES * [
+        (Variable(x.start), least(x.floats.parts_of(rounds * _FETCHES), LINE))
+        for x in (ahead, also_ahead)
     ]
     origin = tile.finish.origin(out.words).moved(0, out.column)
     for height, start, stop in (tall, 0, tall_rows), (low, tall_rows, a.height):
@@ -156,7 +156,7 @@ def multiply(
             # A low tile that overhangs the matrix repeats the last row, and does not store it.
             numbers = [first + i for i in range(height)]
             numbers = numbers if height == tall else [least(n, stop - 1) for n in numbers]
-            rows = [a.start + a.rows[number] for number in numbers]
+            rows = [bf16.narrow_if(tile.is_bf16, a.start) + a.rows[number] for number in numbers]
             corner = origin if tile.is_scattered else origin.moved(out.row + first, 0)
             for column in loop(0, columns, tile.width):
                 for i, line in product(range(height), range(0, tile.width, LINE)):
@@ -179,48 +179,32 @@ def _sums(
     fetches: list[tuple[Variable[Pointer], Int]],
 ) -> list[list[Variable[Real]]]:
     sums = [[Variable(Real.of(0)) for _ in tile.vectors] for _ in rows]
-    right, multiply_add = Variable(panel), dot_of_pairs if tile.is_bf16 else Real.fma
+    right, multiply_add = Variable(panel), bf16.dot_of_pairs if tile.is_bf16 else Real.fma
 
-    def advance(offset: Variable[Int], steps: int) -> None:
+    def advance(offset: Variable[Int], steps: int, is_half: bool = False) -> None:
         for _ in range(steps):
             factors = [(right.value + j).load() for j, _count in tile.vectors]
             for row, totals in zip(rows, sums, strict=True):
                 left = row[offset.value].in_every_lane()
+                # What follows a run may be NaN, which the panel's zero would not cancel.
+                left = bf16.lower_halves(left) if is_half else left
                 for factor, total in zip(factors, totals, strict=True):
                     total.value = multiply_add(left, factor, total.value)
             right.value += len(factors) * LANES
-            offset.value += a.step if tile.is_strided else 1
+            offset.value += a.step if tile.is_strided else 1 + tile.is_bf16
 
     for run in loop(0, a.run_count):
         offset = Variable(a.runs[run])
         if tile.run_length:
-            advance(offset, tile.run_length)
-            continue
-        for _ in loop(0, a.length // _UNROLLED):
-            advance(offset, _UNROLLED)
-            for wanted, pace in fetches:
-                wanted.value.prefetch(cache=2)
-                wanted.value += pace
-        for _ in loop(0, a.length % _UNROLLED):
-            advance(offset, 1)
+            advance(offset, tile.run_length - tile.is_odd)
+        else:
+            whole = a.length - int(tile.is_odd)
+            for _ in loop(0, whole // _UNROLLED):
+                advance(offset, _UNROLLED)
+                for wanted, pace in fetches:
+                    wanted.value.prefetch(cache=2)
+                    wanted.value += pace
+            for _ in loop(0, whole % _UNROLLED):
+                advance(offset, 1)
+        advance(offset, tile.is_odd, is_half=True)
     return sums
-
-
-def dot_of_pairs(a: Real, b: Real, total: Real) -> Real:
-    """AVX512-BF16's one instruction: to each lane of `total`, add the products of both halves."""
-    pairs = (builder().bitcast(x.llvm, ir.VectorType(_BFloat(), 2 * LANES)) for x in (a, b))
-    name = "llvm.x86.avx512bf16.dpbf16ps.512"
-    return Real(emit_call(builder(), name, LLVM_VECTOR, total.llvm, *pairs))
-
-
-class _BFloat(ir.Type):  # type: ignore[misc]
-    """LLVM's type for bf16, which llvmlite lacks."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _BFloat)
-
-    def __hash__(self) -> int:
-        return hash(_BFloat)
