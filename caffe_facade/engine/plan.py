@@ -17,6 +17,7 @@ from caffe_facade.engine.layouts import choose_layouts
 from caffe_facade.engine.liveness import find_temporaries
 from caffe_facade.engine.memory import place_in_arena, plan_memory
 from caffe_facade.engine.recorder import Op, Recorder
+from caffe_facade.engine.unread_pixels import skip_unread_pixels
 from caffe_facade.errors import DeviceError, located
 from caffe_facade.ops.array import ChannelsLast
 from caffe_facade.ops.protocol import (
@@ -108,9 +109,8 @@ class Plan:
             ops, copies, self._layouts = choose_layouts(ops, temporaries, preferences, on_host)
             temporaries |= copies
         if preferences.has_general_kernels:
-            ops = absorb_maps(ops, temporaries)
-            if not preferences.rounds_factors:  # Rounding is a pass between the two.
-                ops = join_separable(ops, temporaries)
+            for rewrite in absorb_maps, skip_unread_pixels, join_separable:
+                ops = rewrite(ops, temporaries)
         in_order = (tensor for tensor in recorder.tensors if tensor.storage not in self._layouts)
         self._accesses = _accesses_of(ops, temporaries, in_order)
         self.arena: Storage | None = None
