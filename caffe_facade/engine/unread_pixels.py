@@ -1,7 +1,7 @@
 """Leaves out the pixels of a channels-last convolution that nothing goes on to read.
 
-Each stage of Caffe's ResNets ends in two convolutions of which the next stage reads one pixel in
-four. This rewrite follows `absorb_maps`, and is otherwise as those of `fuse`.
+The next stage of a Caffe ResNet reads only one pixel in four, so the last two convolutions of a
+stage need make no others. This rewrite follows `absorb_maps`, and is otherwise as those of `fuse`.
 """
 
 from collections.abc import Collection, Sequence
@@ -60,7 +60,7 @@ def _sampling(slot: Sequence[Op], y: Array, size: Shape) -> Shape | None:
 
 
 def _with_stride(op: Op, y: Array, stride: Shape) -> list[Op]:
-    """Ops that leave only those pixels of y, packed at its start. Empty if there are none."""
+    """Ops that leave only those pixels of y, packed at its start. Empty if it cannot be."""
     shape, x, *rest = op.arguments
     sizes = shape.images, *shape.out_size, shape.out_channels
     shape = replace(shape, stride=tuple(map(mul, shape.stride, stride)))

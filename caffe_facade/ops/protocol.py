@@ -286,7 +286,8 @@ class Preferences(NamedTuple):
     # The CPU's kernels take any convolution or pooling, pack the filters themselves, and go on to
     # compute any map. cuDNN and the GPU's kernels need the passes to work within their limits.
     has_general_kernels: bool = False
-    rounds_factors: bool = False  # Of products, to bf16, while the activations stay float32.
+    # Of products, to bf16. No pass asks, but it keeps the two precisions' plans apart in the cache.
+    rounds_factors: bool = False
 
 
 class Device(Protocol):

@@ -6,6 +6,7 @@ import pytest
 import caffe_facade as caffe
 from caffe_facade.backends.cpu import ops
 from tests.backends.bf16 import bf16_products
+from tests.engine.support import peak_bytes
 from tests.support import inputs, layer, make_net, run_python
 
 
@@ -33,6 +34,18 @@ def test_a_net_follows_the_precision_from_pass_to_pass():
     with bf16_products():
         assert run() == [1]
     assert run() == [1 + 2**-10]
+
+
+@pytest.mark.parametrize(("depth", "outputs"), [(60_000, 1), (200_000, 16)])
+def test_a_narrow_or_very_deep_inner_product_takes_no_room_for_packing(depth, outputs):
+    options = f"inner_product_param {{ num_output: {outputs} }}"
+    text = inputs(x=(1, depth)) + layer("InnerProduct", options=options)
+    first, second = (make_net(text, caffe.TEST) for _ in range(2))
+    for net in first, second:
+        net.blobs["x"].data[...] = net.params["innerproduct"][0].data[...] = 1
+    with bf16_products():
+        assert first.forward()["y"].tolist() == [[depth] * outputs]  # This compiles the kernels.
+        assert peak_bytes(second.forward) < 2**19
 
 
 def test_a_cpu_without_the_instruction_computes_in_float32_and_says_so_once(monkeypatch, capfd):

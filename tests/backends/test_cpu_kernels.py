@@ -324,7 +324,7 @@ def test_a_bf16_forward_pass_takes_any_shape_and_keeps_a_nan_in_its_windows(
 @seeds
 @pytest.mark.parametrize("transpose", ["false", "true"])
 def test_a_thin_bf16_product_sees_each_change_of_the_weights_that_it_keeps(random, transpose):
-    rows, depth, columns = random.integers(1, [32, 700, 200]).tolist()
+    rows, depth, columns = random.integers([1, 1, 9], [32, 700, 200]).tolist()
     options = f"inner_product_param {{ num_output: {columns} transpose: {transpose} }}"
     net = make_net(inputs(x=(rows, depth)) + layer("InnerProduct", options=options), caffe.TEST)
     weights, x = net.params["innerproduct"][0], random.standard_normal((rows, depth), np.float32)

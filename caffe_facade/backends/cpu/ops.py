@@ -14,7 +14,7 @@ from caffe_facade.backends.cpu.convolutions.separable import launch_separable
 from caffe_facade.backends.cpu.fork_ops import ForkOps
 from caffe_facade.backends.cpu.gemm import THIN, launch_gemm, launch_transpose
 from caffe_facade.backends.cpu.kernels import classification, indexing, random, resampling
-from caffe_facade.backends.cpu.kernels.primitives import HAS_BF16_DOT
+from caffe_facade.backends.cpu.kernels.primitives import HAS_BF16_DOT, LANES
 from caffe_facade.backends.cpu.pooling import Pool, launch_lrn
 from caffe_facade.backends.cpu.program import PackedWeights, ProgramBuilder, Workspace
 from caffe_facade.ops.array import Access, ChannelsLast, DType, Layout
@@ -36,6 +36,7 @@ from caffe_facade.util import glog
 
 _SCATTERED_ELEMENTS = 16384
 _EXPONENTIALS = 2048
+_MAX_KEPT_DEPTH = 2**16  # To pack weights, each thread needs room for a panel of their depth.
 _MAX_ROW_OWNERS = 32  # Each of them reads all the indices.
 
 
@@ -92,8 +93,7 @@ class CpuOps(ForkOps):
         direct: bool = False,
     ) -> None:
         is_bf16 = self._is_bf16 and not direct
-        is_thin = 0 < out.shape[0] < THIN and a.size and not (transpose_a or accumulate)
-        if is_bf16 and is_thin and b.lasting is not None:
+        if is_bf16 and not (transpose_a or accumulate) and _is_worth_keeping(a, b, out):
             self._product_with_kept_weights(a, b, out, transpose_b)
             return
         # One row would leave a tile's lanes empty.
@@ -126,7 +126,7 @@ class CpuOps(ForkOps):
         with self._channels_last([(x, x_sizes)], [(out, y_sizes)]) as (source, target):
             y = ChannelsLast(*y_sizes, DType.FLOAT32).array(target, Access.WRITE)
             output = Output.of(self._placed_epilogue(epilogue), Stage(identity, [], [y]))
-            self._method(shape).forward(source, self._placed(weights), output)
+            self._method(shape, is_forward=True).forward(source, self._placed(weights), output)
 
     def convolve_and_map(
         self,
@@ -141,7 +141,9 @@ class CpuOps(ForkOps):
         """`engine.fuse_convolutions.absorb_maps` makes this op, and says what it does."""
         rest = Stage(formula, inputs, out).viewed(self._placed)
         output = Output.of(self._placed_epilogue(epilogue), rest)
-        self._method(shape).forward(self._resolve(x), self._placed(weights), output)
+        self._method(shape, is_forward=True).forward(
+            self._resolve(x), self._placed(weights), output
+        )
 
     def convolve_separable(
         self, x: Array, depthwise: Sequence[Any], pointwise: Sequence[Any], *, out: Sequence[Array]
@@ -192,8 +194,8 @@ class CpuOps(ForkOps):
         elif not accumulate:
             loops.launch_clear(self._program, self._placed(out))
 
-    def _method(self, shape: Convolution) -> Method:
-        return choose_method(self._program, shape, self._is_bf16 and not shape.direct)
+    def _method(self, shape: Convolution, is_forward: bool = False) -> Method:
+        return choose_method(self._program, shape, self._is_bf16 and not shape.direct, is_forward)
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
         if shape.planes:
@@ -353,3 +355,10 @@ class CpuOps(ForkOps):
         images, channels, pixels = sizes
         matrix = (pixels, channels) if layout is Layout.CAFFE else (channels, pixels)
         launch_transpose(self._program, source, (images, *matrix), out)
+
+
+def _is_worth_keeping(a: Array, b: Array, out: Array) -> bool:
+    """Whether a copy of b in bf16 would shorten a product. Its columns are padded to vectors."""
+    rows, columns = out.shape
+    is_thin = 0 < rows < THIN and 0 < a.size <= rows * _MAX_KEPT_DEPTH
+    return b.lasting is not None and is_thin and columns > LANES // 2

@@ -1,4 +1,4 @@
-"""The methods of convolution. The choice depends on the shape alone, so that runs repeat.
+"""The methods of convolution. The choice never depends on a timing, so that runs repeat.
 
 Each has `forward`, `input_grad` and `weight_grad`. Images are channels last, and filters and their
 gradients in Caffe's order.
@@ -13,9 +13,14 @@ from caffe_facade.ops.geometry import Convolution
 Method = Direct | Depthwise | Winograd
 
 
-def choose_method(program: ProgramBuilder, shape: Convolution, is_bf16: bool) -> Method:
+def choose_method(
+    program: ProgramBuilder, shape: Convolution, is_bf16: bool, is_forward: bool
+) -> Method:
     if shape.is_depthwise:
         return Depthwise(program, shape)
-    if not shape.direct and (axes := choose_tiles(shape, is_bf16)):
+    # bf16 doubles the speed of the direct forward pass, but hardly that of its gradients.
+    # Winograd's transforms would magnify the rounding, so it stays float32.
+    direct_speed = 2 if is_bf16 and is_forward else 1
+    if not shape.direct and (axes := choose_tiles(shape, direct_speed)):
         return Winograd(program, shape, axes)
     return Direct(program, shape, is_bf16)

@@ -93,11 +93,8 @@ def _constants(matrices: Iterable[NDArray[np.float64]]) -> tuple[kernels.Matrix,
     return tuple(tuple(map(tuple, matrix.astype(np.float32).tolist())) for matrix in matrices)
 
 
-def choose_tiles(shape: Convolution, is_bf16: bool) -> tuple[Axis, ...] | None:
-    """The cheapest, by the shape alone, or None if the direct method is about as good.
-
-    In bf16 that is twice as fast. This method stays float32, as it would magnify the rounding.
-    """
+def choose_tiles(shape: Convolution, direct_speed: float) -> tuple[Axis, ...] | None:
+    """The cheapest, by the shape alone, or None if the direct method is about as good."""
     axes = zip(shape.stride, shape.dilation, shape.pad, shape.kernel, strict=True)
     if len(shape.kernel) != 2 or any((s, d) != (1, 1) or p >= taps for s, d, p, taps in axes):
         return None
@@ -114,7 +111,7 @@ def choose_tiles(shape: Convolution, is_bf16: bool) -> tuple[Axis, ...] | None:
 
     best = min(product(*map(_candidates, shape.kernel)), key=cost, default=None)
     pixels = shape.images * prod(shape.out_size)
-    direct = (pixels + _DIRECT_FILTER_COST) * shape.fan_in * outputs / (1 + is_bf16)
+    direct = (pixels + _DIRECT_FILTER_COST) * shape.fan_in * outputs / direct_speed
     return best if best and prod(shape.kernel) > 1 and cost(best) * _MIN_GAIN < direct else None
 
 

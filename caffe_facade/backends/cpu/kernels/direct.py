@@ -119,8 +119,8 @@ def forward(
 ) -> None:
     """y[pixel, output] = the sum over the window of x * filters[:, output].
 
-    If it `rounds`, a window is one pixel. A thread then multiplies its own copy of them in bf16,
-    `pitch` elements apart, which it keeps for its next task.
+    A thread keeps its table of the windows for its next task. If it `rounds`, each window is one
+    pixel, and the table points to the thread's own bf16 copies, which lie `pitch` elements apart.
     """
     down, across = divmod(task, blocks.tasks)
     first, image = down * pixel_block, narrow_if(dtype is DType.BFLOAT16, x.start)

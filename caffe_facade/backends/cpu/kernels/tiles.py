@@ -36,7 +36,7 @@ PANEL = (4 if REGISTERS == 32 else 2) * LANES
 WIDEST = len(_HEIGHTS) * LANES
 _UNROLLED = 2
 LINE = 16  # Floats in a cache line.
-# Lines of each `Ahead` in so many steps: a quarter of what they read from the panel, or at least 1.
+# Lines of each `Ahead` to prefetch in `_UNROLLED` steps: a quarter of those read from the panel.
 _FETCHES = max(1, _UNROLLED * PANEL // LINE // 4)
 
 
