@@ -127,11 +127,12 @@ def test_reading_blobs_from_another_thread_does_not_disturb_training():
         (conv("b", "y", 7), [], True),
         (conv("b", "y", 7), ["b"], False),
         (conv("b", "y", 7, 3), [], False),
-        (conv("b", "y", 7, 1, "stride: 2"), [], False),
+        (conv("b", "y", 7, 1, "stride: 2"), [], True),  # The depthwise one takes the stride.
+        (conv("b", "y", 7, 1, "stride: 2"), ["b"], False),
         (conv("b", "c", 6) + layer("Eltwise", "b c"), [], False),
         (conv("b", "c", 6) + layer("Eltwise", "a c"), [], True),
     ],
-    ids=["plain", "kept", "wide", "strided", "read-twice", "residual"],
+    ids=["plain", "kept", "wide", "strided", "strided-and-kept", "read-twice", "residual"],
 )
 def test_a_depthwise_convolution_joins_only_a_1x1_that_alone_needs_it(
     random, after, keep, is_joined
