@@ -93,7 +93,7 @@ def launch_gemm(
             loops.launch_clear(program, out)
     elif _is_transposed(b) and not _is_transposed(a) and m < min(n, THIN) and not direct:
         # The large factor is then the one that is read where it lies, in long runs. Memory limits
-        # such a product, so bf16 would gain nothing.
+        # such a product, so rounding those floats to bf16 would gain nothing.
         with program.workspace(m * n) as (start,):
             turned = array_at(start, n, m)
             _launch_product(program, b.transpose(1, 0), a.transpose(1, 0), turned, False, False)

@@ -92,7 +92,7 @@ class CpuOps(ForkOps):
         accumulate: bool = False,
         direct: bool = False,
     ) -> None:
-        is_bf16 = self._is_bf16 and not direct
+        is_bf16 = self._uses_bf16(direct)
         if is_bf16 and not (transpose_a or accumulate) and _is_worth_keeping(a, b, out):
             self._product_with_kept_weights(a, b, out, transpose_b)
             return
@@ -111,10 +111,8 @@ class CpuOps(ForkOps):
         """Memory limits a thin product. As a 1x1 convolution, it keeps its weights in bf16."""
         (rows, depth), columns = a.shape, out.shape[1]
         shape = Convolution(rows, depth, columns, 1, (1,), (1,), (1,), (0,), (1,))
-        method, output = (
-            Direct(self._program, shape, True),
-            Output.plain(self._resolve(out), columns),
-        )
+        method = Direct(self._program, shape, is_bf16=True)
+        output = Output.plain(self._resolve(out), columns)
         method.forward(self._resolve(a), self._placed(b), output, not transpose_b)
 
     def convolve(
@@ -159,7 +157,7 @@ class CpuOps(ForkOps):
                 (shape, self._placed(weights), Output.of(self._placed_epilogue(epilogue), rest))
             )
         shapes, filters, ends = zip(*parts, strict=True)
-        is_bf16 = self._is_bf16 and not shape.direct
+        is_bf16 = self._uses_bf16(shapes[1].direct)
         launch_separable(self._program, self._resolve(x), shapes, filters, ends, is_bf16)
 
     def convolve_input_grad(
@@ -195,7 +193,11 @@ class CpuOps(ForkOps):
             loops.launch_clear(self._program, self._placed(out))
 
     def _method(self, shape: Convolution, is_forward: bool = False) -> Method:
-        return choose_method(self._program, shape, self._is_bf16 and not shape.direct, is_forward)
+        return choose_method(self._program, shape, self._uses_bf16(shape.direct), is_forward)
+
+    def _uses_bf16(self, direct: bool) -> bool:
+        """A layer that asks for direct sums stays float32."""
+        return self._is_bf16 and not direct
 
     def max_pool(self, shape: Pooling, x: Array, *, out: Array, argmax: Array | None) -> None:
         if shape.planes:

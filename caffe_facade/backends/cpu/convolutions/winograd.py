@@ -53,8 +53,8 @@ _MIN_TILES = 8
 # Costs in multiplications, fitted to timings.
 _IMAGE_COST = 14  # Of transforming an image, for each point and channel.
 _NEAR_FILTER_COST, _FAR_FILTER_COST = 7, 21  # Of a transformed weight, in a cache or from memory.
-_DIRECT_FILTER_COST = 10
-_NEAR_FLOATS = 2**18
+_DIRECT_FILTER_COST = 10  # Of fetching a weight for the direct method.
+_NEAR_FLOATS = 2**18  # So many transformed weights stay in a cache.
 _MIN_GAIN = 1.15
 
 
@@ -94,7 +94,10 @@ def _constants(matrices: Iterable[NDArray[np.float64]]) -> tuple[kernels.Matrix,
 
 
 def choose_tiles(shape: Convolution, direct_speed: float) -> tuple[Axis, ...] | None:
-    """The cheapest, by the shape alone, or None if the direct method is about as good."""
+    """The cheapest, by the shape alone, or None if the direct method is about as good.
+
+    `direct_speed` is how many times faster that method runs than it does in float32.
+    """
     axes = zip(shape.stride, shape.dilation, shape.pad, shape.kernel, strict=True)
     if len(shape.kernel) != 2 or any((s, d) != (1, 1) or p >= taps for s, d, p, taps in axes):
         return None
